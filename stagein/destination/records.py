@@ -1,0 +1,175 @@
+"""Records: what each item left on disk. The work area and the receipt keep them in one format.
+
+A records file is JSON lines. Each record is one header line, then its entries, up to a thousand
+to a line. The header gives the entries' length, so that a reader can step over them.
+"""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Literal, NamedTuple
+
+from stagein.errors import DestinationError
+from stagein.model import STATE_FOLDER, FileEntry
+
+_ENTRIES_IN_A_LINE = 1000
+_DIGEST_MODULUS = 1 << 256
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+# data: an item of this version. derived: its indexes and catalogs.
+# spare: written by stagein, but no part of this version.
+Role = Literal["data", "derived", "spare"]
+
+
+class RecordHeader(NamedTuple):
+    item: str  # the item's path
+    identity: str  # "" if these files can stand for no item
+    role: Role
+    verified_by: str  # sha256, another hash's name, count or size
+    archive_sha256: str | None = None  # of the tarball that the entries came from
+    files: int = 0
+    size: int = 0
+    digest: str = "0"  # the sum of its entries' digests, so that their order does not matter
+    list_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    header: RecordHeader
+    root: Path  # the folder under which its entries lie now
+    list_file: Path
+    list_offset: int
+
+    def entries(self) -> Iterator[FileEntry]:
+        for line in self._lines():
+            try:
+                entries = [FileEntry(*fields) for fields in json.loads(line)]
+            except (ValueError, TypeError):
+                raise _damaged(self.list_file) from None
+            yield from entries
+
+    def with_role(self, role: Role) -> "Record":
+        return replace(self, header=self.header._replace(role=role))
+
+    def copy_to(self, out: IO[bytes]) -> None:
+        out.write(_line(self.header._asdict()))
+        out.writelines(self._lines())
+
+    def _lines(self) -> Iterator[bytes]:
+        with self.list_file.open("rb") as file:
+            file.seek(self.list_offset)
+            left = self.header.list_bytes
+            while left:
+                line = file.readline(left)
+                if not line:
+                    raise _damaged(self.list_file)
+                left -= len(line)
+                yield line
+
+
+class EntryList:
+    """Collects one item's entries in flat memory."""
+
+    def __init__(self, spill_folder: Path) -> None:
+        self._spill_folder = spill_folder
+        self._spill: IO[bytes] | None = None
+        self._pending: list[FileEntry] = []
+        self._superseded: dict[str, int] = {}
+        self._files = self._size = self._digest = 0
+
+    def add(self, entry: FileEntry, replaces: bool = False) -> None:
+        """`replaces` says that an earlier entry has this path, as when a tarball repeats a name."""
+        if replaces:
+            self._superseded[entry.path] = self._superseded.get(entry.path, 0) + 1
+        self._pending.append(entry)
+        if entry.kind != "folder":
+            self._files += 1
+            self._size += entry.size
+            if not entry.path.startswith(f"{STATE_FOLDER}/"):
+                self._digest += _entry_digest(entry)
+        if len(self._pending) == _ENTRIES_IN_A_LINE:
+            self._spill = self._spill or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
+            self._spill.write(_line(self._pending))
+            self._pending = []
+
+    def entries(self) -> Iterator[FileEntry]:
+        """Those that stand so far. Add none until the iteration ends."""
+        superseded = dict(self._superseded)
+        for entry in self._all_added():
+            if superseded.get(entry.path):
+                superseded[entry.path] -= 1
+            else:
+                yield entry
+
+    def write_record(self, header: RecordHeader, out: IO[bytes]) -> None:
+        if self._superseded:
+            standing = EntryList(self._spill_folder)
+            try:
+                for entry in self.entries():
+                    standing.add(entry)
+                standing.write_record(header, out)
+            finally:
+                standing.close()
+            return
+        tail = _line(self._pending) if self._pending else b""
+        spilled = self._spill.seek(0, 2) if self._spill else 0
+        header = header._replace(
+            files=self._files,
+            size=self._size,
+            digest=f"{self._digest % _DIGEST_MODULUS:x}",
+            list_bytes=spilled + len(tail),
+        )
+        out.write(_line(header._asdict()))
+        if self._spill:
+            self._spill.seek(0)
+            shutil.copyfileobj(self._spill, out)
+        out.write(tail)
+
+    def close(self) -> None:
+        if self._spill:
+            self._spill.close()
+
+    def _all_added(self) -> Iterator[FileEntry]:
+        if self._spill:
+            self._spill.seek(0)
+            for line in self._spill:
+                yield from (FileEntry(*fields) for fields in json.loads(line))
+        yield from self._pending
+
+
+def read_records(list_file: Path, root: Path) -> Iterator[Record]:
+    with list_file.open("rb") as file:
+        while line := file.readline():
+            try:
+                header = RecordHeader(**json.loads(line))
+                offset = file.tell()
+                file.seek(offset + header.list_bytes)
+            except (ValueError, TypeError):
+                raise _damaged(list_file) from None
+            yield Record(header, root, list_file, offset)
+
+
+def version_of(records: list[Record]) -> str:
+    """Depends on paths and contents alone: not on the node, nor on how the data was packed."""
+    total = sum(int(record.header.digest, 16) for record in records if record.header.role != "spare")
+    return hashlib.sha256((total % _DIGEST_MODULUS).to_bytes(32)).hexdigest()[:12]
+
+
+def _entry_digest(entry: FileEntry) -> int:
+    facts = f"{entry.path}\0{entry.sha256}\0{entry.link_target}".encode(errors="surrogateescape")
+    return int.from_bytes(hashlib.sha256(facts).digest())
+
+
+def _line(value: object) -> bytes:
+    return f"{_encode(value)}\n".encode()
+
+
+def _damaged(list_file: Path) -> DestinationError:
+    return DestinationError(
+        f"{list_file} is damaged. Remove the {STATE_FOLDER} folder and run `stagein sync`: "
+        "files that verify are kept."
+    )

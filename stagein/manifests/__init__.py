@@ -1,0 +1,1 @@
+"""One reader for each kind of manifest: bytes in, items out."""

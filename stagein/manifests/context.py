@@ -1,0 +1,21 @@
+"""What a reader is told besides the manifest's own content."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from stagein.sources.base import Source
+
+
+@dataclass(frozen=True)
+class ReadContext:
+    base_url: str  # the manifest's folder
+    host: str  # for a manifest that names none
+    created: str  # likewise
+    mirrors: tuple[str, ...] = ()
+    keep_compressed: bool = False
+    # None when only the manifest may be read. Whoever made the context closes the sources.
+    open_source: Callable[[Sequence[str]], Source] | None = None
+
+    @property
+    def data_urls(self) -> tuple[str, ...]:
+        return self.mirrors or (self.base_url,)

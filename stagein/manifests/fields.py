@@ -1,0 +1,81 @@
+"""Typed access to a manifest's fields, with errors that name the entry."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from stagein.errors import ManifestError
+from stagein.paths import clean_path
+
+MAX_NUMBER = 1 << 60
+_WHOLE_NUMBER = re.compile(r"(\d{1,3}([,_ ]\d{3}){1,6}|\d{1,19})(\.0*)?", re.ASCII)
+
+
+def invalid(where: str, value: Any, wanted: str) -> ManifestError:
+    found = "is missing" if value is None else f"is {ascii(value)[:80]}"
+    return ManifestError(f"{where} {found}, but must be {wanted}")
+
+
+def mapping(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise invalid(where, value, "an object")
+    return value
+
+
+def sequence(value: Any, where: str) -> list[Any]:
+    if not isinstance(value, list):
+        raise invalid(where, value, "a list")
+    return value
+
+
+def text(value: Any, where: str) -> str:
+    if not isinstance(value, str):
+        raise invalid(where, value, "text")
+    return value
+
+
+def count(value: Any, where: str) -> int:
+    """A whole number, also when it is written as text or as 5.0."""
+    number = value
+    if isinstance(value, str) and _WHOLE_NUMBER.fullmatch(value.strip()):
+        number = int(re.sub(r"\..*|\D", "", value.strip()))
+    elif isinstance(value, float) and value.is_integer():
+        number = int(value)
+    if type(number) is not int or not 0 <= number <= MAX_NUMBER:
+        raise invalid(where, value, "a whole number, 0 or more")
+    return number
+
+
+def digest(value: Any, where: str, algorithm: str = "sha256", digits: int = 64) -> str:
+    cleaned = text(value, where).strip().lower().removeprefix(f"{algorithm}:").strip()
+    if not re.fullmatch(f"[0-9a-f]{{{digits}}}", cleaned):
+        raise invalid(where, value, f"{digits} hex digits")
+    return cleaned
+
+
+def folder(value: Any, where: str) -> str:
+    """A path inside the destination; "" is the destination itself."""
+    try:
+        return clean_path(text(value, where))
+    except ValueError as reason:
+        raise ManifestError(f"{where}: the path {ascii(value)[:200]} {reason}") from None
+
+
+def path(value: Any, where: str) -> str:
+    if cleaned := folder(value, where):
+        return cleaned
+    raise invalid(where, value, "a file's path")
+
+
+def require_distinct(paths: Iterable[str]) -> None:
+    """No path twice, and none that is also another's folder."""
+    files: set[str] = set()
+    for name in paths:
+        if name in files:
+            raise ManifestError(f"two entries are for the path {name!r}")
+        files.add(name)
+    for name in files:
+        parent = name
+        while parent := parent.rpartition("/")[0]:
+            if parent in files:
+                raise ManifestError(f"{parent!r} is a file, and also the folder of {name!r}")

@@ -1,0 +1,144 @@
+"""What every manifest is read into: items, each a stream of source objects that ends in a sink."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+# The unit of a ranged read, of a resume, and of the hashes that audit and repair go by.
+PIECE_BYTES = 8 << 20
+STATE_FOLDER = ".stagein"
+
+Kind = Literal["transfer", "mds", "webdataset", "datacomp", "hub"]
+# (algorithm, hex digest) pairs. An algorithm is a name that `stagein.hashing` knows.
+Digests = tuple[tuple[str, str], ...]
+# A chunk is valid only until the next one is asked for: its buffer is reused.
+Chunks = Iterator[bytes | memoryview]
+
+
+@dataclass(frozen=True)
+class SourceObject:
+    """One object, by its name under the source's URL. What is not known is None or empty."""
+
+    name: str
+    size: int | None = None
+    digests: Digests = ()
+    tag: str | None = None  # an ETag or mtime: changes when the object is replaced
+
+    @property
+    def sha256(self) -> str | None:
+        return dict(self.digests).get("sha256")
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Write the stream to the item's path."""
+
+
+@dataclass(frozen=True)
+class Untar:
+    """Unpack the stream into a folder, which is "" for the destination itself."""
+
+    extract_to: str = ""
+    top: str | None = None
+
+
+@dataclass(frozen=True)
+class Decompress:
+    """Decompress the stream to the item's path. `size` and `digests` are the result's."""
+
+    codec: str
+    size: int
+    digests: Digests = ()
+
+
+@dataclass(frozen=True)
+class CutSamples:
+    """Keep the first `samples` of a WebDataset tar that has `source_samples`."""
+
+    samples: int
+    source_samples: int | None = None
+
+
+Sink = Copy | Untar | Decompress | CutSamples
+
+
+@dataclass(frozen=True)
+class ShardSpec:
+    """What a manifest says of a shard's structure."""
+
+    format: Literal["mds", "webdataset", "datacomp"]
+    samples: int | None = None
+    group: str | None = None
+    details: str = "{}"  # JSON that only this format's code reads
+
+
+@dataclass(frozen=True)
+class Item:
+    path: str  # where the result goes; for a tarball, only its name
+    objects: tuple[SourceObject, ...]
+    sink: Sink = Copy()
+    joined_sha256: str | None = None  # of all the objects end to end, for a join
+    shard: ShardSpec | None = None
+
+    @property
+    def size(self) -> int | None:
+        """The bytes to fetch."""
+        sizes = [part.size for part in self.objects if part.size is not None]
+        return sum(sizes) if len(sizes) == len(self.objects) else None
+
+    @property
+    def disk_size(self) -> int | None:
+        """The bytes that the result takes, as far as the manifest tells."""
+        return self.sink.size if isinstance(self.sink, Decompress) else self.size
+
+    @property
+    def sha256(self) -> str | None:
+        """The stream's sha256, if the manifest gives it."""
+        if self.joined_sha256 or len(self.objects) != 1:
+            return self.joined_sha256
+        return self.objects[0].sha256
+
+    @property
+    def is_hashed(self) -> bool:
+        return bool(self.joined_sha256) or all(part.digests for part in self.objects)
+
+    @property
+    def verb(self) -> str:
+        if isinstance(self.sink, Untar):
+            return "extract"
+        return "join" if len(self.objects) > 1 else "pull"
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two items that give the same files. Receipts store it: keep it stable."""
+        content = self.sha256 or [part.digests or (part.size, part.tag) for part in self.objects]
+        facts = [self.path, type(self.sink).__name__, astuple(self.sink), content]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: Kind
+    host: str  # or else the repository or URL
+    created: str  # or else the revision, or the manifest's own digest
+    items: tuple[Item, ...]  # shards come in the order of their samples
+    data_urls: tuple[str, ...]  # where the objects are, tried in order; may hold secrets
+    samples: int | None = None
+    details: str = "{}"  # JSON for the indexes of this kind, such as totals by group
+    complete: bool = True  # False if the items cannot be known from the manifest alone
+
+
+class FileEntry(NamedTuple):
+    """One staged file, link or folder, as a receipt keeps it."""
+
+    path: str  # relative to the destination
+    kind: Literal["file", "link", "folder"]
+    size: int = 0
+    mtime_ns: int = 0
+    sha256: str | None = None
+    pieces: str = ""  # the xxh3-64 of each piece, 16 hex digits each
+    link_target: str | None = None
+    offset: int | None = None  # of a member's bytes, if they lie as they are in a plain tarball

@@ -1,0 +1,50 @@
+"""Which names may be written under a destination, and how globs choose among them."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from stagein.model import STATE_FOLDER
+
+MAX_NAME_BYTES = 255
+MAX_PATH_BYTES = 3072  # leaves room for the work area's own prefix under PATH_MAX
+MAX_PATH_DEPTH = 200
+
+
+def clean_path(name: str) -> str:
+    """`name` without `.` and empty parts; "" is the destination itself.
+
+    Raises ValueError with the reason if it may not be written, for the caller to put in context.
+    """
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if name.startswith("/") or ".." in parts:
+        raise ValueError("leaves the destination")
+    if parts and parts[0].lower() == STATE_FOLDER:
+        raise ValueError(f"lies in {STATE_FOLDER}/, which is stagein's own folder")
+    try:
+        encoded = name.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ValueError("is not valid Unicode") from None
+    if b"\0" in encoded:
+        raise ValueError("holds a NUL character")
+    if len(encoded) > MAX_NAME_BYTES:
+        if len(encoded) > MAX_PATH_BYTES or len(parts) > MAX_PATH_DEPTH:
+            raise ValueError(f"is over {MAX_PATH_BYTES} bytes or {MAX_PATH_DEPTH} folders long")
+        if max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
+            raise ValueError(f"has a part over {MAX_NAME_BYTES} bytes, which no disk can hold")
+    return "/".join(parts)
+
+
+def matches(path: str, globs: Iterable[str]) -> bool:
+    """Whether a glob names `path` or a folder above it. `*` also matches `/`."""
+    for written in globs:
+        glob = written.removeprefix("./").rstrip("/")
+        if path == glob or fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}/*"):
+            return True
+    return False
+
+
+def printable(text: str) -> str:
+    """A name as valid Unicode: bytes that are not UTF-8 become `\\xNN`."""
+    if text.isascii():
+        return text
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")

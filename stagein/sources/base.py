@@ -1,0 +1,53 @@
+"""The one small interface behind which every kind of source sits. All of it is thread-safe."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from stagein.model import SourceObject
+
+DEFAULT_STALL_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class ReadPolicy:
+    stall_timeout: float = DEFAULT_STALL_TIMEOUT
+    limit_rate: int | None = None  # bytes a second, over all of a source's connections
+    stop: threading.Event = field(default_factory=threading.Event)  # set: raise Cancelled in 2 s
+    on_bytes: Callable[[int], None] = lambda count: None  # object bytes received, repeats too
+
+
+class ObjectReader(ABC):
+    """Reads one version of one object."""
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        """Fill `buffer` with the bytes at `offset`, asking again where that can help.
+
+        Raises SourceChanged rather than give bytes of another version.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of a stream or file that reads have kept open."""
+
+
+class Source(ABC):
+    """A folder of objects. Names are relative to it, and are never patterns."""
+
+    url: str  # free of secrets
+
+    @abstractmethod
+    def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
+        """The size, tag and any digests that the source vouches for. Missing names are left out."""
+
+    @abstractmethod
+    def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
+        """The objects in `folder` by name, or None if this source cannot or may not list."""
+
+    @abstractmethod
+    def open(self, stored: SourceObject) -> ObjectReader:
+        """`stored` has a size. With a tag, only that version is read; else the first one seen."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the connections."""

@@ -1,0 +1,107 @@
+"""Writes one file so that dirty pages, and so memory, stay flat."""
+
+import errno
+import fcntl
+import hashlib
+import os
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from stagein.destination.durable import allocate, drop_from_cache, start_write_out
+from stagein.destination.room import Room
+from stagein.hashing import PieceHasher
+from stagein.model import PIECE_BYTES, Chunks, FileEntry
+
+FLUSH_EVERY_BYTES = 8 * PIECE_BYTES
+_DIRECT = getattr(os, "O_DIRECT", 0)
+
+
+class FileWriter:
+    """The caller makes the file durable afterwards, often with one flush for many files."""
+
+    def __init__(
+        self, file: Path | str, room: Room, size: int | None, keep_cached: bool = False
+    ) -> None:
+        """`keep_cached` is for a file that is about to be read again."""
+        self.descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        self._room, self._keep_cached = room, keep_cached
+        self._unstarted = self._unflushed = 0
+        self._direct = False
+        self._direct_works = bool(_DIRECT) and not keep_cached
+        self._claimed = size is not None
+        try:
+            if size is not None and (missing := size - os.fstat(self.descriptor).st_size) > 0:
+                room.take(missing)
+                if size > PIECE_BYTES:
+                    allocate(self.descriptor, size)
+        except BaseException:
+            os.close(self.descriptor)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        os.close(self.descriptor)
+
+    def write(self, offset: int, data: bytes | memoryview) -> None:
+        if not self._claimed:
+            self._room.take(len(data))
+        self._set_direct(False)
+        self._write_all(offset, data)
+        self._unstarted += len(data)
+        if self._unstarted >= PIECE_BYTES:
+            start_write_out(self.descriptor)
+            self._unstarted = 0
+        self._count(len(data))
+
+    def write_piece(self, offset: int, piece: memoryview) -> None:
+        """Like `write`, for a page-aligned buffer: a whole piece goes around the page cache."""
+        if self._direct_works and self._claimed and len(piece) == PIECE_BYTES:
+            try:
+                self._set_direct(True)
+                self._write_all(offset, piece)
+                self._count(len(piece))
+                return
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+                self._direct_works = False
+        self.write(offset, piece)
+
+    def _write_all(self, offset: int, data: bytes | memoryview) -> None:
+        rest = memoryview(data)
+        while rest:
+            written = os.pwrite(self.descriptor, rest, offset)
+            rest, offset = rest[written:], offset + written
+
+    def _count(self, size: int) -> None:
+        self._unflushed += size
+        if self._unflushed >= FLUSH_EVERY_BYTES:
+            os.fsync(self.descriptor)
+            if not self._keep_cached:
+                drop_from_cache(self.descriptor)
+            self._unflushed = 0
+
+    def _set_direct(self, direct: bool) -> None:
+        if direct != self._direct:
+            fcntl.fcntl(self.descriptor, fcntl.F_SETFL, _DIRECT if direct else 0)
+            self._direct = direct
+
+
+def write_file(
+    file: Path | str, path: str, chunks: Chunks, room: Room, size: int | None, keep_cached: bool = False
+) -> FileEntry:
+    """Write and hash a new file, whose place in the destination is `path`."""
+    sha256, pieces, offset = hashlib.sha256(), PieceHasher(), 0
+    with FileWriter(file, room, size, keep_cached) as writer:
+        for chunk in chunks:
+            writer.write(offset, chunk)
+            sha256.update(chunk)
+            pieces.update(chunk)
+            offset += len(chunk)
+        mtime_ns = os.fstat(writer.descriptor).st_mtime_ns
+    return FileEntry(path, "file", offset, mtime_ns, sha256.hexdigest(), pieces.hexdigest())

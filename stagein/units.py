@@ -1,0 +1,29 @@
+"""Sizes and counts as people write and read them."""
+
+import re
+
+from stagein.errors import UsageError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i)?)?b?(?:/s)?\s*", re.IGNORECASE)
+
+
+def parse_size(text: str | int) -> int:
+    """`50G` is 50 * 10**9 bytes, and `50GiB` is 50 * 2**30."""
+    match = _SIZE.fullmatch(str(text))
+    if not match:
+        raise UsageError(f"{text!r} is not a size. Write it like 500M, 50G or 2GiB.")
+    number, prefix, binary = match.groups()
+    power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
+    return int((float(number) if "." in number else int(number)) * (1024 if binary else 1000) ** power)
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if abs(size) < 999.95 or unit == "TB":
+            break
+        size /= 1000
+    return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
