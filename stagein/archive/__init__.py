@@ -1,0 +1,1 @@
+"""Compressed streams and the one tar reader."""

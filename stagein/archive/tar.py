@@ -1,0 +1,272 @@
+"""The one tar reader: ustar, GNU and pax, from a stream or a mapped file.
+
+Unlike `tarfile`, it reports every cut and every damaged header.
+"""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from mmap import mmap
+from typing import Literal, NamedTuple
+from zlib import adler32
+
+from stagein.archive.cursor import Cursor
+from stagein.archive.headers import (
+    BLOCK,
+    MAX_HEADER_BYTES,
+    NANOSECONDS,
+    BadHeader,
+    CutShort,
+    Records,
+    byte_count,
+    decimal,
+    expected_adler,
+    has_checksum,
+    number,
+    padded,
+    permissions,
+    read_records,
+    time_ns,
+)
+from stagein.archive.sparse import Extents, Read, read_gnu_map, read_pax_map
+from stagein.errors import DataError
+from stagein.model import Chunks
+from stagein.paths import printable
+from stagein.units import format_size
+
+MAX_MEMBERS = 50_000_000
+MAX_PADDING_BYTES = 256 << 20
+END_MARKER = bytes(2 * BLOCK)
+
+# "link" is a symbolic link. "other" is a type that holds no whole file, such as a continued volume.
+MemberKind = Literal["file", "folder", "link", "hardlink", "device", "fifo", "other"]
+
+_ZERO_BLOCK = bytes(BLOCK)
+_FIELDS = struct.Struct("100s8s16x12s12s8sc")  # name, mode, size, mtime, checksum, type
+_KINDS: dict[bytes, MemberKind] = {
+    **dict.fromkeys((b"0", b"\0", b"7", b"S"), "file"),
+    **dict.fromkeys((b"5", b"D"), "folder"),
+    **dict.fromkeys((b"3", b"4"), "device"),
+    b"1": "hardlink",
+    b"2": "link",
+    b"6": "fifo",
+}
+_WITHOUT_DATA = frozenset((b"1", b"2", b"3", b"4", b"5", b"6"))
+_LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
+_PAX = (b"x", b"X")
+_NOT_MEMBERS = frozenset((*_PAX, b"g", b"V", *_LONG_NAMES))
+_SPARSE_MARKS = frozenset((b"GNU.sparse.size", b"GNU.sparse.realsize", b"GNU.sparse.map"))
+_HEADER_LIMIT = format_size(MAX_HEADER_BYTES)
+
+
+class Member(NamedTuple):
+    name: str  # as stored, less a folder's last slash; bytes that are not UTF-8 are surrogates
+    kind: MemberKind
+    size: int  # of the file, holes included
+    mode: int
+    mtime_ns: int
+    link_target: str | None
+    header_offset: int  # where its first long-name or pax header starts
+    data_offset: int
+    end_offset: int  # after its padding
+    sparse: Extents | None
+
+    @property
+    def stored_size(self) -> int:
+        return self.size if self.sparse is None else sum(size for _, size in self.sparse)
+
+
+class TarReader(ABC):
+    """An iterator of members, which reads on through archives that lie end to end.
+
+    With `stop_at_end` it stops at the first end marker, as `tarfile` and `webdataset` do.
+    Afterwards, `saw_end` tells whether an end marker followed the last member.
+    """
+
+    def __init__(self, read: Read, name: str, stop_at_end: bool) -> None:
+        self.name = name
+        self.saw_end = False
+        self._read, self._stop_at_end = read, stop_at_end
+        self._last_good: Member | None = None
+        self._members = self._checked_members()
+
+    def __iter__(self) -> Iterator[Member]:
+        return self._members
+
+    def __next__(self) -> Member:
+        return next(self._members)
+
+    @abstractmethod
+    def _checked_members(self) -> Iterator[Member]:
+        """Those of `_parse`, with the test that each one's data is all there."""
+
+    def _error(self, cause: BadHeader) -> DataError:
+        where = "before its first whole member"
+        if last := self._last_good:
+            where = f"after its last good member, {printable(last.name[:300])}"
+        return DataError(f"{self.name}: the tarball {cause} {where}. Replace it at the source.")
+
+    def _parse(self) -> Iterator[Member]:
+        """Runs for every header of every shard, so the common case makes few calls."""
+        read, unpack, new = self._read, _FIELDS.unpack_from, tuple.__new__
+        shared: Records = {}  # from global pax headers
+        records: Records = {}
+        offset = start = previous_end = count = 0
+        while True:
+            block = read(offset, BLOCK)
+            if len(block) < BLOCK or block == _ZERO_BLOCK:
+                if offset != start:
+                    raise CutShort
+                if (following := self._after_end(offset, block)) is None:
+                    return
+                offset = start = previous_end = following
+                shared = {}
+                continue
+            name, mode, size_field, mtime, checksum, flag = unpack(block)
+            if adler32(block) & 0xFFFF != expected_adler(checksum) and not has_checksum(block):
+                raise BadHeader("has a damaged header" if offset else "is no tar, or is damaged,")
+            size = byte_count(size_field)
+            offset += BLOCK
+
+            if flag in _NOT_MEMBERS:
+                if offset + size - previous_end > MAX_HEADER_BYTES:
+                    raise BadHeader(f"has a header over the limit of {_HEADER_LIMIT}")
+                body = read(offset, size)
+                end = offset + ((size + BLOCK - 1) & -BLOCK)
+                if len(body) < size:
+                    raise CutShort
+                if flag in _PAX:
+                    read_records(body, records)
+                elif flag in _LONG_NAMES:
+                    records.setdefault(_LONG_NAMES[flag], body.partition(b"\0")[0])
+                else:
+                    if flag == b"g":
+                        read_records(body, shared)
+                    if start == offset - BLOCK:
+                        start = end
+                offset = end
+                continue
+
+            if shared:
+                records = shared | records
+            exact = records.pop(b"mtime", None)
+            mtime_ns = time_ns(exact) if exact else number(mtime) * NANOSECONDS
+            name = name.partition(b"\0")[0]
+            if block[345] and block[257:263] == b"ustar\0":
+                name = block[345:500].partition(b"\0")[0] + b"/" + name
+            if flag == b"0" and not records and name[-1:] != b"/":
+                end = offset + ((size + BLOCK - 1) & -BLOCK)
+                text = name.decode("utf-8", "surrogateescape")
+                fields = text, "file", size, permissions(mode), mtime_ns, None
+                yield new(Member, (*fields, start, offset, end, None))
+            else:
+                plain = Member(
+                    "", "file", size, permissions(mode), mtime_ns, None, start, offset, 0, None
+                )
+                member = self._complete(plain, name, block, records)
+                end, records = member.end_offset, {}
+                yield member
+            offset = start = previous_end = end
+            if (count := count + 1) > MAX_MEMBERS:
+                raise BadHeader(f"is over the limit of {MAX_MEMBERS:,} members")
+
+    def _complete(self, plain: Member, name: bytes, block: bytes, records: Records) -> Member:
+        """Any member but a plain file with a short name."""
+        flag, offset, size = block[156:157], plain.data_offset, plain.size
+        kind = _KINDS.get(flag, "other")
+        name = records.get(b"GNU.sparse.name") or records.get(b"path") or name
+        if flag in _WITHOUT_DATA:
+            size = 0
+        elif stated := records.get(b"size"):
+            size = decimal(stated)
+        end, sparse, target = offset + padded(size), None, None
+        if flag == b"S":
+            stored = size
+            sparse, size, offset = read_gnu_map(block, self._read, offset, stored)
+            end = offset + padded(stored)
+        elif kind == "file" and not _SPARSE_MARKS.isdisjoint(records):
+            sparse, size, offset = read_pax_map(records, self._read, offset, size)
+        elif kind == "folder" or (kind == "file" and name.endswith(b"/")):
+            kind, name, size = "folder", name.rstrip(b"/") or name, 0
+        elif kind in ("link", "hardlink"):
+            target = _text(records.get(b"linkpath") or block[157:257].partition(b"\0")[0])
+        mode, mtime_ns, start = plain.mode, plain.mtime_ns, plain.header_offset
+        return Member(_text(name), kind, size, mode, mtime_ns, target, start, offset, end, sparse)
+
+    def _after_end(self, offset: int, block: bytes) -> int | None:
+        """Where another archive starts, given what lies in place of a header at `offset`."""
+        if block != _ZERO_BLOCK:
+            if block or not offset:
+                raise CutShort
+            return None
+        self.saw_end = True
+        if self._stop_at_end:
+            return None
+        for following in range(offset + BLOCK, offset + MAX_PADDING_BYTES, BLOCK):
+            block = self._read(following, BLOCK)
+            if block == _ZERO_BLOCK:
+                continue
+            if not any(block):
+                return None
+            if following < offset + len(END_MARKER):
+                raise BadHeader("has zeros in place of a header")
+            if len(block) < BLOCK:
+                raise CutShort
+            self.saw_end = False
+            return following
+        raise BadHeader(f"has over {format_size(MAX_PADDING_BYTES)} of padding")
+
+
+class TarStream(TarReader):
+    """Reads a tar as it arrives. A cut in a member's data shows in `data` or at the next member."""
+
+    def __init__(self, chunks: Chunks, name: str, stop_at_end: bool = False) -> None:
+        self._cursor = Cursor(chunks)
+        self._current: Member | None = None
+        super().__init__(self._cursor.read, name, stop_at_end)
+
+    def data(self) -> Chunks:
+        """The current member's bytes, once; for a sparse one, its extents end to end."""
+        member = self._current
+        if member is None:
+            raise ValueError("no member is current")
+        size = member.stored_size
+        yield from self._cursor.span(member.data_offset, size)
+        if not self._cursor.reaches(member.data_offset + size):
+            raise self._error(CutShort())
+
+    def _checked_members(self) -> Iterator[Member]:
+        try:
+            for member in self._parse():
+                self._current = member
+                yield member
+                if not self._cursor.reaches(member.end_offset):
+                    raise CutShort
+                self._last_good = member
+        except BadHeader as error:
+            raise self._error(error) from None
+
+
+class _TarScan(TarReader):
+    def __init__(self, buffer: mmap | bytes, name: str, stop_at_end: bool) -> None:
+        self._size = len(buffer)
+        super().__init__(lambda offset, size: buffer[offset : offset + size], name, stop_at_end)
+
+    def _checked_members(self) -> Iterator[Member]:
+        try:
+            for member in self._parse():
+                if member.end_offset > self._size:
+                    raise CutShort
+                self._last_good = member
+                yield member
+        except BadHeader as error:
+            raise self._error(error) from None
+
+
+def scan(buffer: mmap | bytes, name: str, stop_at_end: bool = False) -> TarReader:
+    """The members of a tar that is all here, touching only their headers."""
+    return _TarScan(buffer, name, stop_at_end)
+
+
+def _text(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
