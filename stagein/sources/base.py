@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from stagein.model import SourceObject
@@ -37,6 +38,16 @@ class Source(ABC):
 
     url: str  # free of secrets
 
+    @property
+    def pinned_url(self) -> str:
+        """The URL that opens this same version again. It may hold secrets."""
+        return self.url
+
+    @property
+    def revision(self) -> str | None:
+        """The commit that is read, for a source that has commits."""
+        return None
+
     @abstractmethod
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         """The size, tag and any digests that the source vouches for. Missing names are left out."""
@@ -51,3 +62,11 @@ class Source(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Close the connections."""
+
+
+def read_object(source: Source, stored: SourceObject) -> bytearray:
+    """The whole of an object that fits in memory."""
+    content = bytearray(stored.size or 0)
+    with closing(source.open(stored)) as reader:
+        reader.read_into(0, memoryview(content))
+    return content

@@ -1,0 +1,240 @@
+"""Kept-alive HTTP connections whose reads notice a stall or a stop.
+
+This is `http.client`, because the `readinto` of urllib3 reads into a buffer of its own and copies.
+"""
+
+import base64
+import io
+import os
+import socket
+import ssl
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, unquote_to_bytes
+
+from stagein.errors import SourceError, UsageError
+from stagein.sources.base import ReadPolicy
+from stagein.sources.failures import Hiccup, describe
+from stagein.sources.proxies import proxy_for
+from stagein.sources.waiting import POLL_SECONDS, interruptibly, pause
+
+CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
+CONNECT_SECONDS = 5.0
+# Fewer bytes than this in a stall time-out are a trickle, not progress.
+PROGRESS_BYTES = 16 << 10
+# An unread body up to this size is cheaper to drain than a new connection is to make.
+DRAINED_BYTES = 64 << 10
+
+
+class Origin(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+    @classmethod
+    def of(cls, url: SplitResult) -> "Origin":
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError("not an http:// or https:// URL with a host")
+        host = url.hostname if url.hostname.isascii() else url.hostname.encode("idna").decode()
+        return cls(url.scheme, host, url.port or (443 if url.scheme == "https" else 80))
+
+
+def basic_credentials(url: SplitResult) -> str | None:
+    """The user:password@ of a URL as the value of a header."""
+    if url.username is None:
+        return None
+    pair = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+    return "Basic " + base64.b64encode(pair).decode()
+
+
+class _WatchedSocket(io.RawIOBase):
+    """What one response reads from. Only time spent waiting for the peer counts as a stall."""
+
+    def __init__(self, sock: socket.socket, policy: ReadPolicy) -> None:
+        self._sock = sock
+        self._policy = policy
+        self._waited = 0.0
+        self._received = 0
+        # While a file of it is open, a socket outlives the close that ends a last response.
+        self._keeps_open = sock.makefile("rb", buffering=0)
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while self._waited < self._policy.stall_timeout:
+            pause(0, self._policy.stop)
+            started = time.monotonic()
+            try:
+                count = self._sock.recv_into(buffer)
+            except TimeoutError:
+                continue
+            finally:
+                self._waited += time.monotonic() - started
+            self._received += count
+            if self._received >= PROGRESS_BYTES:
+                self._waited, self._received = 0.0, 0
+            return count
+        raise TimeoutError(f"no progress for {self._policy.stall_timeout:g} s")
+
+    def close(self) -> None:
+        self._keeps_open.close()
+        super().close()
+
+
+class Response:
+    """Close it: that hands its connection back. A body is never decoded."""
+
+    def __init__(self, url: str, raw: HTTPResponse, release: Callable[[bool], None]) -> None:
+        self.url = url
+        self.status = raw.status
+        self.headers = {name.lower(): value.strip() for name, value in raw.headers.items()}
+        self._raw = raw
+        self._release: Callable[[bool], None] | None = release
+        self._is_broken = False
+
+    @property
+    def length(self) -> int | None:
+        stated = self.headers.get("content-length", "")
+        return int(stated) if stated.isdecimal() and not self._raw.chunked else None
+
+    def read_into(self, buffer: memoryview) -> int:
+        """Returns 0 at the end of the body, and raises Hiccup if that comes early."""
+        self._is_broken = True
+        try:
+            count = self._raw.readinto(buffer)
+        except (OSError, HTTPException, ValueError) as error:
+            raise Hiccup(describe(error)) from None
+        if not count and self._raw.length:
+            raise Hiccup("the connection closed before the end of the data")
+        self._is_broken = False
+        return count
+
+    def read(self, most: int = DRAINED_BYTES) -> bytes:
+        body = bytearray()
+        step = memoryview(bytearray(min(most, DRAINED_BYTES)))
+        while len(body) < most and (count := self.read_into(step)):
+            body += step[:count]
+        return bytes(body)
+
+    def close(self) -> None:
+        release, self._release = self._release, None
+        if not release:
+            return
+        try:
+            rest = self._raw.length
+            if not (self._is_broken or self._raw.isclosed()) and (rest or 0) <= DRAINED_BYTES:
+                self.read()
+        except Hiccup:
+            pass
+        finally:
+            is_reusable = self._raw.isclosed() and not (self._is_broken or self._raw.will_close)
+            self._raw.close()
+            release(is_reusable)
+
+
+class Connections:
+    def __init__(self, policy: ReadPolicy, ca_bundle: str | None = None) -> None:
+        self._policy = policy
+        self._ca_bundle = ca_bundle or next(filter(None, map(os.getenv, CA_VARIABLES)), None)
+        self._idle: dict[Origin, list[HTTPConnection]] = defaultdict(list)
+        self._proxies: dict[Origin, SplitResult | None] = {}
+        self._lock = threading.Lock()
+        self._is_closed = False
+
+    def send(self, method: str, url: SplitResult, headers: Mapping[str, str]) -> Response:
+        """One request. `url` is escaped, and has no user or password."""
+        origin = Origin.of(url)
+        if origin not in self._proxies:
+            self._proxies[origin] = proxy_for(*origin)
+        proxy = self._proxies[origin]
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        if proxy and origin.scheme == "http":
+            target, headers = url.geturl(), {**headers, **_proxy_headers(proxy)}
+        while True:
+            with self._lock:
+                kept = self._idle[origin].pop() if self._idle[origin] else None
+            connection = kept or self._connect(origin, proxy)
+            try:
+                connection.request(method, target, headers=headers)
+                raw = connection.getresponse()
+                return Response(url.geturl(), raw, partial(self._release, origin, connection))
+            except (OSError, HTTPException) as error:
+                connection.close()
+                # A server may close a connection while it is idle, which is no failure.
+                if not (kept and isinstance(error, ConnectionError | ssl.SSLError)):
+                    raise Hiccup(describe(error)) from None
+            except BaseException:
+                connection.close()
+                raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for idle in self._idle.values():
+                while idle:
+                    idle.pop().close()
+
+    def _release(self, origin: Origin, connection: HTTPConnection, is_reusable: bool) -> None:
+        with self._lock:
+            if is_reusable and not self._is_closed:
+                self._idle[origin].append(connection)
+            else:
+                connection.close()
+
+    def _connect(self, origin: Origin, proxy: SplitResult | None) -> HTTPConnection:
+        _, host, port = Origin.of(proxy) if proxy else origin
+        timeout = min(CONNECT_SECONDS, self._policy.stall_timeout)
+        if origin.scheme == "http":
+            connection = HTTPConnection(host, port, timeout)
+        else:
+            connection = HTTPSConnection(host, port, timeout=timeout, context=self._tls)
+            if proxy:
+                connection.set_tunnel(origin.host, origin.port, _proxy_headers(proxy))
+        try:
+            interruptibly(connection.connect, self._policy.stop, discard=connection.close)
+        except ssl.SSLCertVerificationError as error:
+            raise SourceError(
+                f"The certificate of {origin.host} is not trusted: {error.verify_message}. "
+                "If a private authority signed it, set SSL_CERT_FILE to that authority's file."
+            ) from None
+        except (OSError, HTTPException, UnicodeError) as error:
+            peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
+            raise Hiccup(f"no connection to {peer} ({describe(error)})") from None
+        connection.sock.settimeout(POLL_SECONDS)
+        connection.response_class = self._watched_response  # type: ignore[assignment]
+        return connection
+
+    def _watched_response(self, sock: socket.socket, method: str) -> HTTPResponse:
+        return HTTPResponse(_WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        bundle = self._ca_bundle
+        try:
+            if bundle and os.path.isdir(bundle):
+                return ssl.create_default_context(capath=bundle)
+            context = ssl.create_default_context(cafile=bundle)
+        except OSError as error:
+            raise UsageError(
+                f"The CA bundle {bundle} cannot be read: {describe(error)}. "
+                "Correct the variable that names it."
+            ) from None
+        if not bundle and not any(map(os.getenv, ("SSL_CERT_FILE", "SSL_CERT_DIR"))):
+            import certifi  # a slim container has no authorities of its own
+
+            context.load_verify_locations(certifi.where())
+        return context
+
+
+def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    credentials = basic_credentials(proxy)
+    return {"Proxy-Authorization": credentials} if credentials else {}

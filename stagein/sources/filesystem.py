@@ -1,0 +1,155 @@
+"""Any other URL that fsspec can open."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import fsspec
+
+from stagein.model import SourceObject
+from stagein.sources.base import ObjectReader, Source
+from stagein.sources.failures import Denied, Hiccup, Missing, changed, resized, source_errors
+from stagein.sources.meter import Meter
+from stagein.sources.redaction import redact
+from stagein.sources.retry import RetryingReader, retrying
+from stagein.sources.urls import as_prefix
+from stagein.sources.waiting import interruptibly
+
+# Each file system has its own word for what changes when a file is replaced.
+TAG_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "CRC", "created")
+
+T = TypeVar("T")
+
+
+def uncached_filesystem(url: str, **options: Any) -> tuple[fsspec.AbstractFileSystem, str]:
+    with source_errors(url):
+        filesystem, path = fsspec.core.url_to_fs(
+            url, skip_instance_cache=True, use_listings_cache=False, **options
+        )
+    return filesystem, path
+
+
+class FilesystemSource(Source):
+    def __init__(self, url: str, meter: Meter) -> None:
+        self.url = redact(url)
+        self.meter = meter
+        self._given_url = url
+        self._stop = meter.policy.stop
+        self._opened: tuple[fsspec.AbstractFileSystem, str] | None = None
+        # A file system may be one connection or one open archive, which threads cannot share.
+        self._one_at_a_time = threading.Lock()
+
+    @property
+    def pinned_url(self) -> str:
+        return self._given_url
+
+    def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
+        found = {}
+        for name in names:
+            with suppress(Missing):
+                info = self._retrying(name, lambda filesystem, path: filesystem.info(path))
+                if info["type"] != "directory":
+                    found[name] = _described(name, info)
+        return found
+
+    def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
+        prefix = as_prefix(folder)
+
+        def find(filesystem: Any, path: str) -> Sequence[SourceObject]:
+            filesystem.ls(path)  # `find` takes a failure for an empty folder
+            infos = filesystem.find(path, maxdepth=None if recursive else 1, detail=True)
+            start = as_prefix(path)
+            names = {name.lstrip("/"): info for name, info in sorted(infos.items())}
+            return [
+                _described(prefix + name.removeprefix(start), info)
+                for name, info in names.items()
+                if name.startswith(start) and not name.endswith("/")
+            ]
+
+        try:
+            return self._retrying(prefix, find)
+        except Missing:
+            return []
+        except Denied:
+            return None
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        return RetryingReader(_Reader(self, stored), self.subject(stored.name), self._stop)
+
+    def subject(self, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{name}"
+
+    def call(self, name: str, action: Callable[[Any, str], T], may_stall: bool = False) -> T:
+        """One attempt at `action`, which is given the file system and the path of `name`."""
+        policy = self.meter.policy
+        with source_errors(self.subject(name)), self._one_at_a_time:
+            if not self._opened:
+                self._opened = interruptibly(self._connect, policy.stop)
+            filesystem, root = self._opened
+            if not filesystem.async_impl:
+                return self._run(action, filesystem, _path(root, name), may_stall)
+        with source_errors(self.subject(name)):
+            return self._run(action, filesystem, _path(root, name), may_stall)
+
+    def _connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        return uncached_filesystem(self._given_url)
+
+    def _run(self, action: Callable[[Any, str], T], filesystem: Any, path: str, timed: bool) -> T:
+        timeout = self.meter.policy.stall_timeout if timed else None
+        try:
+            return interruptibly(lambda: action(filesystem, path), self._stop, timeout)
+        except (ConnectionError, TimeoutError, EOFError):
+            self._opened = None  # the next attempt connects anew
+            raise
+
+    def _retrying(self, name: str, action: Callable[[Any, str], T]) -> T:
+        return retrying(lambda: self.call(name, action), self.subject(name), self._stop)
+
+
+def _path(root: str, name: str) -> str:
+    return f"{root.rstrip('/')}/{name}" if root else name
+
+
+def _described(name: str, info: Mapping[str, Any]) -> SourceObject:
+    tag = next((str(info[key]) for key in TAG_KEYS if info.get(key)), None)
+    return SourceObject(name, int(info["size"]), tag=tag)
+
+
+class _Reader(ObjectReader):
+    def __init__(self, source: FilesystemSource, stored: SourceObject) -> None:
+        self._source = source
+        self._stored = stored
+        self._first_seen: dict[str, str | None] = {"tag": stored.tag} if stored.tag else {}
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        source, name = self._source, self._stored.name
+        position = offset
+
+        def read_step(step: memoryview) -> int:
+            nonlocal position
+            start, end = position, position + len(step)
+            data = source.call(
+                name, lambda fs, path: fs.cat_file(path, start=start, end=end), may_stall=True
+            )
+            if len(data) > len(step):
+                raise Hiccup("the server answered with other bytes than were asked for")
+            step[: len(data)] = data
+            position += len(data)
+            return len(data)
+
+        if not self._first_seen:
+            self._check_version()
+        filled = source.meter.fill(buffer, read_step)
+        self._check_version()
+        if filled < len(buffer):
+            raise Hiccup("the data ended early")
+
+    def _check_version(self) -> None:
+        name, subject = self._stored.name, self._source.subject(self._stored.name)
+        info = self._source.call(name, lambda fs, path: fs.info(path), may_stall=True)
+        now = _described(name, info)
+        if now.size != self._stored.size:
+            raise resized(subject, info["size"], self._stored.size)
+        if now.tag != self._first_seen.setdefault("tag", now.tag):
+            raise changed(subject)

@@ -1,0 +1,88 @@
+"""A folder on a disk of this machine."""
+
+import os
+from collections.abc import Iterator, Sequence
+from stat import S_ISDIR, S_ISREG
+
+from stagein.model import SourceObject
+from stagein.sources.base import ObjectReader, Source
+from stagein.sources.failures import changed, resized, source_errors
+from stagein.sources.meter import Meter
+from stagein.sources.retry import RetryingReader
+from stagein.sources.urls import as_prefix
+from stagein.sources.waiting import pause
+
+
+class LocalSource(Source):
+    def __init__(self, path: str, meter: Meter) -> None:
+        self.url = path
+        self._meter = meter
+
+    def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
+        statuses = ((name, self._status(name)) for name in names)
+        return {
+            name: _described(name, status)
+            for name, status in statuses
+            if status and S_ISREG(status.st_mode)
+        }
+
+    def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject]:
+        status = self._status(folder)
+        if not status or not S_ISDIR(status.st_mode):
+            return []
+        found = self._walk(as_prefix(folder), recursive, [status])
+        return sorted(found, key=lambda stored: stored.name)
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        path = os.path.join(self.url, stored.name)
+        return RetryingReader(_FileReader(path, stored, self._meter), path, self._meter.policy.stop)
+
+    def _status(self, name: str) -> os.stat_result | None:
+        pause(0, self._meter.policy.stop)
+        path = os.path.join(self.url, name)
+        with source_errors(path):
+            try:
+                return os.stat(path)
+            except (FileNotFoundError, NotADirectoryError):
+                return None
+
+    def _walk(
+        self, prefix: str, recursive: bool, above: Sequence[os.stat_result]
+    ) -> Iterator[SourceObject]:
+        """Links are followed, except those that lead back to a folder `above`."""
+        path = os.path.join(self.url, prefix)
+        with source_errors(path):
+            names = [prefix + name for name in os.listdir(path)]
+        for name in names:
+            if not (status := self._status(name)):
+                continue
+            if S_ISREG(status.st_mode):
+                yield _described(name, status)
+            elif recursive and S_ISDIR(status.st_mode):
+                if not any(os.path.samestat(status, folder) for folder in above):
+                    yield from self._walk(f"{name}/", recursive, [*above, status])
+
+
+def _described(name: str, status: os.stat_result) -> SourceObject:
+    return SourceObject(name, status.st_size, tag=str(status.st_mtime_ns))
+
+
+class _FileReader(ObjectReader):
+    """Opens the file for each read, so that a stale NFS handle does not outlive one attempt."""
+
+    def __init__(self, path: str, stored: SourceObject, meter: Meter) -> None:
+        self._path = path
+        self._stored = stored
+        self._meter = meter
+        self._first_seen = {"tag": stored.tag} if stored.tag else {}
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        with source_errors(self._path), open(self._path, "rb", buffering=0) as file:
+            file.seek(offset)
+            filled = self._meter.fill(buffer, file.readinto)
+            # Looking afterwards also catches a write during the read.
+            now = _described(self._stored.name, os.fstat(file.fileno()))
+        if now.size is not None and now.size != self._stored.size:
+            raise resized(self._path, now.size, self._stored.size)
+        if filled < len(buffer) or now.tag != self._first_seen.setdefault("tag", now.tag or ""):
+            raise changed(self._path)

@@ -1,0 +1,40 @@
+"""Every byte of every object passes here, to be counted and held to the rate limit."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from stagein.sources.base import ReadPolicy
+from stagein.sources.waiting import pause
+
+LARGEST_STEP = 2 << 20
+SMALLEST_STEP = 1 << 10
+# Under a limit, a step is this share of a second's bytes, and so is the burst after a lull.
+STEP_SECONDS = 0.05
+
+
+class Meter:
+    def __init__(self, policy: ReadPolicy) -> None:
+        self.policy = policy
+        step = int(policy.limit_rate * STEP_SECONDS) if policy.limit_rate else LARGEST_STEP
+        self._step = max(SMALLEST_STEP, min(LARGEST_STEP, step))
+        self._paid_until = 0.0
+        self._lock = threading.Lock()
+
+    def fill(self, buffer: memoryview, read_into: Callable[[memoryview], int]) -> int:
+        """Calls `read_into` until `buffer` is full or the bytes end. Returns how many came."""
+        filled = 0
+        while filled < len(buffer) and (count := read_into(buffer[filled : filled + self._step])):
+            filled += count
+            self.policy.on_bytes(count)
+            pause(self._time_owed(count), self.policy.stop)
+        return filled
+
+    def _time_owed(self, count: int) -> float:
+        if not self.policy.limit_rate:
+            return 0
+        with self._lock:
+            now = time.monotonic()
+            start = max(self._paid_until, now - STEP_SECONDS)
+            self._paid_until = start + count / self.policy.limit_rate
+            return self._paid_until - now

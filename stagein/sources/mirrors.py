@@ -1,0 +1,167 @@
+"""Several sources that hold the same objects, tried in order for each object."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stagein.errors import SourceChanged, SourceError, SourceUnavailable, bullets
+from stagein.model import SourceObject
+from stagein.sources.base import ObjectReader, Source
+from stagein.sources.failures import Denied
+
+# A mirror that was out of reach goes last for this long, so that not every object waits for it.
+BENCHED_SECONDS = 300.0
+# How long a failed read waits to learn whether the object's first byte is wanted too.
+START_GRACE_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class Mirrors(Source):
+    def __init__(self, mirrors: Sequence[Source]) -> None:
+        self.url = mirrors[0].url
+        self._mirrors = mirrors
+        self._benched_until: dict[Source, float] = {}
+        self._found_at: dict[str, Source] = {}
+
+    @property
+    def pinned_url(self) -> str:
+        return self._mirrors[0].pinned_url
+
+    @property
+    def revision(self) -> str | None:
+        return self._mirrors[0].revision
+
+    def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
+        found: dict[str, SourceObject] = {}
+        failures = []
+        for mirror in self._in_order():
+            try:
+                here = mirror.stat([name for name in names if name not in found])
+            except SourceError as error:
+                failures.append(self.note_failure(mirror, error))
+                here = (error.found or {}) if isinstance(error, Denied) else {}
+            found |= here
+            self._found_at |= dict.fromkeys(here, mirror)
+            if all(name in found for name in names):
+                return found
+        # A mirror that did not answer may hold the rest, so they cannot be called missing.
+        if failures and not found:
+            raise _all_failed(failures)
+        return found
+
+    def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
+        listing = None
+        failures = []
+        for mirror in self._in_order():
+            try:
+                here = mirror.list(folder, recursive)
+            except SourceError as error:
+                failures.append(self.note_failure(mirror, error))
+                continue
+            if here:
+                self._found_at |= {stored.name: mirror for stored in here}
+                return here
+            listing = listing if here is None else here
+        if failures:
+            raise _all_failed(failures)
+        return listing
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        home = self._found_at.get(stored.name)
+        order = sorted(self._in_order(), key=lambda at: (self._is_benched(at), at is not home))
+        return _FailoverReader(self, order, stored, home)
+
+    def close(self) -> None:
+        for mirror in self._mirrors:
+            mirror.close()
+
+    def note_failure(self, mirror: Source, error: SourceError) -> SourceError:
+        if isinstance(error, SourceUnavailable):
+            if not self._is_benched(mirror):
+                log.warning("The mirror %s is out of reach, so the others go first.", mirror.url)
+            self._benched_until[mirror] = time.monotonic() + BENCHED_SECONDS
+        return error
+
+    def _is_benched(self, mirror: Source) -> bool:
+        return self._benched_until.get(mirror, 0) > time.monotonic()
+
+    def _in_order(self) -> Sequence[Source]:
+        return sorted(self._mirrors, key=self._is_benched)
+
+
+def _all_failed(failures: Sequence[SourceError]) -> SourceError:
+    if len(failures) == 1:
+        return failures[0]
+    kinds = {type(failure) for failure in failures}
+    may_pass = any(failure.may_pass for failure in failures)
+    kind = SourceUnavailable if may_pass else kinds.pop() if len(kinds) == 1 else SourceError
+    return kind("Every mirror failed:" + bullets(map(str, failures)))
+
+
+class _FailoverReader(ObjectReader):
+    """Only digests can show that two mirrors agree. Without them, one mirror gives every byte."""
+
+    def __init__(
+        self, owner: Mirrors, order: Sequence[Source], stored: SourceObject, home: Source | None
+    ) -> None:
+        self._owner = owner
+        self._order = order
+        self._stored = stored
+        self._home = home  # the mirror that the tag is from, if known
+        self._readers: list[ObjectReader] = []  # one for each mirror tried; the last is in use
+        self._failures: list[SourceError] = []
+        self._lock = threading.Lock()
+        self._has_served = False
+        self._is_read_from_start = threading.Event()
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        if offset == 0:
+            self._is_read_from_start.set()
+        while True:
+            index, reader = self._current()
+            try:
+                reader.read_into(offset, buffer)
+            except SourceError as error:
+                self._give_up_on(index, error)
+                continue
+            with self._lock:
+                if self._stored.digests or index == len(self._failures):
+                    self._has_served = True
+                    return
+
+    def close(self) -> None:
+        for reader in self._readers:
+            reader.close()
+
+    def _current(self) -> tuple[int, ObjectReader]:
+        with self._lock:
+            index = len(self._failures)
+            if index == len(self._order):
+                raise _all_failed(self._failures)
+            if index == len(self._readers):
+                mirror = self._order[index]
+                self._readers.append(mirror.open(self._as_stored_at(mirror)))
+            return index, self._readers[index]
+
+    def _as_stored_at(self, mirror: Source) -> SourceObject:
+        """A tag means nothing at another mirror, but it is all that ties a resume to its start."""
+        stored = self._stored
+        if mirror is self._home or not stored.tag:
+            return stored
+        if stored.digests or (self._home and self._is_read_from_start.wait(START_GRACE_SECONDS)):
+            return replace(stored, tag=None)
+        return stored
+
+    def _give_up_on(self, index: int, error: SourceError) -> None:
+        mirror = self._order[index]
+        self._owner.note_failure(mirror, error)
+        with self._lock:
+            if index < len(self._failures):
+                return
+            is_replaced = isinstance(error, SourceChanged) and mirror is self._home
+            if not self._stored.digests and (self._has_served or is_replaced):
+                raise error
+            self._failures.append(error)

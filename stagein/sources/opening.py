@@ -1,0 +1,48 @@
+"""Chooses the code for a URL, and imports only that."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stagein.errors import UsageError
+from stagein.sources.base import ReadPolicy, Source
+from stagein.sources.local import LocalSource
+from stagein.sources.meter import Meter
+from stagein.sources.mirrors import Mirrors
+from stagein.sources.redaction import redact
+from stagein.sources.urls import HUB, LOCAL, S3, WEB, absolute_url, protocol_of
+
+if TYPE_CHECKING:
+    import fsspec
+
+
+def open_source(urls: Sequence[str], policy: ReadPolicy) -> Source:
+    """The folder at a URL; several URLs are mirrors. Nothing is asked of it yet."""
+    meter = Meter(policy)
+    sources = [_open_one(absolute_url(url), meter) for url in urls]
+    return sources[0] if len(sources) == 1 else Mirrors(sources)
+
+
+def writable_filesystem(url: str) -> "tuple[fsspec.AbstractFileSystem, str]":
+    """An fsspec file system that caches nothing, and the path of `url` in it."""
+    from stagein.sources.filesystem import uncached_filesystem
+
+    url = absolute_url(url)
+    protocol = protocol_of(url)
+    if protocol in WEB:
+        raise UsageError(f"{redact(url)} cannot be written to. Use a folder or an s3:// URL.")
+    if protocol == LOCAL:
+        return uncached_filesystem("file://", auto_mkdir=True)[0], url
+    return uncached_filesystem(url)
+
+
+def _open_one(url: str, meter: Meter) -> Source:
+    protocol = protocol_of(url)
+    if protocol == LOCAL:
+        return LocalSource(url, meter)
+    if protocol in WEB:
+        from stagein.sources.web import WebSource
+
+        return WebSource(url, meter)
+    from stagein.sources.filesystem import FilesystemSource
+
+    return FilesystemSource(url, meter)

@@ -1,0 +1,106 @@
+"""Serves concurrent ranged reads from one stream that can only go forward."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import xxhash
+
+from stagein.sources.base import ObjectReader
+from stagein.sources.failures import Hiccup, changed
+from stagein.sources.meter import Meter
+from stagein.sources.waiting import POLL_SECONDS, pause
+
+# How long a read ahead of the stream waits for an earlier one, before those bytes are skipped.
+GRACE_SECONDS = 0.25
+SKIPPED_AT_ONCE = 1 << 20
+
+
+class Stream(Protocol):
+    def read_into(self, buffer: memoryview, /) -> int: ...
+    def close(self) -> None: ...
+
+
+class SequentialReader(ObjectReader):
+    """After a break, or for a read behind the stream, it starts again from the first byte.
+
+    With `compare`, a new stream must repeat the bytes of the last, so that versions cannot mix.
+    """
+
+    def __init__(
+        self, open_stream: Callable[[], Stream], subject: str, meter: Meter, compare: bool
+    ) -> None:
+        self._open_stream = open_stream
+        self._subject = subject
+        self._meter = meter
+        self._compare = compare
+        self._stream: Stream | None = None
+        self._position = 0
+        self._hash = xxhash.xxh3_64()  # of the stream up to the position
+        self._served = (0, self._hash.intdigest())  # the furthest position, and the hash there
+        self._turn = threading.Condition()
+        self._waiting: list[int] = []
+        self._is_busy = False
+        self._idle_since = time.monotonic()
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        self._take_turn(offset)
+        try:
+            self._serve(offset, buffer)
+        except BaseException:
+            self.close()
+            raise
+        finally:
+            with self._turn:
+                self._is_busy, self._idle_since = False, time.monotonic()
+                self._turn.notify_all()
+
+    def close(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream:
+            stream.close()
+
+    def _take_turn(self, offset: int) -> None:
+        with self._turn:
+            self._waiting.append(offset)
+            try:
+                while not self._is_next(offset):
+                    pause(0, self._meter.policy.stop)
+                    self._turn.wait(POLL_SECONDS)
+                self._is_busy = True
+            finally:
+                self._waiting.remove(offset)
+
+    def _is_next(self, offset: int) -> bool:
+        if self._is_busy or offset != min(self._waiting):
+            return False
+        return offset <= self._served[0] or time.monotonic() - self._idle_since > GRACE_SECONDS
+
+    def _serve(self, offset: int, buffer: memoryview) -> None:
+        if not self._stream or offset < self._position:
+            self.close()
+            self._stream, self._position = self._open_stream(), 0
+            self._hash.reset()
+        self._skip_to(self._stream, offset)
+        self._advance(self._stream, buffer)
+        if self._compare:
+            self._skip_to(self._stream, self._served[0])
+        self._served = (self._position, self._hash.intdigest())
+
+    def _skip_to(self, stream: Stream, offset: int) -> None:
+        scrap = memoryview(bytearray(max(0, min(SKIPPED_AT_ONCE, offset - self._position))))
+        while self._position < offset:
+            self._advance(stream, scrap[: offset - self._position])
+
+    def _advance(self, stream: Stream, buffer: memoryview) -> None:
+        if self._meter.fill(buffer, stream.read_into) < len(buffer):
+            raise Hiccup("the data ended early")
+        if self._compare:
+            served_to, served_hash = self._served
+            repeated = max(0, served_to - self._position)
+            self._hash.update(buffer[:repeated])
+            if 0 < repeated <= len(buffer) and self._hash.intdigest() != served_hash:
+                raise changed(self._subject)
+            self._hash.update(buffer[repeated:])
+        self._position += len(buffer)

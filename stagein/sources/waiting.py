@@ -1,0 +1,50 @@
+"""Ways to wait that end when the run is told to stop."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from stagein.errors import Cancelled
+
+POLL_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+def pause(seconds: float, stop: threading.Event) -> None:
+    if stop.is_set() or (seconds > 0 and stop.wait(seconds)):
+        raise Cancelled
+
+
+def interruptibly(
+    call: Callable[[], T],
+    stop: threading.Event,
+    timeout: float | None = None,
+    discard: Callable[[], object] = lambda: None,
+) -> T:
+    """Makes a call that cannot be interrupted, in a thread that can be left behind.
+
+    If no result is returned, `discard` runs once the call has ended.
+    """
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    pause(0, stop)
+    started = time.monotonic()
+    threading.Thread(target=run, name="stagein-source", daemon=True).start()
+    try:
+        while not wait([outcome], POLL_SECONDS).done:
+            pause(0, stop)
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise TimeoutError(f"no answer for {timeout:g} s")
+        return outcome.result()
+    except BaseException:
+        outcome.add_done_callback(lambda _: discard())
+        raise

@@ -1,0 +1,167 @@
+"""A folder on an HTTP server. S3 and the Hub are such servers with ways of their own."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cached_property
+from urllib.parse import SplitResult, urlsplit
+
+from stagein.errors import SourceError
+from stagein.model import SourceObject
+from stagein.sources.base import ObjectReader, Source
+from stagein.sources.client import Client, parse_url, without_userinfo
+from stagein.sources.connections import Origin, Response, basic_credentials
+from stagein.sources.failures import Denied, Hiccup, Missing, missing
+from stagein.sources.meter import Meter
+from stagein.sources.ranged import ContentRange, RangedReader, tag_of
+from stagein.sources.redaction import redact
+from stagein.sources.retry import RetryingReader, retrying
+from stagein.sources.urls import quote_name
+
+STATS_AT_ONCE = 16
+# With this many names denied and none allowed, the rest are not asked for.
+MOST_DENIALS = 32
+ANSWERS = (200, 206, 416)
+
+
+class WebSource(Source):
+    is_immutable = False
+
+    def __init__(self, url: str, meter: Meter) -> None:
+        self.url = redact(url)
+        self._given_url = url
+        self._meter = meter
+        self._stop = meter.policy.stop
+        self._client = Client(meter.policy)
+
+    @property
+    def pinned_url(self) -> str:
+        return self._given_url
+
+    def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
+        found: dict[str, SourceObject] = {}
+        denials: list[Denied] = []
+        pool = ThreadPoolExecutor(STATS_AT_ONCE, "stagein-stat")
+        try:
+            for outcome in pool.map(self._stat_one, dict.fromkeys(names)):
+                if isinstance(outcome, SourceObject):
+                    found[outcome.name] = outcome
+                elif outcome:
+                    denials.append(outcome)
+                    if len(denials) >= MOST_DENIALS and not found:
+                        break
+        finally:
+            pool.shutdown(cancel_futures=True)
+        if denials:
+            denials[0].found = found
+            raise denials[0]
+        return found
+
+    def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
+        return None
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        redirected_to: str | None = None
+
+        def get(headers: Mapping[str, str]) -> Response:
+            nonlocal redirected_to
+            target, redirected_to = redirected_to, None
+            response = self._request("GET", target, headers) if target else None
+            if response and response.status not in ANSWERS:  # the target has expired
+                response.close()
+                response = None
+            response = response or self._get(stored.name, headers)
+            if response.url != self._address(stored.name):
+                redirected_to = response.url
+            return response
+
+        subject = self._subject(stored.name)
+        reader = RangedReader(get, stored, subject, self._meter, self.is_immutable)
+        return RetryingReader(reader, subject, self._stop)
+
+    def close(self) -> None:
+        self._client.close()
+
+    @cached_property
+    def _base(self) -> SplitResult:
+        """The folder as an HTTP URL."""
+        return parse_url(self._given_url)
+
+    def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
+        credentials = basic_credentials(self._base)
+        return {"Authorization": credentials} if credentials else {}
+
+    def _refusal(self, subject: str, response: Response) -> SourceError:
+        if response.status in (404, 410):
+            return missing(subject)
+        if response.status in (401, 403):
+            return Denied(
+                f"{subject}: access is denied (HTTP {response.status}). "
+                "Check the user:password@ or the signature in the URL."
+            )
+        if response.status == 407:
+            return SourceError(
+                f"{subject}: the proxy wants a login (HTTP 407). Put user:password@ in http_proxy."
+            )
+        return SourceError(f"{subject}: the server answered HTTP {response.status}. Check the URL.")
+
+    def _subject(self, name: str) -> str:
+        return f"{self.url.rstrip('/')}/{name}"
+
+    def _address(self, name: str) -> str:
+        base = without_userinfo(self._base)
+        return base._replace(path=f"{base.path.rstrip('/')}/{quote_name(name)}").geturl()
+
+    def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
+        return self._client.request(method, url, headers, Origin.of(self._base), self._credentials)
+
+    def _get(self, name: str, headers: Mapping[str, str]) -> Response:
+        address = self._address(name)
+        response = self._request("GET", address, headers)
+        if response.status in (400, 401, 403, 410) and response.url != address:
+            # A signed target can expire on the way, so it is resolved once more.
+            response.close()
+            response = self._request("GET", address, headers)
+        if _is_folder(address, response):
+            response.close()
+            raise missing(self._subject(name))
+        if response.status in ANSWERS:
+            return response
+        with closing(response):
+            raise self._refusal(self._subject(name), response)
+
+    def _stat_one(self, name: str) -> SourceObject | Denied | None:
+        try:
+            return retrying(lambda: self._measure(name), self._subject(name), self._stop)
+        except Missing:
+            return None
+        except Denied as denial:
+            return denial
+
+    def _measure(self, name: str) -> SourceObject:
+        """By HEAD, or else by a GET of one byte, or else by a GET of them all."""
+        address = self._address(name)
+        with closing(self._request("HEAD", address, {})) as head:
+            if head.status == 200 and head.length and not _is_folder(address, head):
+                return SourceObject(name, head.length, tag=tag_of(head))
+        with closing(self._get(name, {"Range": "bytes=0-0"})) as first:
+            size = ContentRange.of(first).total
+            # A 200 of one byte may be only the slice, and one of none may be a slip.
+            if size is None and first.status == 200 and (first.length or 0) > 1:
+                size = first.length
+            if size:
+                return SourceObject(name, size, tag=tag_of(first))
+        with closing(self._get(name, {})) as whole:
+            if whole.status != 200:
+                raise Hiccup(f"the server answered HTTP {whole.status} without the data")
+            size = self._count(whole) if whole.length is None else whole.length
+            return SourceObject(name, size, tag=tag_of(whole))
+
+    def _count(self, response: Response) -> int:
+        scrap = memoryview(bytearray(1 << 20))
+        return sum(iter(lambda: self._meter.fill(scrap, response.read_into), 0))
+
+
+def _is_folder(address: str, response: Response) -> bool:
+    """Servers redirect a folder's name to that name with a slash."""
+    return response.url != address and urlsplit(response.url).path == urlsplit(address).path + "/"
