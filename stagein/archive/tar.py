@@ -220,20 +220,26 @@ class TarReader(ABC):
 class TarStream(TarReader):
     """Reads a tar as it arrives. A cut in a member's data shows in `data` or at the next member."""
 
+    _current: Member
+
     def __init__(self, chunks: Chunks, name: str, stop_at_end: bool = False) -> None:
         self._cursor = Cursor(chunks)
-        self._current: Member | None = None
         super().__init__(self._cursor.read, name, stop_at_end)
 
     def data(self) -> Chunks:
         """The current member's bytes, once; for a sparse one, its extents end to end."""
-        member = self._current
-        if member is None:
-            raise ValueError("no member is current")
-        size = member.stored_size
-        yield from self._cursor.span(member.data_offset, size)
-        if not self._cursor.reaches(member.data_offset + size):
+        offset, size = self._current.data_offset, self._current.stored_size
+        yield from self._cursor.span(offset, size)
+        if not self._cursor.reaches(offset + size):
             raise self._error(CutShort())
+
+    def content(self) -> bytes:
+        """`data` in one piece, for a small member."""
+        size = self._current.stored_size
+        content = self._cursor.read(self._current.data_offset, size)
+        if len(content) < size:
+            raise self._error(CutShort())
+        return content
 
     def _checked_members(self) -> Iterator[Member]:
         try:

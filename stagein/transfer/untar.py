@@ -1,0 +1,156 @@
+"""The sink that unpacks a tarball as it arrives."""
+
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from stagein.archive.codecs import decompress, sniff
+from stagein.archive.tar import Member, TarStream
+from stagein.destination.records import EntryList
+from stagein.destination.room import Room
+from stagein.errors import DataError
+from stagein.model import Chunks, FileEntry, Untar
+from stagein.paths import printable
+from stagein.transfer.untar_ledger import Ledger, open_ledger
+from stagein.transfer.untar_rules import check_link, check_outside_top, place
+from stagein.transfer.untar_sparse import write_sparse
+from stagein.transfer.untar_tree import Tree, whole_blocks
+from stagein.transfer.writer import write_file
+from stagein.units import format_size
+
+MAX_HOLE_BYTES = 256 << 30  # in one tarball: holes take no disk, but they are hashed
+SMALL_FILE_BYTES = 1 << 20
+_MAX_TIME_NS = 2**63 - 1
+_REFUSED = {"device": "a device", "fifo": "a named pipe", "other": "of an unknown type"}
+
+
+def extract(
+    chunks: Chunks,
+    name: str,
+    sink: Untar,
+    root: Path,
+    room: Room,
+    entries: EntryList,
+    *,
+    pulse: Callable[[], None] = lambda: None,
+) -> None:
+    """Unpack under `root`, which stands for the destination, into an empty `entries`.
+
+    The result is GNU tar's, less owners and special mode bits; the owner can always read it.
+    A failure removes what was written. `pulse` is called during long work that pulls no chunk,
+    and may raise to stop it.
+    """
+    codec, chunks = sniff(chunks)
+    stream = TarStream(decompress(chunks, codec, name) if codec else chunks, name)
+    root = root.absolute()
+    root.mkdir(parents=True, exist_ok=True)
+    with open_ledger(root, entries) as ledger:
+        tree = Tree(root, room, ledger)
+        try:
+            _Extraction(stream, not codec, tree, ledger, room, pulse=pulse).run(sink)
+        except BaseException:
+            with suppress(Exception):  # on a full disk the lists themselves may be cut
+                tree.remove()
+            raise
+
+
+class _Extraction:
+    def __init__(
+        self,
+        stream: TarStream,
+        is_plain: bool,
+        tree: Tree,
+        ledger: Ledger,
+        room: Room,
+        *,
+        pulse: Callable[[], None],
+    ) -> None:
+        self._stream, self._is_plain, self._pulse = stream, is_plain, pulse
+        self._tree, self._ledger, self._room = tree, ledger, room
+        self._holes = 0
+        self._links_rely_on_folders = False
+
+    def run(self, sink: Untar) -> None:
+        subject = sink.extract_to
+        try:
+            folder = place("", sink.extract_to)
+            top = place(folder, sink.top or "")
+            under_top = f"{top}/" if top != folder else ""
+            self._tree.folder(folder)
+            for member in self._stream:
+                subject = member.name
+                path = place(folder, subject)
+                if not path.startswith(under_top):
+                    check_outside_top(path, member.kind == "folder", top)
+                self._write(member, path, folder)
+            if self._links_rely_on_folders:
+                for entry in self._ledger.files_and_links():
+                    if entry.link_target:
+                        subject = entry.path
+                        check_link(entry.path, entry.link_target, self._ledger.has_folder)
+        except ValueError as reason:
+            raise DataError(
+                f"{self._stream.name}: its member {printable(subject[:300])!r} {reason}. "
+                "Nothing of it was kept. Correct the tarball or the manifest at the source."
+            ) from None
+        self._tree.finish()
+
+    def _write(self, member: Member, path: str, folder: str) -> None:
+        mtime_ns = member.mtime_ns
+        if abs(mtime_ns) > _MAX_TIME_NS:
+            mtime_ns = _MAX_TIME_NS if mtime_ns > 0 else 0
+        if member.kind == "file":
+            self._file(member, path, mtime_ns)
+        elif member.kind == "folder":
+            self._tree.folder(path, mtime_ns, is_member=True)
+            self._ledger.describe_folder(path, member.mode & 0o777, mtime_ns)
+        elif member.kind == "link":
+            self._link(path, member.link_target or "", mtime_ns)
+        elif member.kind == "hardlink":
+            self._hard_link(path, folder, member.link_target or "")
+        else:
+            raise ValueError(f"is {_REFUSED[member.kind]}")
+
+    def _file(self, member: Member, path: str, mtime_ns: int) -> None:
+        mode = member.mode & 0o777 | stat.S_IRUSR
+        offset = member.data_offset if self._is_plain else None
+        if member.size <= SMALL_FILE_BYTES and member.sparse is None:
+            self._tree.small_file(path, self._stream.content(), mode, mtime_ns, offset)
+        else:
+            self._tree.large_file(
+                path, lambda file: self._fill(file, path, member, offset), mode, mtime_ns
+            )
+
+    def _fill(self, file: str, path: str, member: Member, offset: int | None) -> FileEntry:
+        data = self._stream.data()
+        if member.sparse is None:
+            self._room.take(whole_blocks(member.size) - member.size)
+            return write_file(file, path, data, self._room, member.size)._replace(offset=offset)
+        self._holes += member.size - member.stored_size
+        if self._holes > MAX_HOLE_BYTES:
+            raise ValueError(f"takes its holes over the limit of {format_size(MAX_HOLE_BYTES)}")
+        return write_sparse(file, path, member, data, self._room, self._pulse)
+
+    def _link(self, path: str, target: str, mtime_ns: int) -> None:
+        check_link(path, target, self._assume_folder)
+        self._tree.link(path, target, mtime_ns)
+
+    def _assume_folder(self, _path: str) -> bool:
+        """It may come later in the tarball, so such links are checked again at the end."""
+        self._links_rely_on_folders = True
+        return True
+
+    def _hard_link(self, path: str, folder: str, target: str) -> None:
+        link = f"is a hard link to {printable(target[:300])}"
+        try:
+            original_path = place(folder, target)
+        except ValueError as reason:
+            raise ValueError(f"{link}, which {reason}") from None
+        original = self._ledger.find(original_path)
+        if original is None or original.kind == "folder":
+            raise ValueError(f"{link}, which is no earlier file of this tarball")
+        if original.link_target:  # the same target means another place from here
+            self._link(path, original.link_target, original.mtime_ns)
+        else:
+            self._tree.hard_link(path, original)

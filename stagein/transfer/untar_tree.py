@@ -1,0 +1,182 @@
+"""Writes a tarball's files, links and folders: never through a link, never over another's file."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from stagein.destination.durable import flush_file_system
+from stagein.destination.room import Room
+from stagein.errors import DestinationError
+from stagein.hashing import piece_hash
+from stagein.model import FileEntry
+from stagein.paths import printable
+from stagein.transfer.untar_ledger import Ledger
+
+DISK_BLOCK = 4096
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+_REMEMBERED_FOLDERS = 10_000
+_SPARE_INODES = 64  # so that a run that must stop can still write its records
+_INODES_BETWEEN_LOOKS = 1024
+_FLUSH_EVERY_BYTES = 1 << 30  # dirty pages count against a container's memory
+
+_T = TypeVar("_T")
+
+
+def whole_blocks(size: int) -> int:
+    return (size + DISK_BLOCK - 1) & -DISK_BLOCK
+
+
+class Tree:
+    """Paths are clean and relative to `root`. One that cannot be written raises ValueError."""
+
+    def __init__(self, root: Path, room: Room, ledger: Ledger) -> None:
+        self._root, self._prefix = root, f"{root}/"
+        self._room, self._ledger = room, ledger
+        self._real_folders = {""}
+        self._inodes = self._unflushed = 0
+        self._unlisted: str | None = None  # on disk, but not yet in the ledger
+        self._replaces = False
+        self._last_mtime: tuple[int | None, int] = (None, 0)  # as asked, and as the disk kept it
+
+    def folder(self, path: str, mtime_ns: int = 0, is_member: bool = False) -> None:
+        if path in self._real_folders:
+            return
+        if not self._ledger.has_folder(path):
+            self.folder(path.rpartition("/")[0])
+            self._make_folder(path, mtime_ns, is_member)
+        if len(self._real_folders) > _REMEMBERED_FOLDERS:
+            self._real_folders = {""}
+        self._real_folders.add(path)
+
+    def small_file(
+        self, path: str, content: bytes, mode: int, mtime_ns: int, offset: int | None
+    ) -> None:
+        size = len(content)
+        self._room.take(whole_blocks(size) or DISK_BLOCK)
+        descriptor = self._create(path, lambda file: os.open(file, _NEW_FILE, mode))
+        try:
+            written = 0
+            while written < size:
+                written += os.write(descriptor, content[written:])
+            os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+            if mtime_ns != self._last_mtime[0]:
+                self._last_mtime = mtime_ns, os.fstat(descriptor).st_mtime_ns
+        finally:
+            os.close(descriptor)
+        sha256, pieces = hashlib.sha256(content).hexdigest(), piece_hash(content) if size else ""
+        self._list(FileEntry(path, "file", size, self._last_mtime[1], sha256, pieces, None, offset))
+
+    def large_file(
+        self, path: str, fill: Callable[[str], FileEntry], mode: int, mtime_ns: int
+    ) -> None:
+        """`fill` writes and hashes the file, and takes the room for it."""
+        os.close(self._create(path, lambda file: os.open(file, _NEW_FILE, mode | stat.S_IWUSR)))
+        file = self._prefix + path
+        entry = fill(file)
+        if not mode & stat.S_IWUSR:
+            os.chmod(file, os.stat(file).st_mode & mode)
+        self._list(entry._replace(mtime_ns=_set_mtime(file, mtime_ns)))
+
+    def link(self, path: str, target: str, mtime_ns: int) -> None:
+        self._room.take(DISK_BLOCK)
+        self._create(path, lambda file: os.symlink(target, file))
+        mtime_ns = _set_mtime(self._prefix + path, mtime_ns)
+        self._list(FileEntry(path, "link", mtime_ns=mtime_ns, link_target=target))
+
+    def hard_link(self, path: str, original: FileEntry) -> None:
+        if path != original.path:
+            self._room.take(DISK_BLOCK)
+            self._create(path, lambda file: os.link(self._prefix + original.path, file))
+            self._list(original._replace(path=path))
+
+    def finish(self) -> None:
+        """Folders get their modes and times last, since writing in one changes its time."""
+        for path, mode, mtime_ns in self._ledger.described_folders():
+            folder = self._prefix + os.fsdecode(path)
+            present = stat.S_IMODE(os.stat(folder).st_mode)
+            if (wanted := present & (mode | stat.S_IRWXU | stat.S_ISGID)) != present:
+                os.chmod(folder, wanted)
+            os.utime(folder, ns=(mtime_ns, mtime_ns))
+
+    def remove(self) -> None:
+        if self._unlisted:
+            self._unlink(self._unlisted)
+        for entry in self._ledger.files_and_links():
+            self._unlink(entry.path)
+        for path in self._ledger.made_folders():
+            with suppress(OSError):  # another item has files in it
+                os.rmdir(self._prefix + os.fsdecode(path))
+
+    def _make_folder(self, path: str, mtime_ns: int, is_member: bool) -> None:
+        self._room.take(DISK_BLOCK)
+        self._take_inode()
+        folder, made, replaces = self._prefix + path, True, False
+        try:
+            os.mkdir(folder)
+        except FileExistsError:
+            if stat.S_ISDIR(os.lstat(folder).st_mode):
+                made = False
+            elif is_member:
+                self._clear(path)
+                os.mkdir(folder)
+                replaces = True
+            else:
+                raise ValueError(
+                    f"lies under {printable(path)}, which is a link or a file"
+                ) from None
+        self._ledger.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces, made)
+
+    def _create(self, path: str, make: Callable[[str], _T]) -> _T:
+        """`make` must fail if the name exists, so that it follows no link."""
+        if (parent := path.rpartition("/")[0]) not in self._real_folders:
+            self.folder(parent)
+        self._take_inode()
+        try:
+            made, self._replaces = make(self._prefix + path), False
+        except FileExistsError:
+            self._clear(path)
+            made, self._replaces = make(self._prefix + path), True
+        self._unlisted = path
+        return made
+
+    def _clear(self, path: str) -> None:
+        """A later member wins over an earlier one of the same name."""
+        if stat.S_ISDIR(os.lstat(self._prefix + path).st_mode):
+            raise ValueError("has the name of a folder")
+        if self._ledger.find(path) is None:
+            raise ValueError("has the same path as another file of the manifest")
+        os.unlink(self._prefix + path)
+
+    def _list(self, entry: FileEntry) -> None:
+        self._ledger.add(entry, self._replaces)
+        self._unlisted = None
+        self._unflushed += entry.size
+        if self._unflushed > _FLUSH_EVERY_BYTES:
+            flush_file_system(self._root)
+            self._unflushed = 0
+
+    def _take_inode(self) -> None:
+        if not self._inodes:
+            usage = os.statvfs(self._root)
+            if usage.f_files and usage.f_favail <= _SPARE_INODES:
+                raise DestinationError(
+                    f"Too few inodes on the destination's disk to unpack a tarball: "
+                    f"{usage.f_favail:,} free. Remove files there, or choose another disk."
+                )
+            free = usage.f_favail - _SPARE_INODES if usage.f_files else _INODES_BETWEEN_LOOKS
+            self._inodes = min(free, _INODES_BETWEEN_LOOKS)
+        self._inodes -= 1
+
+    def _unlink(self, path: str) -> None:
+        with suppress(OSError):
+            os.unlink(self._prefix + path)
+
+
+def _set_mtime(file: str, mtime_ns: int) -> int:
+    """Returns what the disk kept of it."""
+    os.utime(file, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
+    return os.lstat(file).st_mtime_ns
