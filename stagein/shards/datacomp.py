@@ -1,0 +1,83 @@
+"""DataComp metadata: folders of Parquet files, whose rows are the samples."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stagein.shards.files import Scan, Shard, damaged, folder_of
+
+KEY_COLUMN = "uid"
+_BATCH_ROWS = 1 << 16
+
+
+@contextmanager
+def _opened(file: Path, path: str) -> Iterator[pq.ParquetFile]:
+    with file.open("rb") as stream:
+        try:
+            yield pq.ParquetFile(
+                stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            if getattr(error, "errno", None):  # the disk's fault, not the file's
+                raise
+            reason = ascii(str(error).strip().partition("\n")[0][:200])
+            size = file.stat().st_size
+            raise damaged(path, f"({size:,} bytes) cannot be read as Parquet: {reason}") from None
+
+
+def has_keys(file: Path, path: str) -> bool:
+    with _opened(file, path) as parquet:
+        return KEY_COLUMN in parquet.schema_arrow.names
+
+
+def scan(file: Path, path: str) -> Scan:
+    """Decodes every column, as a loader will."""
+    with _opened(file, path) as parquet:
+        if (names := parquet.schema_arrow.names).count(KEY_COLUMN) != 1:
+            raise damaged(path, f"needs one {KEY_COLUMN} column, but has {ascii(names)[:200]}")
+        count = keyless = 0
+        for batch in parquet.iter_batches(_BATCH_ROWS // 8, use_threads=False):
+            count += len(batch)
+            keys = batch[KEY_COLUMN].cast(pa.string())
+            keys.validate(full=True)
+            keyless += keys.null_count
+        if count != (stated := parquet.metadata.num_rows):
+            raise damaged(path, f"has {count:,} rows, but its footer says {stated:,}")
+    findings = [f"{path}: {keyless:,} of {count:,} rows have no {KEY_COLUMN}"] if keyless else []
+    return Scan(count, {"findings": findings})
+
+
+def rows(shard: Shard) -> Iterator[pa.Table]:
+    row = 0
+    with _opened(shard.data.location, shard.data.path) as parquet:
+        for batch in parquet.iter_batches(_BATCH_ROWS, columns=[KEY_COLUMN], use_threads=False):
+            keys = batch[KEY_COLUMN].cast(pa.string())
+            yield pa.table({"key": keys, "offset": np.arange(row, row + len(batch))})
+            row += len(batch)
+
+
+def first_indexes(scanned: Sequence[tuple[Shard, int]], warnings: list[str]) -> list[int]:
+    """The global index of each file's first row, given its rows. Checks each folder's total."""
+    firsts = []
+    for folder, grouped in groupby(scanned, lambda pair: folder_of(pair[0].data.path)):
+        shards, counts = zip(*grouped, strict=True)
+        stated = json.loads(shards[0].spec.details)
+        if len(shards) < stated["files"]:
+            warnings.append(
+                f"{folder}: {len(shards)} of its {stated['files']} files are selected, so their rows "
+                "are numbered from the folder's start_index, and may not have their global index"
+            )
+        elif sum(counts) != stated["samples"]:
+            cause = (
+                f"has {sum(counts):,} rows in {len(shards)} Parquet files, "
+                f"but the manifest says {stated['samples']:,}"
+            )
+            raise damaged(folder or "The manifest's folder", cause)
+        firsts += np.cumsum([stated["start_index"], *counts[:-1]]).tolist()
+    return firsts

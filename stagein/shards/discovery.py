@@ -1,0 +1,112 @@
+"""Finding shards among files that no manifest describes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from stagein.errors import DataError
+from stagein.model import ShardSpec
+from stagein.shards import datacomp, mds_entries
+from stagein.shards.files import (
+    LENGTHS_ENDING,
+    MDS_INDEX,
+    MDS_NAME,
+    TAR_ENDINGS,
+    Shard,
+    StagedFile,
+    folder_of,
+    natural_order,
+)
+from stagein.shards.mds_entries import Entry
+
+TAR_SPEC = ShardSpec("webdataset")
+_MAX_INDEX_BYTES = 256 << 20
+
+
+@dataclass
+class Found:
+    shards: list[Shard] = field(default_factory=list)
+    mds_indexes: dict[str, list[Entry]] = field(default_factory=dict)  # by folder, as they are
+    missing: list[str] = field(default_factory=list)  # shards that an index names in vain
+    warnings: list[str] = field(default_factory=list)
+
+
+def find_shards(files: Mapping[str, StagedFile]) -> Found:
+    """By their names and by the indexes among them. A tar may still turn out to be no shard."""
+    found = Found()
+    ordered = [files[path] for path in sorted(files, key=natural_order)]
+    named = _add_indexed_mds(found, ordered, files)
+    _add_loose_mds(found, [file for file in ordered if file.path not in named])
+    found.shards += (Shard(f, f, TAR_SPEC) for f in ordered if f.path.endswith(TAR_ENDINGS))
+    found.shards += _datacomp_shards(ordered)
+    for file in ordered:
+        if file.path.endswith(LENGTHS_ENDING):
+            stream = f"{file.path.removesuffix(LENGTHS_ENDING)}.bin"
+            if stream in files:
+                found.shards.append(Shard(files[stream], file, None))
+    return found
+
+
+def _add_indexed_mds(
+    found: Found, ordered: list[StagedFile], files: Mapping[str, StagedFile]
+) -> set[str]:
+    """An outer index comes before those inside it. Returns the paths that they name."""
+    indexes = [file for file in ordered if file.path.rpartition("/")[2] == MDS_INDEX]
+    indexes.sort(key=lambda file: natural_order(folder_of(file.path)) if "/" in file.path else [])
+    named: set[str] = set()
+    for index in indexes:
+        if index.size > _MAX_INDEX_BYTES:
+            continue
+        if not (entries := mds_entries.parse_index(index.location.read_bytes())):
+            continue
+        found.mds_indexes[folder_of(index.path)] = entries
+        for written in entries:
+            entry = mds_entries.renamed(written, folder_of(index.path), "")
+            paths = [info["basename"] for info in mds_entries.infos_of(entry).values()]
+            if paths[0] not in named:
+                if shard := mds_entries.shard_of(entry, files):
+                    found.shards.append(shard)
+                else:
+                    size = f"{entry['samples']:,} samples in {entry['raw_data']['bytes']:,} bytes"
+                    found.missing.append(
+                        f"{paths[0]} is missing, but {index.path} lists its {size}."
+                    )
+            named.update(paths)
+    return named
+
+
+def _add_loose_mds(found: Found, files: list[StagedFile]) -> None:
+    forms: dict[str, StagedFile] = {}
+    for file in files:  # a raw shard sorts before its compressed form
+        if match := MDS_NAME.fullmatch(file.path):
+            forms.setdefault(match[1], file)
+    found.shards += (Shard(f, f, mds_entries.spec_without_entry(f.path)) for f in forms.values())
+    numbers = defaultdict(list)
+    for name in forms:
+        if match := re.fullmatch(r"(.*\bshard\.)([0-9]{5})\.mds", name):
+            numbers[match[1]].append(int(match[2]))
+    for stem, present in numbers.items():
+        if gaps := sorted(set(range(min(present), max(present))) - set(present)):
+            found.warnings.append(f"{stem}{gaps[0]:05}.mds is not here, though later shards are")
+
+
+def _datacomp_shards(ordered: list[StagedFile]) -> Iterator[Shard]:
+    """Folders in the order of their numbers, and the files of each in the order of their names."""
+    folders = defaultdict(list)
+    for file in ordered:
+        if file.path.endswith(".parquet"):
+            folders[folder_of(file.path)].append(file)
+    for folder, files in folders.items():
+        if any(map(_has_keys, files)):
+            spec = ShardSpec("datacomp", group=folder or None)
+            # One that cannot be read is taken for a damaged shard.
+            chosen = (file for file in files if _has_keys(file) is not False)
+            yield from (Shard(f, f, spec) for f in sorted(chosen, key=lambda file: file.path))
+
+
+def _has_keys(file: StagedFile) -> bool | None:
+    try:
+        return datacomp.has_keys(file.location, file.path)
+    except DataError:
+        return None

@@ -1,0 +1,80 @@
+"""What the code of each format is given, and what it gives back."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stagein.errors import DataError
+from stagein.model import ShardSpec
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+MDS_INDEX = "index.json"
+MDS_CODECS = ("zstd", "gz", "bz2", "br", "snappy")
+DATACOMP_INFO = "merged_info.json"
+LENGTHS_ENDING = ".doc_lengths.npy"
+TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_CODEC = rf"(?:\.({'|'.join(MDS_CODECS)}))?"
+MDS_NAME = re.compile(rf"(.+\.mds){_CODEC}", re.DOTALL)
+_TEXT_SHARD_NAME = re.compile(rf"shard\.\d+\.(json|csv|tsv|xsv)(\.meta)?{_CODEC}")
+
+
+class StagedFile(NamedTuple):
+    path: str  # relative to the destination
+    location: Path  # where it lies now
+    size: int
+    sha256: str
+    spec: ShardSpec | None
+    notes: Path | None  # the folder that `check_shard` was given for it
+
+
+class Indexed(NamedTuple):
+    shards: int
+    samples: int
+    warnings: list[str]
+
+
+class Shard(NamedTuple):
+    data: StagedFile  # holds the samples
+    table: StagedFile  # says where they lie: the same file, an MDS .meta or document lengths
+    spec: ShardSpec | None  # None for a token stream, which no manifest describes
+
+    @property
+    def format(self) -> str:
+        return self.spec.format if self.spec else "tokens"
+
+
+class Scan(NamedTuple):
+    """What one reading of a shard found."""
+
+    samples: int
+    facts: dict[str, Any]  # JSON for the format's own index; "findings" are warnings
+    rows: "pa.Table | None" = None  # some of the catalog's columns; None if they are streamed
+
+
+def could_hold_samples(path: str) -> bool:
+    """Whether a file of this name may be a shard, or an index of shards."""
+    name = path.rpartition("/")[2]
+    return not name.startswith("._") and bool(
+        name.endswith((*TAR_ENDINGS, ".bin", LENGTHS_ENDING, ".parquet"))
+        or name in (MDS_INDEX, DATACOMP_INFO)
+        or (".mds" in name and MDS_NAME.fullmatch(name))
+        or _TEXT_SHARD_NAME.fullmatch(name)
+    )
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def natural_order(path: str) -> list[list[tuple[int, str]]]:
+    """A sort key by which shard_2 comes before shard_10."""
+    return [
+        [(int(digits or -1), text) for digits, text in re.findall(r"([0-9]*)([^0-9]*)", part)]
+        for part in path.split("/")
+    ]
+
+
+def damaged(path: str, cause: str) -> DataError:
+    return DataError(f"{path} {cause}. Replace it with a good copy, or correct what describes it.")

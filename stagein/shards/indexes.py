@@ -1,0 +1,152 @@
+"""From shards to their catalogs, and to the index files of a manifest's kind."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from stagein.destination.durable import disk_errors
+from stagein.errors import DataError
+from stagein.model import Manifest
+from stagein.shards import datacomp, mds_entries, webdataset
+from stagein.shards.catalog import Catalog
+from stagein.shards.discovery import find_shards
+from stagein.shards.files import MDS_INDEX, Indexed, Scan, Shard, StagedFile, damaged
+from stagein.shards.scanning import rows_of, scan_shard
+from stagein.shards.tar_samples import looks_like_shard
+from stagein.shards.workers import Workers
+
+Scanned = list[tuple[Shard, Scan]]
+
+
+def index_manifest(
+    manifest: Manifest, staged: Sequence[StagedFile], out: Path, stop: threading.Event
+) -> Indexed:
+    files = {file.path: file for file in staged}
+    warnings: list[str] = []
+    with disk_errors("The catalog"), Workers(stop) as workers:
+        if manifest.kind in ("transfer", "hub"):
+            scanned = _catalog_found(files, out, workers, warnings)
+        else:
+            scanned = _catalog_stated(manifest, files, out, workers, warnings)
+    return Indexed(len(scanned), sum(scan.samples for _, scan in scanned), warnings)
+
+
+def write_catalog(
+    scans: Iterable[tuple[Shard, Scan]],
+    out: Path,
+    workers: Workers,
+    warnings: list[str],
+    first_indexes: Sequence[int] = (),
+) -> Scanned:
+    """Returns the scans without their rows."""
+
+    def until_stopped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for table in tables:
+            workers.check_stop()
+            yield table
+
+    scanned, comparison, firsts = [], webdataset.Comparison(), iter(first_indexes)
+    with Catalog(out) as catalog:
+        for shard, scan in scans:
+            catalog.add(shard, until_stopped(rows_of(shard, scan)), next(firsts, None))
+            scanned.append((shard, scan._replace(rows=None)))
+            warnings += scan.facts.get("findings", ())
+            if shard.format == "webdataset":
+                comparison.add(shard, scan)
+    warnings += comparison.findings()
+    return scanned
+
+
+def scan_found(
+    shards: Iterable[Shard],
+    files: Mapping[str, StagedFile],
+    workers: Workers,
+    on_damage: Callable[[Shard, str], None],
+) -> Iterator[tuple[Shard, Scan]]:
+    """The sound ones among shards that were found, and that nothing has checked yet."""
+
+    def examine(shard: Shard) -> tuple[Shard, Scan | str]:
+        try:
+            if shard.format == "mds" and (entry := mds_entries.unpack(shard.spec)[0]):
+                mds_entries.check_files(entry, files)
+            return shard, scan_shard(shard, workers)
+        except DataError as error:
+            return shard, str(error)
+
+    for shard, outcome in workers.map(examine, shards):
+        if isinstance(outcome, str):
+            on_damage(shard, outcome)
+        else:
+            yield shard, outcome
+
+
+def write_files(out: Path, contents: Mapping[str, bytes]) -> None:
+    for path, content in contents.items():
+        (out / path).parent.mkdir(parents=True, exist_ok=True)
+        (out / path).write_bytes(content)
+
+
+def _catalog_found(
+    files: Mapping[str, StagedFile], out: Path, workers: Workers, warnings: list[str]
+) -> Scanned:
+    """Their hashes have vouched for these files, so what is wrong in them is only a warning."""
+
+    def leave_out(shard: Shard, damage: str) -> None:
+        warnings.append(f"{damage} It is staged as it is, but left out of the catalog of samples.")
+
+    found = find_shards(files)
+    warnings += found.missing + found.warnings
+    shards = (
+        shard
+        for shard in found.shards
+        if shard.format != "webdataset" or looks_like_shard(shard.data.location, shard.data.path)
+    )
+    return write_catalog(scan_found(shards, files, workers, leave_out), out, workers, warnings)
+
+
+def _catalog_stated(
+    manifest: Manifest,
+    files: Mapping[str, StagedFile],
+    out: Path,
+    workers: Workers,
+    warnings: list[str],
+) -> Scanned:
+    shards = list(_stated_shards(manifest, files, warnings))
+    scans: Iterable[tuple[Shard, Scan]]
+    scans = workers.map(lambda shard: (shard, scan_shard(shard, workers)), shards)
+    firsts: Sequence[int] = ()
+    if manifest.kind == "datacomp":
+        scans = list(scans)
+        firsts = datacomp.first_indexes([(shard, scan.samples) for shard, scan in scans], warnings)
+    scanned = write_catalog(scans, out, workers, warnings, firsts)
+    total = sum(scan.samples for _, scan in scanned)
+    if manifest.samples not in (None, total):
+        raise damaged(
+            "The data set", f"has {total:,} samples, but its manifest says {manifest.samples:,}"
+        )
+    if manifest.kind == "webdataset":
+        write_files(out, webdataset.index_files(scanned, warnings))
+    elif manifest.kind == "mds":
+        write_files(out, {MDS_INDEX: mds_entries.staged_index(scanned, files)})
+    return scanned
+
+
+def _stated_shards(
+    manifest: Manifest, files: Mapping[str, StagedFile], warnings: list[str]
+) -> Iterator[Shard]:
+    for item in manifest.items:
+        if not item.shard:
+            continue
+        file = files[item.path]
+        if item.shard.format != "mds":
+            yield Shard(file, file, item.shard)
+            continue
+        entry, role = mds_entries.unpack(item.shard)
+        if not (shard := entry and mds_entries.shard_of(entry, files)):
+            warnings.append(
+                f"{item.path} is not indexed, as its shard's other file is not selected"
+            )
+        elif role.endswith("data"):
+            yield shard

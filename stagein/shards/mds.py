@@ -1,0 +1,80 @@
+"""Checking one file of an MDS shard against its index entry."""
+
+import tempfile
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from stagein.archive import codecs
+from stagein.model import Chunks, ShardSpec
+from stagein.shards import mds_layout
+from stagein.shards.files import MDS_CODECS, Scan, damaged
+from stagein.shards.mds_entries import Entry, check_info, known_hashes, unpack
+from stagein.shards.reading import Buffer, chunks_of, digests_of, mapped
+
+_MAX_SHARD_BYTES = (1 << 32) - 1
+
+
+def scan(file: Path, path: str, spec: ShardSpec) -> Scan:
+    entry, role = unpack(spec)
+    if role.startswith("zip"):
+        return _scan_compressed(file, path, entry, role)
+    with file.open("rb") as opened, mapped(opened) as raw:
+        if entry:
+            check_info(path, len(raw), {}, entry[role])
+        return scan_raw(raw, path, entry, role)
+
+
+def scan_raw(raw: Buffer, path: str, entry: Entry | None = None, role: str = "raw_data") -> Scan:
+    """Without an entry, the shard is checked against itself alone."""
+    if entry and "raw_meta" in entry and role == "raw_data":
+        return Scan(entry["samples"], {})  # lines of text: the .meta file says where they lie
+    offsets = mds_layout.read_offsets(raw, path)
+    count = len(offsets) - 1
+    if entry and count != entry["samples"]:
+        raise damaged(path, f"has {count:,} samples, but its index says {entry['samples']:,}")
+    if entry and role == "raw_meta":
+        if offsets[-1] != (size := entry["raw_data"]["bytes"]):
+            raise damaged(
+                path, f"has offsets that end at {offsets[-1]:,}, in data of {size:,} bytes"
+            )
+        return Scan(count, {}, pa.table(mds_layout.spans(offsets)))
+    config = mds_layout.read_config(raw, offsets, path)
+    columns = mds_layout.columns_of(config, path)
+    if entry and columns != (stated := mds_layout.columns_of(entry, f"The entry of {path}")):
+        has, says = (ascii(list(map(tuple, side)))[:300] for side in (columns, stated))
+        raise damaged(path, f"has the columns {has}, but its index says {says}")
+    return Scan(count, {"config": config}, mds_layout.read_rows(raw, offsets, columns, path))
+
+
+def _scan_compressed(file: Path, path: str, entry: Entry | None, role: str) -> Scan:
+    raw_role = role.replace("zip", "raw")
+    info = entry.get(raw_role) if entry else None
+    codec = str(entry.get("compression")).partition(":")[0] if entry else path.rpartition(".")[2]
+    if codec not in MDS_CODECS:
+        raise damaged(path, f"is compressed with {codec!r}, says its index, which is no MDS codec")
+    with tempfile.TemporaryFile() as spool:
+        chunks = codecs.decompress(chunks_of(file), codec, path)
+        size = _spool(chunks, spool, info["bytes"] if info else _MAX_SHARD_BYTES, path)
+        if info:
+            check_info(f"{path}, decompressed,", size, {}, info)
+        with mapped(spool) as raw:
+            found = scan_raw(raw, path, entry, raw_role)
+        described: dict[str, Any] = info or found.facts["config"]
+        spool.seek(0)
+        algorithms = {"sha256", *known_hashes(described.get("hashes"))}
+        digests = digests_of(iter(lambda: spool.read(1 << 20), b""), sorted(algorithms))
+    if info:
+        check_info(f"{path}, decompressed,", size, digests, info)
+    rows = found.rows and found.rows.drop_columns("offset")  # no pread can get these samples
+    return Scan(found.samples, found.facts | {"bytes": size, "unpacked": digests}, rows)
+
+
+def _spool(chunks: Chunks, spool: IO[bytes], most: int, path: str) -> int:
+    for chunk in chunks:
+        if spool.tell() + len(chunk) > most:
+            raise damaged(path, f"decompresses to more than the {most:,} bytes that it may have")
+        spool.write(chunk)
+    spool.flush()
+    return spool.tell()

@@ -1,0 +1,42 @@
+"""Reading one shard of any format."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyarrow as pa
+
+from stagein.destination.durable import disk_errors
+from stagein.model import ShardSpec
+from stagein.shards import datacomp, mds, notes, tokens, webdataset
+from stagein.shards.files import Scan, Shard
+from stagein.shards.tar_samples import list_samples
+from stagein.shards.workers import Workers
+
+# A smaller tar is scanned in less time than a process takes to start.
+_PROCESS_BYTES = 2 << 20
+
+
+def scan_file(file: Path, path: str, spec: ShardSpec, workers: Workers | None = None) -> Scan:
+    with disk_errors(path):
+        if spec.format == "mds":
+            return mds.scan(file, path, spec)
+        if spec.format == "datacomp":
+            return datacomp.scan(file, path)
+        if workers and file.stat().st_size >= _PROCESS_BYTES:
+            return webdataset.as_scan(workers.in_process(list_samples, file, path, spec.samples))
+        return webdataset.as_scan(list_samples(file, path, spec.samples))
+
+
+def scan_shard(shard: Shard, workers: Workers) -> Scan:
+    file = shard.table
+    if shard.spec is None:
+        with disk_errors(file.path):
+            return tokens.scan(shard)
+    noted = file.notes and notes.load(file.notes, file.location, file.path, shard.spec)
+    return noted or scan_file(file.location, file.path, shard.spec, workers)
+
+
+def rows_of(shard: Shard, scan: Scan) -> Iterable[pa.Table]:
+    if scan.rows is not None:
+        return [scan.rows]
+    return datacomp.rows(shard) if shard.spec else tokens.rows(shard, scan)
