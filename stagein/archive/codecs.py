@@ -87,8 +87,8 @@ class _Decoder(Protocol):
 def _members(chunks: Chunks, new_decoder: Callable[[], _Decoder]) -> Chunks:
     """One or more compressed members, end to end, with or without zeros after them."""
     decoder = new_decoder()
-    data: bytes | memoryview
-    for data in _slices(chunks, _INPUT_BYTES):
+    for part in _slices(chunks, _INPUT_BYTES):
+        data: bytes | memoryview = part
         while True:
             if decoder.eof:
                 if not (data := bytes(data).lstrip(b"\0")):

@@ -8,7 +8,7 @@ MAX_HEADER_BYTES = 4 << 20  # all of one member's long names and pax records
 ADLER_MODULUS = 65521
 NANOSECONDS = 10**9
 _CHECKSUM = slice(148, 156)
-_OCTAL = re.compile(rb"[ \0]*([0-7]*)(?:[ \0]*| *\0.*)", re.DOTALL)
+_OCTAL = re.compile(rb"\0? *([0-7]*) *(?:\0.*)?", re.DOTALL)
 _STRICT_OCTAL = re.compile(rb" *([0-7]+)[ \0]*")
 _TIME = re.compile(rb"(-?)(\d{1,20})(?:\.(\d*))?")
 _USED_KEYS = (b"path", b"linkpath", b"size", b"mtime")
@@ -36,11 +36,6 @@ def padded(size: int) -> int:
 
 def number(field: bytes) -> int:
     """Octal, or GNU's base 256."""
-    if (digits := field.rstrip(b" \0")).isdigit():
-        try:
-            return int(digits, 8)
-        except ValueError:
-            pass
     if field[0] == 0x80:
         return int.from_bytes(field[1:])
     if field[0] == 0xFF:
@@ -50,8 +45,14 @@ def number(field: bytes) -> int:
     raise BadHeader("has a header with a malformed number")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
+def header_time_ns(field: bytes) -> int:
+    return number(field) * NANOSECONDS
+
+
 def byte_count(field: bytes) -> int:
+    if field.lstrip(b"01234567") == b"\0":  # spares most headers a call
+        return int(field[:-1], 8)
     if (size := number(field)) < 0:
         raise BadHeader("has a header with a negative size")
     return size
@@ -86,9 +87,6 @@ def has_checksum(block: bytes) -> bool:
 
 
 def time_ns(text: bytes) -> int:
-    seconds, _, fraction = text.partition(b".")
-    if len(text) < 21 and len(fraction) < 10 and (digits := seconds + fraction).isdigit():
-        return int(digits.ljust(len(seconds) + 9, b"0"))
     if match := _TIME.fullmatch(text):
         return int(match[1] + match[2] + (match[3] or b"")[:9].ljust(9, b"0"))
     try:  # Python writes a very small or large float with an exponent

@@ -3,6 +3,7 @@
 Unlike `tarfile`, it reports every cut and every damaged header.
 """
 
+import re
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from stagein.archive.cursor import Cursor
 from stagein.archive.headers import (
     BLOCK,
     MAX_HEADER_BYTES,
-    NANOSECONDS,
     BadHeader,
     CutShort,
     Records,
@@ -22,7 +22,7 @@ from stagein.archive.headers import (
     decimal,
     expected_adler,
     has_checksum,
-    number,
+    header_time_ns,
     padded,
     permissions,
     read_records,
@@ -53,6 +53,8 @@ _KINDS: dict[bytes, MemberKind] = {
 }
 _WITHOUT_DATA = frozenset((b"1", b"2", b"3", b"4", b"5", b"6"))
 _LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
+_LONE_MTIME = re.compile(rb"(\d\d) mtime=(\d{1,20})\.(\d{1,9})\n").fullmatch
+_KNOWN_PAX_HEADERS = 32
 _PAX = (b"x", b"X")
 _NOT_MEMBERS = frozenset((*_PAX, b"g", b"V", *_LONG_NAMES))
 _SPARSE_MARKS = frozenset((b"GNU.sparse.size", b"GNU.sparse.realsize", b"GNU.sparse.map"))
@@ -106,22 +108,35 @@ class TarReader(ABC):
             where = f"after its last good member, {printable(last.name[:300])}"
         return DataError(f"{self.name}: the tarball {cause} {where}. Replace it at the source.")
 
-    def _parse(self) -> Iterator[Member]:
-        """Runs for every header of every shard, so the common case makes few calls."""
+    def _parse(self) -> Iterator[Member]:  # noqa: C901
+        """One long loop, because it runs for every header of every shard and calls are slow."""
         read, unpack, new = self._read, _FIELDS.unpack_from, tuple.__new__
         shared: Records = {}  # from global pax headers
         records: Records = {}
+        # Python's tarfile, and so webdataset, puts one of a few pax headers before every member.
+        pax_sizes: dict[bytes, int] = {}
+        mtime_ns: int | None = None
         offset = start = previous_end = count = 0
         while True:
             block = read(offset, BLOCK)
+            if offset == previous_end and pax_sizes and (size := pax_sizes.get(block)):
+                body = read(offset + BLOCK, size)
+                if len(body) < size:
+                    raise CutShort
+                if (lone := _LONE_MTIME(body)) and int(lone[1]) == size:
+                    mtime_ns = int(lone[2] + lone[3].ljust(9, b"0"))
+                else:
+                    read_records(body, records)
+                offset += 2 * BLOCK
+                block = read(offset, BLOCK)
             if len(block) < BLOCK or block == _ZERO_BLOCK:
                 if offset != start:
                     raise CutShort
                 if (following := self._after_end(offset, block)) is None:
                     return
-                offset = start = previous_end = following
+                offset, block = following
+                start = previous_end = offset
                 shared = {}
-                continue
             name, mode, size_field, mtime, checksum, flag = unpack(block)
             if adler32(block) & 0xFFFF != expected_adler(checksum) and not has_checksum(block):
                 raise BadHeader("has a damaged header" if offset else "is no tar, or is damaged,")
@@ -137,6 +152,8 @@ class TarReader(ABC):
                     raise CutShort
                 if flag in _PAX:
                     read_records(body, records)
+                    if size <= BLOCK and len(pax_sizes) < _KNOWN_PAX_HEADERS:
+                        pax_sizes[block] = size
                 elif flag in _LONG_NAMES:
                     records.setdefault(_LONG_NAMES[flag], body.partition(b"\0")[0])
                 else:
@@ -149,16 +166,19 @@ class TarReader(ABC):
 
             if shared:
                 records = shared | records
-            exact = records.pop(b"mtime", None)
-            mtime_ns = time_ns(exact) if exact else number(mtime) * NANOSECONDS
+            if mtime_ns is None:
+                exact = records.pop(b"mtime", None)
+                mtime_ns = time_ns(exact) if exact else header_time_ns(mtime)
             name = name.partition(b"\0")[0]
             if block[345] and block[257:263] == b"ustar\0":
                 name = block[345:500].partition(b"\0")[0] + b"/" + name
             if flag == b"0" and not records and name[-1:] != b"/":
                 end = offset + ((size + BLOCK - 1) & -BLOCK)
                 text = name.decode("utf-8", "surrogateescape")
-                fields = text, "file", size, permissions(mode), mtime_ns, None
-                yield new(Member, (*fields, start, offset, end, None))
+                mode = permissions(mode)
+                yield new(
+                    Member, (text, "file", size, mode, mtime_ns, None, start, offset, end, None)
+                )
             else:
                 plain = Member(
                     "", "file", size, permissions(mode), mtime_ns, None, start, offset, 0, None
@@ -167,6 +187,7 @@ class TarReader(ABC):
                 end, records = member.end_offset, {}
                 yield member
             offset = start = previous_end = end
+            mtime_ns = None
             if (count := count + 1) > MAX_MEMBERS:
                 raise BadHeader(f"is over the limit of {MAX_MEMBERS:,} members")
 
@@ -181,9 +202,8 @@ class TarReader(ABC):
             size = decimal(stated)
         end, sparse, target = offset + padded(size), None, None
         if flag == b"S":
-            stored = size
-            sparse, size, offset = read_gnu_map(block, self._read, offset, stored)
-            end = offset + padded(stored)
+            sparse, whole_size, offset = read_gnu_map(block, self._read, offset, size)
+            end, size = offset + padded(size), whole_size
         elif kind == "file" and not _SPARSE_MARKS.isdisjoint(records):
             sparse, size, offset = read_pax_map(records, self._read, offset, size)
         elif kind == "folder" or (kind == "file" and name.endswith(b"/")):
@@ -193,8 +213,8 @@ class TarReader(ABC):
         mode, mtime_ns, start = plain.mode, plain.mtime_ns, plain.header_offset
         return Member(_text(name), kind, size, mode, mtime_ns, target, start, offset, end, sparse)
 
-    def _after_end(self, offset: int, block: bytes) -> int | None:
-        """Where another archive starts, given what lies in place of a header at `offset`."""
+    def _after_end(self, offset: int, block: bytes) -> tuple[int, bytes] | None:
+        """Another archive's offset and first block, given what lies in place of a header."""
         if block != _ZERO_BLOCK:
             if block or not offset:
                 raise CutShort
@@ -213,7 +233,7 @@ class TarReader(ABC):
             if len(block) < BLOCK:
                 raise CutShort
             self.saw_end = False
-            return following
+            return following, block
         raise BadHeader(f"has over {format_size(MAX_PADDING_BYTES)} of padding")
 
 

@@ -100,6 +100,8 @@ class _Extraction:
         mtime_ns = member.mtime_ns
         if abs(mtime_ns) > _MAX_TIME_NS:
             mtime_ns = _MAX_TIME_NS if mtime_ns > 0 else 0
+        if path == folder and member.kind != "folder":
+            raise ValueError("has the name of a folder")
         if member.kind == "file":
             self._file(member, path, mtime_ns)
         elif member.kind == "folder":
