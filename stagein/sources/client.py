@@ -64,6 +64,7 @@ class Client:
         headers: Mapping[str, str],
         home: Origin,
         credentials: Credentials,
+        stop_at: Callable[[Response], object] = lambda redirect: False,
     ) -> Response:
         """Follows redirects, and shows `credentials` to `home` alone. Raises Hiccup for a 5xx."""
         target = urlsplit(url)
@@ -76,7 +77,8 @@ class Client:
             if hiccup := hiccup_for(origin, response.status, response.headers):
                 response.close()
                 raise hiccup
-            if response.status not in REDIRECTS or "location" not in response.headers:
+            is_redirect = response.status in REDIRECTS and "location" in response.headers
+            if not is_redirect or stop_at(response):
                 return response
             with closing(response):
                 target = _redirect_target(response)

@@ -106,6 +106,13 @@ class Response:
         stated = self.headers.get("content-length", "")
         return int(stated) if stated.isdecimal() and not self._raw.chunked else None
 
+    @cached_property
+    def error_text(self) -> str:
+        try:
+            return self.read().decode(errors="replace")
+        except Hiccup:
+            return ""
+
     def read_into(self, buffer: memoryview) -> int:
         """Returns 0 at the end of the body, and raises Hiccup if that comes early."""
         self._is_broken = True

@@ -13,7 +13,7 @@ from stagein.sources.failures import Denied, Hiccup, Missing, changed, resized, 
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
-from stagein.sources.urls import as_prefix
+from stagein.sources.urls import S3, as_prefix, protocol_of
 from stagein.sources.waiting import interruptibly
 
 # Each file system has its own word for what changes when a file is replaced.
@@ -23,6 +23,10 @@ T = TypeVar("T")
 
 
 def uncached_filesystem(url: str, **options: Any) -> tuple[fsspec.AbstractFileSystem, str]:
+    if protocol_of(url) in S3:
+        from stagein.sources.s3_access import s3fs_options
+
+        options |= s3fs_options(redact(url))
     with source_errors(url):
         filesystem, path = fsspec.core.url_to_fs(
             url, skip_instance_cache=True, use_listings_cache=False, **options

@@ -1,5 +1,6 @@
 """Chooses the code for a URL, and imports only that."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ from stagein.sources.urls import HUB, LOCAL, S3, WEB, absolute_url, protocol_of
 
 if TYPE_CHECKING:
     import fsspec
+
+# Directory buckets and ARNs have signatures of their own, which s3fs knows.
+_SIGNED_ANOTHER_WAY = re.compile(r"\w+://(arn:|[^/]*--x-s3(/|$))")
 
 
 def open_source(urls: Sequence[str], policy: ReadPolicy) -> Source:
@@ -43,6 +47,14 @@ def _open_one(url: str, meter: Meter) -> Source:
         from stagein.sources.web import WebSource
 
         return WebSource(url, meter)
+    if protocol == HUB:
+        from stagein.sources.hub import HubSource
+
+        return HubSource(url, meter)
+    if protocol in S3 and not _SIGNED_ANOTHER_WAY.match(url):
+        from stagein.sources.s3 import S3Source
+
+        return S3Source(url, meter)
     from stagein.sources.filesystem import FilesystemSource
 
     return FilesystemSource(url, meter)

@@ -27,12 +27,12 @@ ANSWERS = (200, 206, 416)
 class WebSource(Source):
     is_immutable = False
 
-    def __init__(self, url: str, meter: Meter) -> None:
+    def __init__(self, url: str, meter: Meter, ca_bundle: str | None = None) -> None:
         self.url = redact(url)
         self._given_url = url
         self._meter = meter
         self._stop = meter.policy.stop
-        self._client = Client(meter.policy)
+        self._client = Client(meter.policy, ca_bundle)
 
     @property
     def pinned_url(self) -> str:
@@ -87,6 +87,10 @@ class WebSource(Source):
         """The folder as an HTTP URL."""
         return parse_url(self._given_url)
 
+    @cached_property
+    def _folder_address(self) -> str:
+        return without_userinfo(self._base)._replace(query="").geturl().rstrip("/")
+
     def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
         credentials = basic_credentials(self._base)
         return {"Authorization": credentials} if credentials else {}
@@ -109,8 +113,8 @@ class WebSource(Source):
         return f"{self.url.rstrip('/')}/{name}"
 
     def _address(self, name: str) -> str:
-        base = without_userinfo(self._base)
-        return base._replace(path=f"{base.path.rstrip('/')}/{quote_name(name)}").geturl()
+        query = f"?{self._base.query}" if self._base.query else ""
+        return f"{self._folder_address}/{quote_name(name)}{query}"
 
     def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
         return self._client.request(method, url, headers, Origin.of(self._base), self._credentials)

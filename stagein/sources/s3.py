@@ -1,0 +1,191 @@
+"""A prefix in an S3 bucket, at AWS or any other endpoint."""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from typing import NamedTuple
+from urllib.parse import SplitResult, quote, unquote_plus, urlencode
+from xml.etree import ElementTree
+
+from stagein.errors import SourceError
+from stagein.model import SourceObject
+from stagein.sources.client import parse_url
+from stagein.sources.connections import Origin, Response
+from stagein.sources.failures import Denied, Hiccup
+from stagein.sources.meter import Meter
+from stagein.sources.ranged import bare_etag
+from stagein.sources.redaction import redact
+from stagein.sources.retry import retrying
+from stagein.sources.s3_access import BucketAccess
+from stagein.sources.urls import as_prefix, quote_name
+from stagein.sources.web import WebSource
+
+# A page of a listing costs about as much as asking for this many objects one by one.
+PAGE_WORTH = 16
+LARGEST_PAGE_BYTES = 32 << 20
+EXPIRED = ("ExpiredToken", "RequestExpired", "TokenRefreshRequired")
+WRONG_REGION = (301, 307, 400)
+
+
+class Page(NamedTuple):
+    objects: Sequence[SourceObject]
+    next_token: str | None
+
+
+class S3Source(WebSource):
+    def __init__(self, url: str, meter: Meter) -> None:
+        bucket, _, folder = url.partition("://")[2].partition("/")
+        self._bucket = bucket
+        self._prefix = as_prefix(folder)
+        self._access = BucketAccess(bucket, redact(url), meter.policy.stop)
+        self._may_list = True
+        self._was_let_in = False
+        super().__init__(url, meter, self._access.ca_bundle)
+
+    def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
+        found, rest = self._stat_by_listing(sorted(set(names)))
+        try:
+            return found | super().stat(rest)
+        except Denied as denial:
+            found |= denial.found or {}
+            # To someone who may not list, S3 says "denied" of a missing object.
+            if found and not self._page_if_allowed({"max-keys": "1", "prefix": self._prefix}):
+                return found
+            denial.found = found
+            raise
+
+    def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
+        query = {"prefix": self._prefix + as_prefix(folder)}
+        if not recursive:
+            query["delimiter"] = "/"
+        found: dict[str, SourceObject] = {}
+        while page := self._page_if_allowed(query):
+            # A name that ends in a slash is the marker of a folder.
+            found |= {s.name: s for s in page.objects if s.name and not s.name.endswith("/")}
+            if not page.next_token:
+                return [found[name] for name in sorted(found)]
+            query["continuation-token"] = page.next_token
+        return None
+
+    def _stat_by_listing(
+        self, names: Sequence[str]
+    ) -> tuple[dict[str, SourceObject], Sequence[str]]:
+        """Lists from each unsettled name on, while that pays. Also returns the names left over."""
+        found: dict[str, SourceObject] = {}
+        wanted, common = set(names), os.path.commonprefix([*names[:1], *names[-1:]])
+        while self._may_list and len(names) >= PAGE_WORTH:
+            query = {"prefix": self._prefix + common}
+            if len(just_before := names[0][:-1]) > len(common):
+                query["start-after"] = self._prefix + just_before
+            if not (page := self._page_if_allowed(query)):
+                break
+            found |= {stored.name: stored for stored in page.objects if stored.name in wanted}
+            last = max((stored.name for stored in page.objects), default="")
+            settled = bisect_right(names, last) if page.next_token else len(names)
+            names = names[settled:]
+            if settled < PAGE_WORTH:
+                break
+        return found, names
+
+    def _page_if_allowed(self, query: Mapping[str, str]) -> Page | None:
+        page = retrying(lambda: self._page(query), self.url, self._stop)
+        self._may_list = page is not None
+        return page
+
+    def _page(self, query: Mapping[str, str]) -> Page | None:
+        query = {"list-type": "2", "encoding-type": "url", **query}
+        url = f"{self._access.location.url}/?{urlencode(query, quote_via=quote)}"
+        with closing(self._request("GET", url, {})) as response:
+            if response.status == 200:
+                return self._parse_page(response.read(LARGEST_PAGE_BYTES))
+            is_denied = response.status == 403 and _field(response, "Code") in ("", "AccessDenied")
+            if is_denied or response.status in (405, 501):
+                return None
+            raise self._refusal(self.url, response)
+
+    def _parse_page(self, body: bytes) -> Page:
+        with suppress(ElementTree.ParseError, KeyError, ValueError):
+            root = ElementTree.fromstring(body)
+            is_escaped = root.findtext("{*}EncodingType") == "url"
+            objects = []
+            for entry in root.iterfind("{*}Contents"):
+                fields = {field.tag.rpartition("}")[2]: field.text or "" for field in entry}
+                key = unquote_plus(fields["Key"]) if is_escaped else fields["Key"]
+                size, tag = int(fields["Size"]), bare_etag(fields.get("ETag", "")) or None
+                objects.append(SourceObject(key.removeprefix(self._prefix), size, tag=tag))
+            token = root.findtext("{*}NextContinuationToken")
+            is_cut = root.findtext("{*}IsTruncated") == "true"
+            if root.tag.endswith("ListBucketResult") and (token or not is_cut):
+                return Page(objects, token if is_cut else None)
+        raise Hiccup("the answer is not an S3 listing, so AWS_ENDPOINT_URL may be wrong")
+
+    def _address(self, name: str) -> str:
+        return f"{self._access.location.url}/{quote_name(self._prefix + name)}"
+
+    def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
+        return self._access.sign(method, url.geturl())
+
+    def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
+        location = self._access.location
+
+        def other_region(response: Response) -> str | None:
+            if response.status not in WRONG_REGION:
+                return None
+            region = response.headers.get("x-amz-bucket-region") or _field(response, "Region")
+            is_stale = region != location.region or not url.startswith(location.url)
+            return region if is_stale else None
+
+        home = Origin.of(parse_url(location.url))
+        response = self._client.request(
+            method, url, headers, home, self._credentials, stop_at=other_region
+        )
+        if response.status < 300:
+            self._was_let_in = True
+        elif region := other_region(response):
+            response.close()
+            self._access.move_to(region)
+            raise Hiccup(f"the bucket is in the region {region}")
+        elif self._was_let_in and _has_expired(response):
+            response.close()
+            self._access.reload_credentials()
+            raise Hiccup("the AWS credentials have expired and were not renewed")
+        elif _field(response, "Code") == "RequestTimeout":
+            response.close()
+            raise Hiccup("the server timed out")
+        return response
+
+    def _refusal(self, subject: str, response: Response) -> SourceError:
+        code = _field(response, "Code") or f"HTTP {response.status}"
+        if code == "NoSuchBucket":
+            return SourceError(
+                f"{subject}: there is no bucket {self._bucket} at "
+                f"{redact(self._access.location.url)}. Check its name and AWS_ENDPOINT_URL."
+            )
+        if code == "RequestTimeTooSkewed":
+            return SourceError(f"{subject}: this machine's clock is too far off for S3. Set it.")
+        if code == "InvalidObjectState":
+            return SourceError(f"{subject} is in an archive storage class. Restore it first.")
+        if _has_expired(response):
+            return Denied(f"{subject}: the AWS credentials have expired. Log in to AWS again.")
+        if response.status in (401, 403) or code == "InvalidToken":
+            advice = (
+                "No AWS credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret"
+                if self._access.is_anonymous
+                else "Check the name, the AWS credentials and the bucket's policy"
+            )
+            return Denied(f"{subject}: access is denied ({code}). {advice}.")
+        if response.status == 404:
+            return super()._refusal(subject, response)
+        return SourceError(f"{subject}: S3 answered {code}. Check the URL and AWS_ENDPOINT_URL.")
+
+
+def _field(response: Response, name: str) -> str:
+    """A one-word field of an S3 error. Its free text is never shown: it can quote the request."""
+    match = re.search(rf"<{name}>([\w.-]{{1,64}})</", response.error_text)
+    return match[1] if match else ""
+
+
+def _has_expired(response: Response) -> bool:
+    return _field(response, "Code") in EXPIRED or "has expired" in response.error_text

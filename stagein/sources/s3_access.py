@@ -1,0 +1,135 @@
+"""Finds a bucket's address and the credentials where the AWS tools keep them, and signs requests."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import botocore.session
+from botocore import UNSIGNED, exceptions
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+
+from stagein.errors import UsageError
+from stagein.sources.failures import Denied, describe, source_errors
+from stagein.sources.waiting import interruptibly
+
+DEFAULT_REGION = "us-east-1"
+
+
+class Location(NamedTuple):
+    url: str  # of the bucket, with no slash at the end
+    region: str
+
+
+class _Resolved(Exception):  # carries a request's URL out of botocore before it is sent
+    pass
+
+
+def s3fs_options(subject: str) -> dict[str, Any]:
+    with _aws_errors(subject):
+        is_anonymous = botocore.session.Session().get_credentials() is None
+    return {"anon": is_anonymous, "client_kwargs": {"region_name": _region_variable()}}
+
+
+def _region_variable() -> str | None:
+    """The AWS command line prefers it to AWS_DEFAULT_REGION, the only one that botocore reads."""
+    return os.environ.get("AWS_REGION") or None
+
+
+class BucketAccess:
+    """Signs each request in its headers, so no signature expires or is refused as a signed URL."""
+
+    def __init__(self, bucket: str, subject: str, stop: threading.Event) -> None:
+        self._bucket = bucket
+        self._subject = subject
+        self._stop = stop
+        self._session = botocore.session.Session()
+        self._lock = threading.Lock()
+        self._location: Location | None = None
+        self._credentials: Any = None
+
+    @property
+    def ca_bundle(self) -> str | None:
+        with _aws_errors(self._subject):
+            bundle: str | None = self._session.get_config_variable("ca_bundle")
+        return bundle
+
+    @property
+    def is_anonymous(self) -> bool:
+        return self._credentials is None
+
+    @property
+    def location(self) -> Location:
+        with self._lock:
+            if not self._location:
+                self.reload_credentials()
+                self._location = self._locate(_region_variable())
+            return self._location
+
+    def move_to(self, region: str) -> None:
+        with self._lock:
+            if not self._location or self._location.region != region:
+                self._location = self._locate(region)
+
+    def reload_credentials(self) -> None:
+        """A new session reads the files again, which a login tool may have renewed."""
+        with _aws_errors(self._subject):
+            find = botocore.session.Session().get_credentials
+            self._credentials = interruptibly(find, self._stop)
+
+    def sign(self, method: str, url: str) -> Mapping[str, str]:
+        region, credentials = self.location.region, self._credentials
+        if credentials is None:
+            return {}
+        if hasattr(credentials, "refresh_needed") and credentials.refresh_needed():
+            with _aws_errors(self._subject):
+                keys = interruptibly(credentials.get_frozen_credentials, self._stop)
+        else:
+            keys = credentials.get_frozen_credentials()
+        request = AWSRequest(method, url)
+        S3SigV4Auth(keys, "s3", region).add_auth(request)
+        return dict(request.headers.items())
+
+    def _locate(self, region: str | None) -> Location:
+        """botocore knows the endpoint settings, and when a bucket may be a host name."""
+
+        def intercept(params: Mapping[str, str], **_: object) -> None:
+            raise _Resolved(params["url"])
+
+        with _aws_errors(self._subject):
+            region = region or self._session.get_config_variable("region") or DEFAULT_REGION
+            config = Config(signature_version=UNSIGNED)
+            with closing(self._session.create_client("s3", region, config=config)) as client:
+                client.meta.events.register_first("before-call.s3.HeadBucket", intercept)
+                try:
+                    client.head_bucket(Bucket=self._bucket)
+                except _Resolved as resolved:
+                    url = str(resolved)
+        return Location(url.rstrip("/"), region)
+
+
+@contextmanager
+def _aws_errors(subject: str) -> Iterator[None]:
+    with source_errors(subject):
+        try:
+            yield
+        except exceptions.ParamValidationError:
+            raise UsageError(
+                f"{subject} names no valid bucket. Write s3://BUCKET/FOLDER."
+            ) from None
+        except (exceptions.ConnectionError, exceptions.HTTPClientError):
+            raise
+        except (
+            ValueError,
+            exceptions.ProfileNotFound,
+            exceptions.ConfigParseError,
+            exceptions.PartialCredentialsError,
+        ) as error:
+            raise UsageError(
+                f"{subject}: {describe(error)}. Correct the AWS_ variables or the files in ~/.aws."
+            ) from None
+        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+            raise Denied(f"{subject}: {describe(error)}. Log in to AWS again.") from None
