@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support.command import find
+from tests.support.trees import entries_of
 
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
 ACCESS_KEY, SECRET_KEY = "stagein-test", "stagein-test-secret"
@@ -104,10 +106,13 @@ class S3:
     def upload(self, folder: Path, url: str | None = None) -> str:
         """Copy a folder to `url`, or to a new prefix, and return that URL."""
         url = url or self.new_url()
-        files = [path for path in Path(folder).rglob("*") if path.is_file()]
-        urls = [f"{url}/{path.relative_to(folder).as_posix()}" for path in files]
+        names = [name for name, entry in entries_of(folder) if entry.is_file()]
+
+        def copy(name: str) -> None:
+            self.put(f"{url}/{name}", Path(folder, name).read_bytes())
+
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self.put, urls, map(Path.read_bytes, files)))
+            list(pool.map(copy, names))
         return url
 
     def put(self, url: str, content: bytes, **options: str) -> None:
@@ -143,6 +148,7 @@ def s3_server(folder: Path) -> Iterator[S3]:
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "MINIO_CI_CD": "1",
+        "MINIO_SCANNER_SPEED": "slowest",
     }
     with running(command, f"http://{address}{health}", folder / "server.log", env):
         s3 = S3(f"http://{address}", is_minio=minio is not None)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,24 +11,31 @@ CHECKOUT = Path(__file__).parents[2]
 MANIFESTS = CHECKOUT / "tests" / "manifests"
 
 
-def tree_of(dest: Path) -> dict[str, str]:
-    """Each file's path -> its sha256, or "-> target" for a link. `.stagein/` is left out."""
-    tree = {}
-    for folder, folders, files in os.walk(dest):
-        if Path(folder) == Path(dest) and ".stagein" in folders:
-            folders.remove(".stagein")
-        for name in folders + files:
-            path = Path(folder, name)
-            if path.is_symlink():
-                tree[path.relative_to(dest).as_posix()] = f"-> {os.readlink(path)}"
-            elif not path.is_dir():
-                tree[path.relative_to(dest).as_posix()] = sha256_of(path)
-    return tree
+def sha256_of(path: Path | str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 16):
+            digest.update(block)
+    return digest.hexdigest()
 
 
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def entries_of(folder: Path | str, prefix: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every file and link with its relative path. `.stagein/` at the top is left out."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = prefix + entry.name
+            if not entry.is_dir(follow_symlinks=False):
+                yield name, entry
+            elif name != ".stagein":
+                yield from entries_of(entry.path, f"{name}/")
+
+
+def tree_of(dest: Path, digest: Callable[[str], str] = sha256_of) -> dict[str, str]:
+    """Each file's path -> its sha256, or "-> target" for a link. Empty if there is no `dest`."""
+    return {
+        name: f"-> {os.readlink(entry)}" if entry.is_symlink() else digest(entry.path)
+        for name, entry in (entries_of(dest) if os.path.exists(dest) else ())
+    }
 
 
 @dataclass(frozen=True)
