@@ -1,0 +1,1 @@
+"""stagein beside the tools it replaces. `python -m benchmarks --help` lists the cases."""

@@ -1,0 +1,23 @@
+"""Each case sets up a race. Its docstring is its line in `--help`."""
+
+from benchmarks.cases import growth, shards, staging, upkeep
+
+CASES = {
+    case.__name__.replace("_", "-"): case
+    for case in (
+        staging.minio,
+        staging.nginx,
+        staging.slow_link,
+        staging.tarball,
+        staging.objects,
+        shards.index,
+        shards.mds,
+        shards.documents,
+        upkeep.audit,
+        upkeep.idle,
+        growth.grow_bytes,
+        growth.grow_files,
+        growth.grow_members,
+        growth.cores,
+    )
+}

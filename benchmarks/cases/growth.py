@@ -1,0 +1,96 @@
+"""How time and memory follow the size of the work, and the number of cores."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from benchmarks.cases.shards import index_tars, stage_mds
+from benchmarks.lab import Lab, evict, program, warm
+from benchmarks.measure import BenchmarkError
+from benchmarks.race import Figure, Race, Runner, memory_of, time_ratio
+from tests.support.trees import Generated
+
+IN_PROPORTION = 12
+FLAT = 1.5
+"""The most that ten times the work may multiply time by, and memory."""
+
+
+def tenfold(title: str, small: Runner, large: Runner, more: Sequence[Figure] = ()) -> Race:
+    def memory(turn):
+        return turn[large.name].memory_bytes / turn[small.name].memory_bytes
+
+    figures = [
+        time_ratio("Time for ten times the work", large, small, at_most=IN_PROPORTION),
+        Figure("Memory for ten times the work", "×", memory, at_most=FLAT),
+        *more,
+    ]
+    return Race(title, [small, large], figures, runs=1, charted=False)
+
+
+def disk_beyond(runner: Runner, generated: Generated) -> Figure:
+    # The source's size stands for the staged size, less tar headers: a few parts in 100,000.
+    size = sum(path.stat().st_size for path in generated.source.rglob("*") if path.is_file())
+
+    def percent(turn):
+        return 100 * (turn[runner.name].disk_bytes / size - 1)
+
+    return Figure(f"Disk beyond the staged size of {runner.name}", "%", percent, at_most=2)
+
+
+def grow_bytes(lab: Lab) -> Race:
+    """time, memory and disk at 2 GB and at 20 GB, from nginx"""
+    runners, figures = [], []
+    for megabytes in (2000, 20_000):
+        data = lab.inputs.transfer(megabytes)
+        # The larger source fits in few page caches, so both are read from the disk.
+        evict(data.source)
+        name = f"stagein, {lab.gigabytes(megabytes)}"
+        runners.append(lab.sync(data, lab.nginx.serve(data.source), name=name))
+        figures += [memory_of(runners[-1], at_most=500), disk_beyond(runners[-1], data)]
+    return tenfold("Ten times the bytes", *runners, figures)
+
+
+def counted(lab: Lab, make: Callable[[int], Generated], count: int, noun: str) -> Runner:
+    data = make(count)
+    return lab.sync(data, warm(data), name=f"stagein, {lab.inputs.scaled(count):,} {noun}")
+
+
+def grow_files(lab: Lab) -> Race:
+    """time and memory at 10,000 and at 100,000 files in a manifest"""
+    small, large = (counted(lab, lab.inputs.objects, n, "files") for n in (10_000, 100_000))
+    return tenfold("Ten times the files in a manifest", small, large)
+
+
+def grow_members(lab: Lab) -> Race:
+    """time and memory at 100,000 and at 1,000,000 members of a tarball"""
+    small, large = (counted(lab, lab.inputs.tarball, n, "members") for n in (100_000, 1_000_000))
+    return tenfold("Ten times the members of a tarball", small, large)
+
+
+def cores(lab: Lab) -> Race:
+    """each stage on one core and on two, from a folder so that no server takes a share"""
+    cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
+    if len(cpus) < 2:
+        raise BenchmarkError("it needs two cores")
+    transfer = lab.inputs.transfer(2000)
+    stages = {
+        "a transfer source": lab.sync(transfer, warm(transfer)),
+        "small files": counted(lab, lab.inputs.objects, 10_000, "files"),
+        "a tarball of small files": counted(lab, lab.inputs.tarball, 100_000, "members"),
+        "MDS": stage_mds(lab),
+        "index": index_tars(lab),
+        "audit": lab.audit(lab.staged(transfer, transfer.source, {})),
+    }
+    runners, figures = [], []
+    for stage, runner in stages.items():
+        one, two = (
+            replace(
+                runner,
+                name=f"{stage}, {name}",
+                command=[program("taskset"), "-c", ",".join(cpus[:count]), *runner.command],
+            )
+            for count, name in ((1, "one core"), (2, "two cores"))
+        )
+        runners += [one, two]
+        figures.append(time_ratio(f"Speed on two cores over one: {stage}", one, two))
+    return Race("From one core to two", runners, figures, runs=1, charted=False)

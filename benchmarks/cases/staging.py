@@ -1,0 +1,110 @@
+"""A first stage, beside the stock tools."""
+
+from collections.abc import Mapping
+
+from benchmarks.checks import remembered_sha256
+from benchmarks.lab import HERE, Lab, program, warm
+from benchmarks.race import Figure, Race, Runner, memory_of, speed_over, time_over
+from tests.support.trees import Generated, tree_of
+
+TRANSFER_MEGABYTES = 4000
+SMALL_OBJECTS = 10_000
+S5CMD_SETTINGS = [(8, 50), (16, 32), (32, 16), (64, 8)]
+"""Ranges in flight for each object, and their size in MiB."""
+
+
+def bare_copy(
+    lab: Lab, name: str, command: list[object], generated: Generated, env: Mapping[str, str]
+) -> Runner:
+    """A download that checks, joins and extracts nothing."""
+    return lab.writer(name, command, tree_of(generated.source, remembered_sha256), env, besides=())
+
+
+def s5cmd(lab: Lab, url: str, *options: object) -> list[object]:
+    return [program("s5cmd"), "--log", "error", "cp", *options, f"{url}/*", f"{lab.dest}/"]
+
+
+def rclone(lab: Lab, url: str, *options: object) -> list[object]:
+    remote = ["--config", "", "--s3-provider", "Minio", "--s3-env-auth"]
+    remote += ["--s3-endpoint", lab.minio.endpoint, f":s3:{url.removeprefix('s3://')}"]
+    return [program("rclone"), "copy", *options, *remote, lab.dest]
+
+
+def by_hand(lab: Lab, tool: str, url: str, generated: Generated, env: Mapping[str, str]) -> Runner:
+    program(tool)
+    command = ["bash", HERE / "by_hand.sh", tool, url, lab.dest]
+    return lab.writer(f"by hand with {tool}", command, generated.expected, env)
+
+
+def minio(lab: Lab) -> Race:
+    """4 GB from MinIO, with and without Prefect, beside by_hand.sh, s5cmd and rclone"""
+    data = lab.inputs.transfer(TRANSFER_MEGABYTES)
+    url, env = lab.in_minio(data), lab.minio.env
+    ours = lab.sync(data, url, env)
+    flow = lab.sync(data, url, env | lab.prefect.env, "stagein with Prefect")
+    hand = by_hand(lab, "s5cmd", url, data, env)
+    bare = bare_copy(lab, "s5cmd cp", s5cmd(lab, url, "--concurrency", 8), data, env)
+    other = bare_copy(lab, "rclone copy", rclone(lab, url), data, env)
+
+    def added(turn):
+        return turn[flow.name].seconds - turn[ours.name].seconds
+
+    return Race(
+        f"{lab.gigabytes(TRANSFER_MEGABYTES)} from MinIO",
+        [ours, flow, hand, bare, other],
+        [
+            speed_over(hand, ours, at_least=2.7),
+            time_over(bare, ours, at_most=1.6),
+            time_over(other, ours),
+            Figure("Time that a running Prefect server adds", "s", added, at_most=3),
+            speed_over(hand, flow, at_least=1.8),
+            memory_of(flow, at_most=600),
+        ],
+    )
+
+
+def nginx(lab: Lab) -> Race:
+    """4 GB from nginx, beside by_hand.sh with aria2c"""
+    data = lab.inputs.transfer(TRANSFER_MEGABYTES)
+    url = lab.nginx.serve(warm(data))
+    ours, hand = lab.sync(data, url), by_hand(lab, "aria2c", url, data, {})
+    title = f"{lab.gigabytes(TRANSFER_MEGABYTES)} from nginx"
+    return Race(title, [ours, hand], [speed_over(hand, ours, at_least=2.5)])
+
+
+def slow_link(lab: Lab) -> Race:
+    """4 GB at 80 ms a request and 25 MB/s a connection, beside s5cmd at its best setting"""
+    data = lab.inputs.transfer(TRANSFER_MEGABYTES)
+    url, env = lab.in_minio(data), lab.slow_link()
+    tuned = [
+        bare_copy(
+            lab, f"s5cmd cp -c {n} -p {size}", s5cmd(lab, url, "-c", n, "-p", size), data, env
+        )
+        for n, size in S5CMD_SETTINGS
+    ]
+    best = min(tuned, key=lambda runner: runner.run(lab.work, lab.patience).seconds)
+    ours = lab.sync(data, url, env)
+    title = f"{lab.gigabytes(TRANSFER_MEGABYTES)} at 80 ms a request, 25 MB/s a connection"
+    return Race(title, [ours, best], [time_over(best, ours, at_most=1)])
+
+
+def tarball(lab: Lab) -> Race:
+    """a tarball of 200,000 small files, beside GNU tar"""
+    members = 200_000
+    data = lab.inputs.tarball(members)
+    ours = lab.sync(data, warm(data))
+    command = [program("tar"), "-xf", data.source / "small.tar", "-C", lab.dest]
+    tar = lab.writer("tar -x", command, data.expected)
+    title = f"A tarball of {lab.inputs.scaled(members):,} small files"
+    return Race(title, [ours, tar], [time_over(tar, ours, at_most=2)])
+
+
+def objects(lab: Lab) -> Race:
+    """10,000 small objects from MinIO through the flow, beside rclone"""
+    data = lab.inputs.objects(SMALL_OBJECTS)
+    url, env = lab.in_minio(data), lab.minio.env
+    ours = lab.sync(data, url, env | lab.prefect.env, "stagein with Prefect")
+    command = rclone(lab, url, "--transfers", 32)
+    peer = bare_copy(lab, "rclone copy --transfers 32", command, data, env)
+    title = f"{lab.inputs.scaled(SMALL_OBJECTS):,} small objects from MinIO"
+    return Race(title, [ours, peer], [time_over(peer, ours, at_most=2)])

@@ -1,0 +1,99 @@
+"""Generated sources, made once and kept in the scratch folder."""
+
+import hashlib
+import json
+import random
+import shutil
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tests.support.make_shards import make_shards
+from tests.support.make_transfer import make_transfer, noise
+from tests.support.trees import Generated, sha256_of
+
+
+class Inputs:
+    """Sizes and counts are those of a full run; `scale` shrinks them."""
+
+    def __init__(self, folder: Path, scale: float) -> None:
+        self.folder, self.scale = folder, scale
+
+    def scaled(self, amount: int) -> int:
+        return max(1, round(amount * self.scale))
+
+    def transfer(self, megabytes: int) -> Generated:
+        return self._cached("transfer", megabytes, make_transfer)
+
+    def shards(self, kind: str, megabytes: int) -> Generated:
+        def make(out: Path, size: int) -> None:
+            shutil.rmtree(make_shards(kind, out, size).upstream, ignore_errors=True)
+
+        return self._cached(kind, megabytes, make)
+
+    def objects(self, count: int) -> Generated:
+        return self._cached("objects", count, make_objects)
+
+    def tarball(self, members: int) -> Generated:
+        return self._cached("tarball", members, make_tarball)
+
+    def documents(self, count: int) -> Generated:
+        return self._cached("documents", count, make_documents)
+
+    def _cached(self, kind: str, amount: int, make: Callable[[Path, int], object]) -> Generated:
+        out = self.folder / f"{kind}-{self.scaled(amount)}"
+        if not out.exists():
+            print(f"  generating {out}", flush=True)
+            unfinished = out.with_suffix(".unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            (unfinished / "source").mkdir(parents=True)
+            make(unfinished, self.scaled(amount))
+            unfinished.rename(out)
+        return Generated(out)
+
+
+def small_files(count: int, largest: int) -> Iterator[tuple[str, bytes]]:
+    rng = random.Random(0)
+    for number in range(count):
+        yield f"small/{number // 1000:04d}/{number:07d}.dat", rng.randbytes(rng.randint(1, largest))
+
+
+def describe(out: Path, files: dict[str, dict[str, object]], expected: dict[str, str]) -> None:
+    manifest = {"host": "bench", "created": "2026-01-01 00:00:00", "files": files, "joins": {}}
+    (out / "source/manifest.json").write_text(json.dumps(manifest))
+    (out / "expected.json").write_text(json.dumps(expected))
+
+
+def make_objects(out: Path, count: int) -> None:
+    files, expected = {}, {}
+    for name, content in small_files(count, largest=16_000):
+        path = out / "source" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        expected[name] = hashlib.sha256(content).hexdigest()
+        files[name] = {"bytes": len(content), "sha256": expected[name]}
+    describe(out, files, expected)
+
+
+def make_tarball(out: Path, members: int) -> None:
+    path, expected = out / "source/small.tar", {}
+    # Header by header, since a TarFile keeps every member in memory.
+    with path.open("wb") as tar:
+        for name, content in small_files(members, largest=2_000):
+            info = tarfile.TarInfo(name)
+            info.size, info.mtime = len(content), 1789729837
+            tar.write(info.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % 512))
+            expected[name] = hashlib.sha256(content).hexdigest()
+        tar.write(bytes(1024))
+    entry = {"bytes": path.stat().st_size, "sha256": sha256_of(path)}
+    describe(out, {path.name: entry | {"extract_to": ".", "top": "small"}}, expected)
+
+
+def make_documents(out: Path, count: int) -> None:
+    """Short documents: the catalog's work follows their number, not their length."""
+    lengths = np.random.default_rng(0).integers(1, 9, count, dtype=np.int64)
+    np.save(out / "source/train.doc_lengths.npy", lengths)
+    with (out / "source/train.bin").open("wb") as tokens:
+        tokens.writelines(noise(random.Random(0), 2 * int(lengths.sum())))

@@ -1,0 +1,88 @@
+"""Results as JSON, which grows case by case, and as Markdown tables."""
+
+import json
+import os
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+
+FORMAT = 1
+Results = dict[str, dict[str, Any]]
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()}"
+    )
+
+
+def load(path: Path) -> Results:
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    return stored["cases"] if stored.get("format") == FORMAT else {}
+
+
+def save(path: Path, results: Results) -> None:
+    path.write_text(json.dumps({"format": FORMAT, "cases": results}, indent=1) + "\n")
+
+
+def number(value: float) -> str:
+    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def spread(values: Sequence[float]) -> str:
+    return f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "one run"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Padded, so that it also reads well in a terminal."""
+    lines = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def figure_row(figure: dict[str, Any]) -> list[str]:
+    unit = figure["unit"] if figure["unit"] in "×%" else f" {figure['unit']}"
+    row = [figure["label"], number(median(figure["values"])) + unit, spread(figure["values"])]
+    if "target" not in figure:
+        return [*row, "", ""]
+    return [*row, figure["target"] + unit, "met" if figure["met"] else "**missed**"]
+
+
+def runner_row(name: str, runs: list[dict[str, float]]) -> list[str]:
+    seconds = [run["seconds"] for run in runs]
+    return [
+        name,
+        f"{number(median(seconds))} s",
+        spread(seconds),
+        f"{number(median(run['cpu_seconds'] for run in runs))} s",
+        f"{max(run['memory_bytes'] for run in runs) / 1e6:,.0f} MB",
+        f"{max(run['disk_bytes'] for run in runs) / 1e6:,.0f} MB",
+    ]
+
+
+def section(case: dict[str, Any]) -> str:
+    runners = table(
+        ["Command", "Time", "Spread", "CPU", "Peak memory", "Peak disk"],
+        [runner_row(name, runs) for name, runs in case["runners"].items()],
+    )
+    figures = table(["Figure", "Median", "Spread", "Target", ""], map(figure_row, case["figures"]))
+    return f"## {case['title']}\n\n{figures}\n{runners}"
+
+
+def markdown(results: Results) -> str:
+    machines = "; ".join(sorted({case["machine"] for case in results.values()}))
+    head = (
+        f"# Benchmark results\n\nWritten by `make bench` on {machines}. Servers share those cores. "
+        "Commands run in turns, and a ratio is taken within each turn. Times include a flush to "
+        "disk, and every result is checked afterwards. CPU and memory are those of the command's "
+        "process tree. The loaders' imports are left out of their time, but not of their CPU.\n"
+    )
+    return "\n".join([head, *map(section, results.values())])
