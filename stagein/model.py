@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -106,6 +106,11 @@ class Item:
         return bool(self.joined_sha256) or all(part.digests for part in self.objects)
 
     @property
+    def is_identifiable(self) -> bool:
+        """Whether `identity` is sure to change when the content does."""
+        return self.is_hashed or all(part.tag for part in self.objects)
+
+    @property
     def verb(self) -> str:
         if isinstance(self.sink, Untar):
             return "extract"
@@ -115,7 +120,7 @@ class Item:
     def identity(self) -> str:
         """Equal for two items that give the same files. Receipts store it: keep it stable."""
         content = self.sha256 or [part.digests or (part.size, part.tag) for part in self.objects]
-        facts = [self.path, type(self.sink).__name__, astuple(self.sink), content]
+        facts = [self.path, type(self.sink).__name__, [*vars(self.sink).values()], content]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 

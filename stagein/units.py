@@ -14,7 +14,9 @@ def parse_size(text: str | int) -> int:
         raise UsageError(f"{text!r} is not a size. Write it like 500M, 50G or 2GiB.")
     number, prefix, binary = match.groups()
     power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
-    return int((float(number) if "." in number else int(number)) * (1024 if binary else 1000) ** power)
+    return int(
+        (float(number) if "." in number else int(number)) * (1024 if binary else 1000) ** power
+    )
 
 
 def format_size(size: float) -> str:
@@ -27,3 +29,12 @@ def format_size(size: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"

@@ -2,9 +2,10 @@
 
 import ctypes
 import errno
+import itertools
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from stagein.errors import DestinationError
 TEMPORARY_SUFFIX = ".stagein-tmp"
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _START_WRITE_OUT = 2  # SYNC_FILE_RANGE_WRITE
+_MOST_SINGLE_FLUSHES = 48
 _ADVICE = {
     errno.ENOSPC: "Make room and run the same command: finished work is kept.",
     errno.EDQUOT: "Make room in your quota and run the same command: finished work is kept.",
@@ -59,6 +61,38 @@ def flush_file_system(path: Path) -> None:
     with opened(path) as descriptor:
         if _LIBC.syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+
+
+def flush_all(paths: Iterable[Path | str], on: Path) -> None:
+    """A few are flushed one by one, since syncfs also waits for other programs' writes."""
+    first = list(itertools.islice(paths, _MOST_SINGLE_FLUSHES + 1))
+    if len(first) > _MOST_SINGLE_FLUSHES:
+        flush_file_system(on)
+    else:
+        for path in first:
+            flush(path)
+
+
+def flush_tree(root: Path) -> None:
+    flush_all(_files_and_folders(str(root)), on=root)
+
+
+def _files_and_folders(folder: str) -> Iterator[str]:
+    yield folder
+    with os.scandir(folder) as children:
+        for child in children:
+            if child.is_dir(follow_symlinks=False):
+                yield from _files_and_folders(child.path)
+            elif not child.is_symlink():
+                yield child.path
+
+
+def make_folders(folder: Path) -> None:
+    """Like `mkdir -p`, with each new folder flushed into its parent."""
+    if not folder.is_dir():
+        make_folders(folder.parent)
+        folder.mkdir(exist_ok=True)
+        flush(folder.parent)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

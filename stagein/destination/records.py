@@ -8,12 +8,12 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
-from stagein.errors import DestinationError
+from stagein.destination.layout import DamagedState
 from stagein.model import STATE_FOLDER, FileEntry
 
 _ENTRIES_IN_A_LINE = 1000
@@ -30,6 +30,7 @@ class RecordHeader(NamedTuple):
     identity: str  # "" if these files can stand for no item
     role: Role
     verified_by: str  # sha256, another hash's name, count or size
+    staged_at: int = 0  # seconds since 1970
     archive_sha256: str | None = None  # of the tarball that the entries came from
     files: int = 0
     size: int = 0
@@ -49,7 +50,7 @@ class Record:
             try:
                 entries = [FileEntry(*fields) for fields in json.loads(line)]
             except (ValueError, TypeError):
-                raise _damaged(self.list_file) from None
+                raise DamagedState(self.list_file) from None
             yield from entries
 
     def with_role(self, role: Role) -> "Record":
@@ -66,7 +67,7 @@ class Record:
             while left:
                 line = file.readline(left)
                 if not line:
-                    raise _damaged(self.list_file)
+                    raise DamagedState(self.list_file)
                 left -= len(line)
                 yield line
 
@@ -149,13 +150,13 @@ def read_records(list_file: Path, root: Path) -> Iterator[Record]:
                 offset = file.tell()
                 file.seek(offset + header.list_bytes)
             except (ValueError, TypeError):
-                raise _damaged(list_file) from None
+                raise DamagedState(list_file) from None
             yield Record(header, root, list_file, offset)
 
 
-def version_of(records: list[Record]) -> str:
+def version_of(records: Iterable[Record]) -> str:
     """Depends on paths and contents alone: not on the node, nor on how the data was packed."""
-    total = sum(int(record.header.digest, 16) for record in records if record.header.role != "spare")
+    total = sum(int(record.header.digest, 16) for record in records)
     return hashlib.sha256((total % _DIGEST_MODULUS).to_bytes(32)).hexdigest()[:12]
 
 
@@ -166,10 +167,3 @@ def _entry_digest(entry: FileEntry) -> int:
 
 def _line(value: object) -> bytes:
     return f"{_encode(value)}\n".encode()
-
-
-def _damaged(list_file: Path) -> DestinationError:
-    return DestinationError(
-        f"{list_file} is damaged. Remove the {STATE_FOLDER} folder and run `stagein sync`: "
-        "files that verify are kept."
-    )

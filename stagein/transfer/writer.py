@@ -93,7 +93,12 @@ class FileWriter:
 
 
 def write_file(
-    file: Path | str, path: str, chunks: Chunks, room: Room, size: int | None, keep_cached: bool = False
+    file: Path | str,
+    path: str,
+    chunks: Chunks,
+    room: Room,
+    size: int | None,
+    keep_cached: bool = False,
 ) -> FileEntry:
     """Write and hash a new file, whose place in the destination is `path`."""
     sha256, pieces, offset = hashlib.sha256(), PieceHasher(), 0

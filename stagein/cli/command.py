@@ -1,0 +1,44 @@
+"""What a command is given, and what it gives back.
+
+A command is a module with `add_arguments(parser)` and `run(args, session) -> Outcome`. Its
+docstring is its help. It may have `FAILED`, the JSON keys that it prints when it raises.
+"""
+
+import argparse
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from stagein.errors import StageinError, UsageError
+from stagein.progress import Progress
+from stagein.units import parse_size
+
+
+@dataclass(frozen=True)
+class Session:
+    progress: Progress = field(default_factory=Progress)  # shown once a phase is started
+    stop: threading.Event = field(default_factory=threading.Event)  # set by Ctrl-C and SIGTERM
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: str  # for people, on standard output
+    fields: dict[str, Any]  # for --json
+    error: StageinError | None = None
+
+
+def size_argument(text: str) -> int:
+    try:
+        return parse_size(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def seconds_argument(text: str) -> float:
+    try:
+        seconds = float(text.strip().removesuffix("s"))
+    except ValueError:
+        seconds = -1
+    if not seconds >= 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 30.")
+    return seconds

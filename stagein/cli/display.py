@@ -1,0 +1,85 @@
+"""Logs and progress on standard error: bars at a terminal, plain lines in a pipe."""
+
+import logging
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from stagein.paths import printable
+from stagein.progress import Bar, Progress
+from stagein.units import format_duration, format_size
+
+_QUIET_START_SECONDS = 0.3  # a quick command shows nothing
+_LINE_EVERY_SECONDS = 5.0
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    """A file's name must not be able to move the cursor or set the window's title."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], printable(text))
+
+
+def say(text: str, stream: TextIO) -> None:
+    encoding = stream.encoding or "utf-8"
+    with suppress(BrokenPipeError):
+        stream.write(harmless(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
+        stream.flush()
+
+
+def describe(bar: Bar) -> str:
+    """How much is done, how fast, and how long the rest will take."""
+    if not bar.total:
+        return format_size(bar.done) if bar.done else ""
+    rate = bar.done / max(time.monotonic() - bar.started, 1e-3)
+    text = f"{format_size(bar.done)} of {format_size(bar.total)}, {format_size(rate)}/s"
+    if rate > 0:
+        text += f", {format_duration(max(0, bar.total - bar.done) / rate)} left"
+    return text
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        say(prefix + record.getMessage(), sys.stderr)
+
+
+@contextmanager
+def displaying(progress: Progress) -> Iterator[None]:
+    logger, handler = logging.getLogger("stagein"), _LogLines()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    ended = threading.Event()
+    thread = threading.Thread(target=_show, args=(progress, ended), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+        logger.removeHandler(handler)
+
+
+def _show(progress: Progress, ended: threading.Event) -> None:
+    while not ended.wait(_QUIET_START_SECONDS):
+        if not progress.snapshot()[0].title:
+            continue
+        if sys.stderr.isatty():
+            from stagein.cli.bars import show_bars
+
+            show_bars(progress, ended)
+        else:
+            _show_lines(progress, ended)
+
+
+def _show_lines(progress: Progress, ended: threading.Event) -> None:
+    due = 0.0
+    while not ended.wait(0.5):
+        phase, _ = progress.snapshot()
+        if phase.done and time.monotonic() >= due and phase.done != phase.total:
+            say(f"{phase.title}: {describe(phase)}", sys.stderr)
+            due = time.monotonic() + _LINE_EVERY_SECONDS

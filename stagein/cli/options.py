@@ -1,0 +1,50 @@
+"""The options that `sync` and `plan` share."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from stagein.cli.command import seconds_argument, size_argument
+from stagein.staging.job import SyncOptions
+
+SOURCE_HELP = "a manifest, or a folder that holds one: a path, s3://, https://, hf:// or fsspec URL"
+_FLAGS = {
+    "--force": "stage again, cached or not",
+    "--prune": "remove files that stagein wrote and the manifest no longer names",
+    "--overwrite": "move someone else's file that is in the way to .stagein/displaced/",
+    "--replace": "if an update does not fit beside the old files, delete those first",
+    "--allow-older": "accept an older `created` from the same `host`",
+    "--keep-compressed": "keep MDS shards compressed, in place of raw",
+}
+
+
+def add_sync_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--from",
+        dest="mirrors",
+        action="append",
+        metavar="URL",
+        help="where the data is, if not beside the manifest; repeat it for mirrors",
+    )
+    add("--node", metavar="NAME", help="this node (default: the host name)")
+    add("--only", action="append", metavar="GLOB", help="only the items that match; repeatable")
+    for flag, purpose in _FLAGS.items():
+        add(flag, action="store_true", help=purpose)
+    add("--mutable", action="append", metavar="GLOB", help="files that jobs may change; repeatable")
+    add("--min-free", type=size_argument, metavar="SIZE", help="disk to leave free, such as 50G")
+    add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")
+    add(
+        "--stall-timeout",
+        type=seconds_argument,
+        metavar="S",
+        help="drop a connection that makes no progress for this long (default: 30)",
+    )
+
+
+def sync_options(args: argparse.Namespace) -> SyncOptions:
+    given = {field.name: getattr(args, field.name) for field in fields(SyncOptions)}
+    values: dict[str, Any] = {
+        name: tuple(v) if isinstance(v, list) else v for name, v in given.items()
+    }
+    return SyncOptions(**{name: value for name, value in values.items() if value is not None})

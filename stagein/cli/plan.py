@@ -1,0 +1,60 @@
+"""Show what `sync` would do, and change nothing. Without DEST, only the manifest is read.
+
+examples:
+  stagein plan manifest.json
+  stagein plan s3://corpora/nemotron /scratch/data/nemotron --json
+"""
+
+import argparse
+
+from stagein.cli.command import Outcome, Session
+from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
+from stagein.errors import bullets
+from stagein.model import Item
+from stagein.staging.job import Job
+from stagein.staging.preview import Preview, preview, preview_manifest
+from stagein.units import counted, format_size
+
+FAILED = dict.fromkeys(("kind", "bytes_to_fetch", "peak_disk_bytes", "samples"))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("dest", metavar="DEST", nargs="?", help="the folder to compare with")
+    add_sync_options(parser)
+    parser.add_argument("--no-prefect", action="store_true", help="accepted, as for sync")
+
+
+def run(args: argparse.Namespace, session: Session) -> Outcome:
+    options = sync_options(args)
+    if args.dest is None:
+        seen = preview_manifest(args.source, options, session.stop)
+    else:
+        seen = preview(Job(args.source, args.dest, options), session.stop)
+    fields = {key: getattr(seen, key) for key in (*FAILED, "host", "created")}
+    return Outcome(_summary(seen), fields | {"warnings": list(seen.problems)})
+
+
+def _summary(seen: Preview) -> str:
+    free = "" if seen.free_bytes is None else f" ({format_size(seen.free_bytes)} free)"
+    cached = f", {seen.cached:,} cached" if seen.cached else ""
+    lines = [f"Manifest   {seen.kind}, from {seen.host}, created {seen.created}"]
+    if seen.to_fetch or seen.cached:
+        steps = bullets(map(_step, seen.to_fetch))
+        lines.append(f"Steps      {counted(len(seen.to_fetch), 'item')} to stage{cached}{steps}")
+    lines.append(f"To fetch   {_size(seen.bytes_to_fetch)}")
+    lines.append(f"Peak disk  {_size(seen.peak_disk_bytes)}{free}")
+    if seen.samples is not None:
+        lines.append(f"Samples    {seen.samples:,}")
+    if seen.problems:
+        lines.append(f"A sync would fail:{bullets(seen.problems)}")
+    return "\n".join(lines)
+
+
+def _step(item: Item) -> str:
+    size = "" if item.size is None else format_size(item.size)
+    return f"{item.verb:<8}{size:>9}  {item.path}"
+
+
+def _size(size: int | None) -> str:
+    return "not in the manifest; give DEST to ask the source" if size is None else format_size(size)

@@ -1,0 +1,60 @@
+"""Jobs hold a destination with a shared flock, which needs no right to write. Publishing needs
+that lock exclusively, so no file changes under a job."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from stagein.destination.durable import opened
+from stagein.destination.layout import Destination
+from stagein.destination.lock import try_flock
+from stagein.errors import Held
+
+# A job that finds the data not ready lets go within this time.
+_PATIENCE_SECONDS = 1.0
+
+
+def _hold_file(destination: Destination) -> Path:
+    return destination.state / "hold"
+
+
+def take_hold(destination: Destination) -> int | None:
+    """A descriptor that holds until its last copy is closed; None if nothing can be held now."""
+    try:
+        descriptor = os.open(_hold_file(destination), os.O_RDONLY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return descriptor
+
+
+def is_held(destination: Destination) -> bool:
+    try:
+        with opened(_hold_file(destination), os.O_RDWR) as descriptor:
+            return not try_flock(descriptor, fcntl.LOCK_EX)
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def without_holders(destination: Destination, waiting: str) -> Iterator[None]:
+    """Keeps new jobs out meanwhile. `waiting` says, for the error, what cannot be done."""
+    with opened(_hold_file(destination), os.O_RDWR | os.O_CREAT) as descriptor:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not try_flock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise Held(
+                    f"A job holds {destination.root}, so {waiting}. "
+                    "Run the same command when the job has ended."
+                )
+            time.sleep(0.02)
+        yield

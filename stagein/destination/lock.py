@@ -1,0 +1,212 @@
+"""One writer for a destination.
+
+The kernel's flock frees itself when its holder dies, but on some cluster file systems it does
+nothing, or binds one node only. So the holder also leaves an owner file, which names it and which
+it touches as a sign of life. A holder that has not touched it of late looks before it writes again.
+"""
+
+import fcntl
+import json
+import logging
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from stagein.destination.durable import disk_errors, make_folders, opened
+from stagein.destination.layout import Destination
+from stagein.errors import Cancelled, DestinationError
+
+HEARTBEAT_SECONDS = 2.0
+SILENCE_SECONDS = 20.0  # after which a holder on another machine counts as dead
+_POLL_SECONDS = 0.1
+_log = logging.getLogger(__name__)
+
+
+class Lease:
+    def __init__(self, owner_file: Path, token: str, waited: bool) -> None:
+        self.waited = waited
+        self._owner_file, self._token = owner_file, token
+        self._renewed = time.time()
+
+    def confirm(self) -> None:
+        """Cheap enough to call before each write."""
+        if time.time() - self._renewed > SILENCE_SECONDS / 2:
+            self.renew()
+
+    def renew(self) -> None:
+        now = time.time()
+        if _read_owner(self._owner_file).get("token") != self._token:
+            raise DestinationError(
+                f"This run no longer holds the lock {self._owner_file}: it was removed, or another "
+                "run took over while this one stood still. Run the same command again."
+            )
+        os.utime(self._owner_file)
+        self._renewed = now
+
+
+@contextmanager
+def locked(destination: Destination, stop: threading.Event) -> Iterator[Lease]:
+    """Waits for the destination's other writer, if there is one."""
+    owner_file = destination.state / "owner.json"
+    with disk_errors(f"Cannot write to {destination.root}"):
+        make_folders(destination.state)
+        descriptor = os.open(destination.state / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        with disk_errors(f"Cannot write to {destination.root}"):
+            lease = _acquire(descriptor, owner_file, stop)
+        released = threading.Event()
+        heartbeat = threading.Thread(target=_beat, args=(lease, released), daemon=True)
+        heartbeat.start()
+        try:
+            yield lease
+        finally:
+            released.set()
+            heartbeat.join()
+            with suppress(DestinationError, OSError):
+                lease.renew()
+                owner_file.unlink()
+    finally:
+        os.close(descriptor)
+
+
+def try_flock(descriptor: int, mode: int) -> bool:
+    """False only if someone else has it: a file system without flock refuses nobody."""
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass
+    return True
+
+
+def _acquire(descriptor: int, owner_file: Path, stop: threading.Event) -> Lease:
+    token, waited = secrets.token_hex(8), False
+    watch = _Silence(owner_file)
+    while True:
+        if try_flock(descriptor, fcntl.LOCK_EX):
+            if _claim(owner_file, token):
+                return Lease(owner_file, token, waited)
+            owner = _read_owner(owner_file)
+            if _is_dead(owner, owner_file.with_name("lock")) or watch.is_too_long(owner):
+                _evict(owner_file, owner)
+                continue
+        if not waited and (owner := _read_owner(owner_file)):
+            waited = True
+            _log.warning(
+                "Waiting for process %s on %s, which has been working on %s since %s.",
+                *(owner.get("pid"), owner.get("host"), owner_file.parents[1], owner.get("since")),
+            )
+        if stop.wait(_POLL_SECONDS):
+            raise Cancelled
+
+
+def _claim(owner_file: Path, token: str) -> bool:
+    me = {
+        "token": token,
+        "pid": os.getpid(),
+        "since": time.strftime("%Y-%m-%d %H:%M:%S"),
+        "started": _start_tick(os.getpid()),
+        **_this_machine(),
+    }
+    try:
+        with owner_file.open("x") as file:
+            json.dump(me, file)
+    except FileExistsError:
+        return False
+    except OSError:
+        owner_file.unlink(missing_ok=True)
+        raise
+    return True
+
+
+def _evict(owner_file: Path, dead: dict[str, Any]) -> None:
+    """Two waiters may evict at once; the slower must not remove the quicker one's new claim."""
+    turn = owner_file.with_name("evicting")
+    try:
+        turn.mkdir()
+    except FileExistsError:
+        time.sleep(1)  # an eviction takes microseconds, so after this its maker is done or dead
+    else:
+        if _read_owner(owner_file) == dead:
+            owner_file.unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        turn.rmdir()
+
+
+def _is_dead(owner: dict[str, Any], lock_file: Path) -> bool:
+    """Whether that can be proven from here. The caller has the flock."""
+    here = _this_machine()
+    if not here["boot"] or not owner:
+        return False
+    if owner.get("boot") != here["boot"]:
+        return all(owner.get(key) == here[key] for key in ("host", "machine"))  # a reboot
+    if owner.get("pids") == here["pids"]:
+        return _start_tick(owner.get("pid")) != owner.get("started")
+    # Another container on this kernel: it would have the flock, if flock works here.
+    with opened(lock_file, os.O_RDWR) as second:
+        return not try_flock(second, fcntl.LOCK_EX)
+
+
+class _Silence:
+    """How long the owner file has stood unchanged, by this machine's clock alone."""
+
+    def __init__(self, owner_file: Path) -> None:
+        self._owner_file = owner_file
+        self._seen: tuple[int, object] | None = None
+        self._since = 0.0
+
+    def is_too_long(self, owner: dict[str, Any]) -> bool:
+        here = _this_machine()
+        if here["boot"] and all(owner.get(key) == here[key] for key in ("boot", "pids")):
+            return False  # seen to be alive, however still it stands
+        try:
+            sign = (self._owner_file.stat().st_mtime_ns, owner.get("token"))
+        except FileNotFoundError:
+            return False
+        if sign != self._seen:
+            self._seen, self._since = sign, time.monotonic()
+        # A file with no owner in it is from a run that died as it claimed.
+        return time.monotonic() - self._since > (SILENCE_SECONDS if owner else 1.0)
+
+
+def _beat(lease: Lease, released: threading.Event) -> None:
+    while not released.wait(HEARTBEAT_SECONDS):
+        with suppress(DestinationError, OSError):  # `confirm` reports it where it matters
+            lease.renew()
+
+
+def _read_owner(owner_file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(owner_file.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}
+
+
+def _this_machine() -> dict[str, str]:
+    pid_space = Path("/proc/self/ns/pid")
+    return {
+        "host": socket.gethostname(),
+        "machine": _text_of("/etc/machine-id"),
+        "boot": _text_of("/proc/sys/kernel/random/boot_id"),
+        "pids": os.readlink(pid_space) if pid_space.is_symlink() else "",
+    }
+
+
+def _start_tick(pid: object) -> str | None:
+    """Tells a process from a later one with its id. None if it has ended."""
+    fields = _text_of(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return fields[19] if fields and fields[0] != "Z" else None
+
+
+def _text_of(file: str) -> str:
+    try:
+        return Path(file).read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,119 @@
+"""Publishing: from verified work to a ready destination, all or nothing."""
+
+import time
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from stagein.destination import journal, work
+from stagein.destination.collisions import Collisions
+from stagein.destination.durable import flush_tree
+from stagein.destination.hold import without_holders
+from stagein.destination.layout import Destination, encode_state
+from stagein.destination.leftovers import Leftovers
+from stagein.destination.lock import Lease
+from stagein.destination.ownership import Ownership
+from stagein.destination.receipt import (
+    Origin,
+    Receipt,
+    published_records,
+    read_marks,
+    read_receipt,
+)
+from stagein.destination.records import Record, version_of
+
+
+@dataclass(frozen=True)
+class Version:
+    """All that the next receipt will list."""
+
+    origin: Origin
+    records: Sequence[Record]  # published ones that stay, and finished ones from the work area
+    derived: Record  # the indexes and catalogs, in a tree of their own in the work area
+    shards: int
+    samples: int
+    warnings: list[str]
+
+
+class Published(NamedTuple):
+    receipt: Receipt
+    pruned: int = 0
+    left_over: int = 0  # files that --prune would remove
+    displaced: Sequence[str] = ()
+
+
+def publish(
+    destination: Destination,
+    lease: Lease,
+    version: Version,
+    *,
+    overwrite: bool = False,
+    prune: bool = False,
+    unselected: Collection[str] = (),
+) -> Published:
+    """`unselected` names items that the manifest has and --only leaves out: they are not pruned."""
+    kept = [record for record in version.records if record.root == destination.root]
+    fresh = [record for record in version.records if record.root != destination.root]
+    old = published_records(destination, read_receipt(destination))
+    kept_offsets = {record.list_offset for record in kept}
+    marks = read_marks(destination)
+    staged = Destination(version.derived.root)
+    staged.state.mkdir(exist_ok=True)
+    pruned = left_over = 0
+
+    with (
+        without_holders(destination, "the update is verified but not published"),
+        closing(Ownership(old, kept)) as owners,
+    ):
+        trees = [*work.keep_only(destination, fresh), staged.root]
+        with journal.clearing(destination) as clearing, staged.records.open("wb") as out:
+            mutable = version.origin.mutable
+            collisions = Collisions(destination.root, owners, clearing, mutable, overwrite)
+            displaced = collisions.resolve(trees)
+            for record in version.records:
+                (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
+            version.derived.copy_to(out)
+
+            leftovers = Leftovers(owners, clearing, destination.work)
+            for record in (record for record in old if record.list_offset not in kept_offsets):
+                if record.header.role == "derived":
+                    leftovers.prune(record)  # a stale index would mislead a loader
+                elif record.header.item in unselected:
+                    leftovers.remember(record, marks, out)
+                elif prune:
+                    pruned += leftovers.prune(record)
+                else:
+                    left_over += leftovers.remember(record, marks, out)
+            leftovers.prune_folders()
+
+            standing = {path: why for path, why in marks.items() if _is_kept(owners, path)}
+            if standing:
+                staged.marks.write_bytes(encode_state({"problems": standing}))
+            elif marks:
+                clearing.remove(str(destination.marks.relative_to(destination.root)))
+
+        receipt = replace(_receipt_of(version), records_bytes=staged.records.stat().st_size)
+        staged.receipt.write_bytes(receipt.encode())
+        flush_tree(staged.root.parent)
+        lease.renew()
+        journal.commit(destination, trees)
+    return Published(receipt, pruned, left_over, displaced)
+
+
+def _is_kept(owners: Ownership, path: str) -> bool:
+    owner = owners.of(path)
+    return owner is not None and owner.kept
+
+
+def _receipt_of(version: Version) -> Receipt:
+    return Receipt(
+        origin=version.origin,
+        version=version_of([*version.records, version.derived]),
+        published_at=int(time.time()),
+        files=sum(record.header.files for record in version.records),
+        size=sum(record.header.size for record in version.records),
+        shards=version.shards,
+        samples=version.samples,
+        warnings=version.warnings,
+    )

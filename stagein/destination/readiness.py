@@ -1,0 +1,104 @@
+"""Whether what a receipt lists is on disk, judged by metadata alone."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stagein.destination.durable import disk_errors
+from stagein.destination.layout import DamagedState, Destination
+from stagein.destination.receipt import Receipt, published_records, read_marks, read_receipt
+from stagein.destination.records import Record
+from stagein.model import FileEntry
+from stagein.paths import matches
+
+_SECOND_NS = 10**9
+_IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
+
+
+class Problem(NamedTuple):
+    path: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class Readiness:
+    receipt: Receipt | None
+    problems: list[Problem]
+    changed_mutable: list[Problem] = field(default_factory=list)
+
+
+def entry_problem(root: object, entry: FileEntry) -> str | None:
+    location = f"{root}/{entry.path}"
+    try:
+        found = os.lstat(location)
+    except (FileNotFoundError, NotADirectoryError):
+        return "missing"
+    except OSError as error:
+        return f"unreadable: {error.strerror}"
+    if not _IS_KIND[entry.kind](found.st_mode):
+        return f"no longer a {entry.kind}"
+    if entry.kind == "link" and (target := os.readlink(location)) != entry.link_target:
+        return f"links to {target}, not to {entry.link_target}"
+    if entry.kind == "file":
+        if found.st_size != entry.size:
+            return f"{found.st_size:,} bytes, not {entry.size:,}"
+        # A copy by tar, or onto a coarser file system, keeps only whole seconds.
+        if found.st_mtime_ns not in (entry.mtime_ns, entry.mtime_ns // _SECOND_NS * _SECOND_NS):
+            return "modified since it was staged"
+    return None
+
+
+def record_problems(record: Record, marks: Mapping[str, str]) -> Iterator[Problem]:
+    root = str(record.root)
+    for entry in record.entries():
+        if problem := entry_problem(root, entry) or marks.get(entry.path):
+            yield Problem(entry.path, problem)
+
+
+def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) -> bool:
+    return all(matches(found.path, mutable) for found in record_problems(record, marks))
+
+
+def check(
+    destination: Destination, only: Sequence[str] = (), expect: str | None = None
+) -> Readiness:
+    """Takes no lock, so it looks again if a publish went by meanwhile."""
+    with disk_errors(destination.root):
+        while True:
+            before = _publish_stamp(destination)
+            try:
+                readiness = _look(destination, only, expect)
+            except DamagedState as error:
+                readiness = Readiness(None, [Problem(".", str(error))])
+            if _publish_stamp(destination) == before:
+                return readiness
+
+
+def _publish_stamp(destination: Destination) -> tuple[bool, int]:
+    publishing = destination.journal.exists()
+    return publishing, destination.receipt.stat().st_mtime_ns if destination.receipt.exists() else 0
+
+
+def _look(destination: Destination, only: Sequence[str], expect: str | None) -> Readiness:
+    if destination.journal.exists():
+        return Readiness(None, [Problem(".", "an update is being published, or was cut off")])
+    receipt = read_receipt(destination)
+    if receipt is None:
+        return Readiness(None, [Problem(".", "nothing is staged here")])
+    readiness = Readiness(receipt, [])
+    if receipt.origin.only and not (only and set(only) <= set(receipt.origin.only)):
+        flags = " ".join(f"--only {glob!r}" for glob in receipt.origin.only)
+        readiness.problems.append(Problem(".", f"only a part is staged, with {flags}"))
+    if expect is not None and expect.strip().lower() != receipt.version:
+        readiness.problems.append(Problem(".", f"holds version {receipt.version}, not {expect}"))
+    marks = read_marks(destination)
+    if "." in marks:
+        readiness.problems.append(Problem(".", marks["."]))
+    for record in published_records(destination, receipt):
+        if record.header.role != "spare":
+            for found in record_problems(record, marks):
+                mutable = matches(found.path, receipt.origin.mutable)
+                (readiness.changed_mutable if mutable else readiness.problems).append(found)
+    return readiness

@@ -1,0 +1,84 @@
+"""The receipt says what a destination holds; the marks say what an audit found damaged."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+
+from stagein.destination.durable import flush, write_atomically
+from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
+from stagein.destination.records import Record, read_records
+from stagein.model import Kind
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which data was asked for, and from where. URLs are kept without their secrets."""
+
+    source: str
+    mirrors: list[str]
+    node: str
+    kind: Kind
+    host: str
+    created: str
+    manifest_digest: str
+    only: list[str]  # empty if the whole manifest is staged
+    mutable: list[str]
+    keep_compressed: bool
+
+    def names_same_version(self, other: "Origin") -> bool:
+        return (self.host, self.created) == (other.host, other.created)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    origin: Origin
+    version: str
+    published_at: int  # seconds since 1970
+    files: int
+    size: int
+    shards: int
+    samples: int
+    warnings: list[str]
+    records_bytes: int = 0  # so that a list cut short is noticed
+
+    def encode(self) -> bytes:
+        return encode_state(asdict(self))
+
+
+def read_receipt(destination: Destination) -> Receipt | None:
+    stored = read_state(destination.receipt)
+    if stored is None:
+        return None
+    try:
+        origin = Origin(**{field.name: stored["origin"][field.name] for field in fields(Origin)})
+        known = {field.name: stored[field.name] for field in fields(Receipt)}
+        known["origin"] = origin
+        return Receipt(**known)
+    except (KeyError, TypeError):
+        raise DamagedState(destination.receipt) from None
+
+
+def published_records(destination: Destination, receipt: Receipt | None) -> list[Record]:
+    """Valid until the next publish."""
+    if receipt is None:
+        return []
+    file = destination.records
+    if not file.is_file() or file.stat().st_size != receipt.records_bytes:
+        raise DamagedState(file)
+    return list(read_records(file, destination.root))
+
+
+def read_marks(destination: Destination) -> dict[str, str]:
+    """From a damaged file's path to its problem."""
+    stored = read_state(destination.marks) or {"problems": {}}
+    if not isinstance(stored.get("problems"), dict):
+        raise DamagedState(destination.marks)
+    return dict(stored["problems"])
+
+
+def write_marks(destination: Destination, problems: Mapping[str, str]) -> None:
+    """Replaces all marks. The caller holds the lock."""
+    if problems:
+        write_atomically(destination.marks, encode_state({"problems": dict(problems)}))
+    elif destination.marks.exists():
+        destination.marks.unlink()
+        flush(destination.state)

@@ -1,0 +1,126 @@
+"""The work area. Each attempt writes a folder of its own, and commits it by one rename."""
+
+import os
+import secrets
+import shutil
+import threading
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from stagein.destination.durable import TEMPORARY_SUFFIX, flush, flush_tree, make_folders
+from stagein.destination.layout import FORMAT, DamagedState, Destination
+from stagein.destination.records import EntryList, Record, RecordHeader, read_records
+
+_DONE = f"done{FORMAT}-"
+_PARTIAL = f"partial{FORMAT}-"
+_DATA, _NOTES, _RECORDS = "data", "notes", "records.jsonl"
+
+
+class Attempt:
+    def __init__(self, work: Path, resumes: str | None = None) -> None:
+        """With an identity in `resumes`, it goes on from that item's last attempt."""
+        self.resumable = resumes is not None
+        name = f"{_PARTIAL}{resumes}" if resumes else f"attempt-{secrets.token_hex(8)}"
+        self.folder = work / name
+        self.data = self.folder / _DATA  # stands for the destination
+        self.notes = self.folder / _NOTES
+        self.piece_log = self.folder / "pieces"
+        self.data.mkdir(parents=True, exist_ok=True)
+        self._records = (self.folder / _RECORDS).open("wb")
+        self._mutex = threading.Lock()
+        self.recorded: list[str] = []  # identities
+
+    def record(self, header: RecordHeader, entries: EntryList) -> None:
+        with self._mutex:
+            entries.write_record(header, self._records)
+            self.recorded.append(header.identity)
+
+    def empty(self) -> None:
+        shutil.rmtree(self.data)
+        self.data.mkdir()
+
+    def seal(self) -> list[Record]:
+        """Ends the recording, for a tree that is published by this run or not at all."""
+        self._records.close()
+        return list(read_records(self.folder / _RECORDS, self.data))
+
+    def commit(self) -> None:
+        self._records.close()
+        flush_tree(self.folder)
+        os.rename(self.folder, self.folder.with_name(f"{_DONE}{secrets.token_hex(8)}"))
+        flush(self.folder.parent)
+
+    def close(self) -> None:
+        """Removes what is neither committed nor resumable."""
+        with suppress(OSError):
+            self._records.close()
+        if not self.resumable:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def notes_of(record: Record, destination: Destination) -> Path | None:
+    return None if record.root == destination.root else record.root.with_name(_NOTES)
+
+
+def finished_records(destination: Destination) -> list[Record]:
+    records: list[Record] = []
+    for folder in sorted(destination.work.glob(f"{_DONE}*")):
+        with suppress(FileNotFoundError, DamagedState):
+            records += list(read_records(folder / _RECORDS, folder / _DATA))
+    return records
+
+
+def partial_bytes(destination: Destination, identity: str, path: str) -> int:
+    """The disk that an unfinished file has claimed already."""
+    try:
+        return (destination.work / f"{_PARTIAL}{identity}" / _DATA / path).stat().st_size
+    except OSError:
+        return 0
+
+
+def tidy(destination: Destination, finished: Iterable[Record], resumable: Collection[str]) -> None:
+    """Removes all work but these records' folders and these identities' unfinished files."""
+    make_folders(destination.work)
+    kept = {record.root.parent.name for record in finished}
+    kept.update(f"{_PARTIAL}{identity}" for identity in resumable)
+    for child in destination.work.iterdir():
+        if child.name not in kept:
+            _remove(child)
+    for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
+        litter.unlink(missing_ok=True)
+
+
+def keep_only(destination: Destination, wanted: Collection[Record]) -> list[Path]:
+    """The trees that hold `wanted`, less the files of other items that were staged with them."""
+    trees = dict.fromkeys(record.root for record in wanted)
+    places = {(record.list_file, record.list_offset) for record in wanted}
+    for record in finished_records(destination):
+        if record.root in trees and (record.list_file, record.list_offset) not in places:
+            for entry in record.entries():
+                remove_with_empty_parents(record.root, entry.path)
+    return list(trees)
+
+
+def remove_with_empty_parents(root: Path, path: str) -> None:
+    (root / path).unlink(missing_ok=True)
+    with suppress(OSError):
+        for parent in Path(path).parents[:-1]:
+            (root / parent).rmdir()
+
+
+def clear(destination: Destination) -> None:
+    _remove(destination.work)
+
+
+def clear_if_empty(destination: Destination) -> None:
+    with suppress(OSError):
+        destination.work.rmdir()
+
+
+def _remove(path: Path) -> None:
+    # A lost cluster worker may still be writing here; the next run removes what it leaves.
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,81 @@
+"""Transfer manifests: `files` with their hashes, `joins` of parts, and tarballs to extract."""
+
+from typing import Any
+
+from stagein.errors import ManifestError
+from stagein.manifests import fields
+from stagein.manifests.context import ReadContext
+from stagein.model import Copy, Item, Manifest, Sink, SourceObject, Untar
+
+
+def recognises(document: dict[str, Any]) -> bool:
+    return isinstance(document.get("files"), dict) or "joins" in document
+
+
+def read(document: dict[str, Any], context: ReadContext) -> Manifest:
+    objects: dict[str, SourceObject] = {}
+    sinks: dict[str, Sink] = {}
+    for name, entry in fields.mapping(document.get("files"), "files").items():
+        where = f"files[{name!r}]"
+        path = fields.path(name, where)
+        if path in objects:
+            raise ManifestError(f"two entries are for the path {path!r}")
+        size, sha256 = _size_and_hash(fields.mapping(entry, where), where)
+        objects[path] = SourceObject(path, size, (("sha256", sha256),))
+        sinks[path] = _sink(entry, where)
+
+    stated = document.get("part_bytes")
+    part_bytes = None if stated is None else fields.count(stated, "part_bytes")
+    joins = [
+        _join(name, entry, objects, part_bytes)
+        for name, entry in fields.mapping(document.get("joins") or {}, "joins").items()
+    ]
+    parts = {part.name for join in joins for part in join.objects}
+    for name in parts:
+        if isinstance(sinks[name], Untar):
+            raise ManifestError(f"files[{name!r}] is a part, so `extract_to` belongs on its join")
+    whole = [Item(path, (objects[path],), sinks[path]) for path in objects if path not in parts]
+    items = tuple(sorted(whole + joins, key=lambda item: item.path))
+    if not items:
+        raise ManifestError("it names no files")
+    return Manifest("transfer", context.host, context.created, items, context.data_urls)
+
+
+def _size_and_hash(entry: dict[str, Any], where: str) -> tuple[int, str]:
+    size = fields.count(entry.get("bytes"), f"{where}.bytes")
+    return size, fields.digest(entry.get("sha256"), f"{where}.sha256")
+
+
+def _sink(entry: dict[str, Any], where: str) -> Sink:
+    top = entry.get("top")
+    if entry.get("extract_to") is None:
+        if top is not None:
+            raise ManifestError(f"{where} has `top`, as a tarball does, but no `extract_to`")
+        return Copy()
+    extract_to = fields.folder(entry["extract_to"], f"{where}.extract_to")
+    return Untar(extract_to, None if top is None else fields.folder(top, f"{where}.top") or None)
+
+
+def _join(name: str, entry: Any, objects: dict[str, SourceObject], part_bytes: int | None) -> Item:
+    where = f"joins[{name!r}]"
+    size, sha256 = _size_and_hash(fields.mapping(entry, where), where)
+    listed = fields.sequence(entry.get("parts"), f"{where}.parts")
+    names = [fields.path(part, f"{where}.parts") for part in listed]
+    if not names:
+        raise ManifestError(f"{where} has no parts")
+    for part in names:
+        if part not in objects:
+            raise ManifestError(f"{where} names the part {part!r}, which is not in `files`")
+    if len(set(names)) < len(names):
+        raise ManifestError(f"{where} names one part twice")
+    parts = tuple(objects[part] for part in names)
+    item = Item(fields.path(name, where), parts, _sink(entry, where), joined_sha256=sha256)
+    if item.size != size:
+        raise ManifestError(f"{where} has {size:,} bytes, but its parts add up to {item.size:,}")
+    for stored in parts[:-1]:
+        if part_bytes is not None and stored.size != part_bytes:
+            raise ManifestError(
+                f"{where}: the part {stored.name!r} has {stored.size:,} bytes, but `part_bytes` "
+                f"is {part_bytes:,} and only the last part may differ"
+            )
+    return item

@@ -1,0 +1,50 @@
+"""How far a run has come. Workers update it; a terminal or the Prefect UI looks at it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+
+@dataclass
+class Bar:
+    title: str
+    total: int | None = None  # bytes; None for a phase that has no measure
+    done: int = 0
+    started: float = field(default_factory=time.monotonic)
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._phase = Bar("")
+        self._bars: dict[int, Bar] = {}
+
+    def start(self, phase: str, total: int | None = None) -> None:
+        with self._mutex:
+            self._phase = Bar(phase, total)
+
+    def advance(self, count: int, bar: Bar | None = None) -> None:
+        """A negative count takes back bytes that must be fetched again."""
+        with self._mutex:
+            self._phase.done += count
+            if bar:
+                bar.done += count
+
+    @contextmanager
+    def bar(self, title: str, total: int | None) -> Iterator[Bar]:
+        """A part of the phase, shown while it lasts."""
+        bar = Bar(title, total)
+        with self._mutex:
+            self._bars[id(bar)] = bar
+        try:
+            yield bar
+        finally:
+            with self._mutex:
+                del self._bars[id(bar)]
+
+    def snapshot(self) -> tuple[Bar, list[Bar]]:
+        """The phase, and its parts that are under way."""
+        with self._mutex:
+            return replace(self._phase), [replace(bar) for bar in self._bars.values()]

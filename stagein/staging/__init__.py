@@ -1,0 +1,1 @@
+"""The one sequence: lock, plan, execute the steps, catalog, publish."""

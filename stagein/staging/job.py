@@ -1,0 +1,75 @@
+"""What to stage, where to, and how."""
+
+import os
+import socket
+from dataclasses import dataclass, field
+
+from stagein.destination.layout import Destination
+from stagein.errors import UsageError
+from stagein.sources import absolute_url, redact
+from stagein.sources.base import DEFAULT_STALL_TIMEOUT
+
+# Jobs that use a staged Hub cache as HF_HOME rewrite its refs.
+DEFAULT_MUTABLE = tuple(
+    f"{above}{kind}--*/refs" for kind in ("models", "datasets", "spaces") for above in ("", "*/")
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncOptions:
+    """The options of `stagein sync`. `mirrors` is --from."""
+
+    mirrors: tuple[str, ...] = field(default=(), repr=False)
+    node: str = field(default_factory=socket.gethostname)
+    only: tuple[str, ...] = ()
+    force: bool = False
+    prune: bool = False
+    overwrite: bool = False
+    replace: bool = False
+    allow_older: bool = False
+    keep_compressed: bool = False
+    mutable: tuple[str, ...] = ()  # besides DEFAULT_MUTABLE
+    min_free: int = 0
+    limit_rate: int | None = None
+    stall_timeout: float = DEFAULT_STALL_TIMEOUT
+
+    def __post_init__(self) -> None:
+        if not self.node.strip():
+            raise UsageError("The node's name is empty. Leave --node out to use the host name.")
+        if self.limit_rate is not None and self.limit_rate < 1:
+            raise UsageError("--limit-rate must be above 0. Leave it out for no limit.")
+        if not 0 < self.stall_timeout < float("inf"):
+            raise UsageError("--stall-timeout must be a number of seconds above 0.")
+
+    @property
+    def mutable_globs(self) -> list[str]:
+        return [*DEFAULT_MUTABLE, *self.mutable]
+
+
+class Job:
+    """Its URLs may hold secrets; its `repr` and `shown_source` do not."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        dest: str | os.PathLike[str],
+        options: SyncOptions | None = None,
+    ) -> None:
+        self.source = source_url(source)
+        self.destination = Destination.at(dest)
+        self.options = options or SyncOptions()
+        self.mirrors = [source_url(url) for url in self.options.mirrors]
+
+    @property
+    def shown_source(self) -> str:
+        return redact(self.source)
+
+    def __repr__(self) -> str:
+        return f"Job({self.shown_source!r}, {str(self.destination.root)!r})"
+
+
+def source_url(source: str | os.PathLike[str]) -> str:
+    text = os.fspath(source)
+    if not text.strip():
+        raise UsageError("The source is empty. Give a manifest's path or URL, or its folder's.")
+    return absolute_url(text.strip() if "://" in text else text)

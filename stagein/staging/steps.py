@@ -1,0 +1,70 @@
+"""Steps: the units that an executor runs in parallel, retries and caches."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from stagein.model import Item, Untar
+from stagein.paths import printable
+from stagein.staging.job import Job
+from stagein.staging.plan import Pending, Plan
+from stagein.transfer.stream import SMALL_BYTES
+
+# A step costs a Prefect task and a flush, so with many items the small ones go in batches.
+MOST_SINGLE_STEPS = 200
+BATCH_ITEMS = 250
+BATCH_BYTES = 32 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class Step:
+    title: str  # "join NAME", "extract NAME", "pull NAME"
+    cache_key: str
+    pending: tuple[Pending, ...]  # those of its items that are not here yet
+
+    @property
+    def is_intact(self) -> bool:
+        return not self.pending
+
+    @property
+    def size(self) -> int:
+        return sum(todo.item.size or 0 for todo in self.pending)
+
+    def __repr__(self) -> str:
+        return f"Step({self.title!r})"
+
+
+def steps_of(job: Job, plan: Plan) -> list[Step]:
+    """Largest first: one file's hash cannot be hurried, so it should start early."""
+    pending = {todo.item.path: todo for todo in plan.pending}
+    scope = [plan.origin.host, plan.origin.created, job.options.node, str(job.destination.root)]
+    steps = []
+    for items in _batches(plan.manifest.items):
+        title = f"{items[0].verb} {printable(items[0].path)}"
+        facts = json.dumps([*scope, *(item.identity for item in items)])
+        steps.append(
+            Step(
+                title=f"{title} and {len(items) - 1} more" if len(items) > 1 else title,
+                cache_key=hashlib.sha256(facts.encode()).hexdigest(),
+                pending=tuple(pending[item.path] for item in items if item.path in pending),
+            )
+        )
+    return sorted(steps, key=lambda step: -step.size)
+
+
+def _batches(items: Sequence[Item]) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    size = 0
+    for item in items:
+        small = (item.disk_size or 0) <= SMALL_BYTES and not isinstance(item.sink, Untar)
+        if not small or len(items) <= MOST_SINGLE_STEPS:
+            yield [item]
+            continue
+        batch.append(item)
+        size += item.disk_size or 0
+        if len(batch) == BATCH_ITEMS or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,80 @@
+"""Asks the source about the objects of items: are they all there, and which version is each?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from stagein.errors import DataError, SourceError, bullets
+from stagein.impostors import PEEK_BYTES, name_impostor
+from stagein.model import Item, SourceObject
+from stagein.sources import Source
+from stagein.units import counted
+
+_MOST_PEEKS = 20
+_MOST_MISSING_SHOWN = 200
+
+
+class Survey:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._found: dict[str, SourceObject] = {}
+        self._missing: dict[str, None] = {}
+        self._peeks = 0
+
+    def look_at(self, items: Sequence[Item]) -> None:
+        stated = {part.name: part for item in items for part in item.objects}
+        names = [name for name in stated if name not in self._found and name not in self._missing]
+        if not names:
+            return
+        self._found |= self._source.stat(names)
+        self._missing |= {name: None for name in names if name not in self._found}
+        # A server can give an empty answer once.
+        if doubted := [name for name in names if self._differs(stated[name])]:
+            self._found |= self._source.stat(doubted)
+
+    def require_all(self) -> None:
+        if self._missing:
+            raise SourceError(
+                f"{counted(len(self._missing), 'object')} of the manifest cannot be found at "
+                f"{self._source.url}. Upload what is missing, or say where the data is with --from:"
+                + bullets(self._missing, _MOST_MISSING_SHOWN)
+            )
+
+    def completed(self, item: Item) -> Item:
+        """With what the source knows and the manifest does not."""
+        parts = []
+        for stated in item.objects:
+            found = self._found.get(stated.name, stated)
+            size = found.size if stated.size is None else stated.size
+            digests = stated.digests or found.digests
+            parts.append(SourceObject(stated.name, size, digests, found.tag))
+        return replace(item, objects=tuple(parts))
+
+    def refusal(self, item: Item) -> DataError | None:
+        """Why fetching the item would be in vain."""
+        for stated in filter(self._differs, item.objects):
+            found = self._found[stated.name]
+            what = self._peek(found)
+            cause = f"It is {what}." if what else "It is cut short, or of another version."
+            return DataError(
+                f"{stated.name} has {found.size:,} bytes at the source, but the manifest says "
+                f"{stated.size:,}. {cause} Upload it again, or name another copy with --from."
+            )
+        return None
+
+    def _differs(self, stated: SourceObject) -> bool:
+        found = self._found.get(stated.name)
+        return found is not None and stated.size not in (None, found.size)
+
+    def _peek(self, found: SourceObject) -> str | None:
+        self._peeks += 1
+        if not found.size or self._peeks > _MOST_PEEKS:
+            return None
+        head = memoryview(bytearray(min(found.size, PEEK_BYTES)))
+        reader = self._source.open(found)
+        try:
+            reader.read_into(0, head)
+        except SourceError:
+            return None
+        finally:
+            reader.close()
+        return name_impostor(head)

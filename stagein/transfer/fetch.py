@@ -1,0 +1,146 @@
+"""Brings one item into an attempt's folder, verified, and fetches again what came damaged."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from stagein.destination.records import EntryList, RecordHeader
+from stagein.destination.work import Attempt
+from stagein.errors import DataError, HashMismatch, SourceChanged, StageinError
+from stagein.model import PIECE_BYTES, CutSamples, Decompress, Item, Untar
+from stagein.shards import check_shard
+from stagein.transfer import sinks
+from stagein.transfer.digests import BadParts
+from stagein.transfer.resume import PieceLog
+from stagein.transfer.stream import Link, Stream
+from stagein.transfer.untar import extract
+
+MOST_PASSES = 4
+
+
+def can_resume(item: Item) -> bool:
+    """A stream that is unpacked on the way cannot be taken up in its middle."""
+    unpacked = isinstance(item.sink, Untar | Decompress | CutSamples)
+    return not unpacked and item.is_identifiable and (item.size or 0) > PIECE_BYTES
+
+
+def header_for(item: Item) -> RecordHeader:
+    archive = item.sha256 if isinstance(item.sink, Untar) else None
+    return RecordHeader(item.path, item.identity, "data", _proof(item), int(time.time()), archive)
+
+
+def _proof(item: Item) -> str:
+    algorithms = {algorithm for part in item.objects for algorithm, _ in part.digests}
+    if isinstance(item.sink, Decompress):
+        algorithms.update(algorithm for algorithm, _ in item.sink.digests)
+    if item.sha256 or "sha256" in algorithms:
+        return "sha256"
+    return min(algorithms, default="count" if item.shard else "size")
+
+
+@dataclass
+class Fetch:
+    item: Item
+    attempt: Attempt
+    link: Link
+    on_progress: Callable[[int], None]
+    _progress: int = 0
+
+    def run(self) -> None:
+        """Leaves the item's record in the attempt, or else nothing but resumable pieces."""
+        file = self.attempt.data / self.item.path
+        resumable = self.attempt.resumable
+        if not isinstance(self.item.sink, Untar):
+            file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(PieceLog(self.attempt.piece_log if resumable else None, file)) as log:
+                self._until_sure(file, log)
+        except BaseException:
+            self._advance(-self._progress)
+            if not resumable and not isinstance(self.item.sink, Untar):
+                file.unlink(missing_ok=True)
+            raise
+
+    def _until_sure(self, file: Path, log: PieceLog) -> None:
+        """A fault is the data's own once it shows twice, or in bytes whose hash is right."""
+        seen: list[str] = []
+        while True:
+            with (
+                closing(Stream(self.item, self.link, self._advance, log)) as stream,
+                closing(EntryList(self.attempt.folder)) as entries,
+            ):
+                fault = self._one_pass(stream, file, log, entries)
+                if fault is None:
+                    self.attempt.record(header_for(self.item), entries)
+                    return
+            if str(fault) in seen or len(seen) + 1 == MOST_PASSES:
+                raise _final(fault, len(seen) + 1, stream)
+            seen.append(str(fault))
+            self._advance(-self._progress)
+            if isinstance(fault, BadParts):
+                log.distrusted = fault.parts
+            elif isinstance(fault, DataError):
+                log.distrusted = range(len(self.item.objects))
+
+    def _one_pass(
+        self, stream: Stream, file: Path, log: PieceLog, entries: EntryList
+    ) -> StageinError | None:
+        """Returns a fault that another pass may mend, and raises any other."""
+        try:
+            try:
+                self._sink(stream, file, log, entries)
+            except BadParts:
+                raise
+            except DataError as fault:
+                if not self.item.is_hashed:
+                    return fault
+                _drain(stream)  # a damaged download breaks a sink before its hash is known
+                raise
+        except BadParts as fault:
+            return fault
+        except SourceChanged as fault:
+            if self.item.is_hashed:
+                return fault
+            raise
+        return None
+
+    def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
+        item, room = self.item, self.link.room
+        chunks = (piece.data for piece in stream.pieces if piece.data)
+        if isinstance(item.sink, Untar):
+            self.attempt.empty()
+            extract(chunks, item.path, item.sink, self.attempt.data, room, entries)
+        elif isinstance(item.sink, Decompress):
+            file.unlink(missing_ok=True)
+            entries.add(sinks.expand(chunks, item, item.sink, file, room))
+        elif isinstance(item.sink, CutSamples):
+            file.unlink(missing_ok=True)
+            entries.add(sinks.cut(chunks, item, item.sink, file, room))
+        else:
+            entries.add(sinks.copy(stream, item, file, room, log))
+        _drain(stream)
+        if item.shard:
+            check_shard(file, item.path, item.shard, self.attempt.notes)
+
+    def _advance(self, count: int) -> None:
+        self._progress += count
+        self.on_progress(count)
+
+
+def _drain(stream: Stream) -> None:
+    for _ in stream.pieces:
+        pass
+
+
+def _final(fault: StageinError, passes: int, stream: Stream) -> StageinError:
+    if isinstance(fault, BadParts):
+        return HashMismatch(
+            f"{fault} It was wrong in {passes} tries, so the source's copy is damaged, or has "
+            "changed since the manifest was written. Upload it again, or name another copy with "
+            "--from."
+        )
+    if isinstance(fault, DataError):
+        return DataError(f"{fault}{stream.digests.impostor(0)}")
+    return fault

@@ -1,0 +1,155 @@
+"""An item's bytes: read as parallel ranges, handed on in order, and hashed on the way."""
+
+import mmap
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from stagein.destination.room import Room
+from stagein.model import PIECE_BYTES, Item
+from stagein.sources import ObjectReader, Source
+from stagein.transfer.digests import StreamDigests
+from stagein.transfer.pieces import Piece, layout
+from stagein.transfer.resume import PieceLog
+from stagein.transfer.window import Window
+
+SMALL_BYTES = 1 << 20  # up to here, threads would cost more than they bring
+_HASH_BACKLOG = 2
+_POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Link:
+    """What all the streams of a run share."""
+
+    source: Source
+    window: Window
+    room: Room
+    checkpoint: Callable[[], None]  # raises if the run must not go on
+
+
+class _Flight(NamedTuple):
+    piece: Piece
+    buffer: mmap.mmap
+    users: list[Future[None]]  # its read, and later its hashing
+
+
+class Stream:
+    """One pass over an item. A piece's bytes are valid until the next is asked for."""
+
+    def __init__(
+        self, item: Item, link: Link, on_piece: Callable[[int], None], kept: PieceLog | None = None
+    ) -> None:
+        self.digests = StreamDigests(item)
+        self._item, self._link, self._on_piece, self._kept = item, link, on_piece, kept
+        self._readers: dict[int, ObjectReader] = {}
+        self._mutex = threading.Lock()
+        self.pieces = self._verified()
+
+    def close(self) -> None:
+        self.pieces.close()
+        with self._mutex:
+            for reader in self._readers.values():
+                reader.close()
+
+    def _verified(self) -> Generator[Piece, None, None]:
+        """Raises at its end, if the hashes are wrong."""
+        small = (self._item.size or 0) <= SMALL_BYTES
+        with closing(self._in_this_thread() if small else self._in_parallel()) as pieces:
+            for piece in pieces:
+                self._link.checkpoint()
+                self.digests.peek(piece)
+                yield piece
+                self._on_piece(len(piece.data))
+                self._close_ended_readers(piece)
+        self.digests.verify()
+
+    def _in_this_thread(self) -> Generator[Piece, None, None]:
+        for number, segments in enumerate(layout(self._item.objects)):
+            piece = Piece(number, segments, memoryview(bytearray(segments[-1].end)))
+            self._fill(piece)
+            for lane in self.digests.lanes:
+                lane(piece)
+            yield piece
+
+    def _in_parallel(self) -> Generator[Piece, None, None]:
+        window = self._link.window
+        planned = enumerate(layout(self._item.objects))
+        upcoming = next(planned, None)
+        reading: deque[_Flight] = deque()
+        hashing: deque[_Flight] = deque()
+        with ExitStack() as stack:
+            stack.callback(self._abandon, reading, hashing)
+            lanes = [
+                (lane, stack.enter_context(ThreadPoolExecutor(1))) for lane in self.digests.lanes
+            ]
+            while upcoming or reading:
+                while hashing and (len(hashing) > _HASH_BACKLOG or _has_landed(hashing[0])):
+                    self._land(hashing)
+                while upcoming and (buffer := window.borrow(regardless=not reading)):
+                    number, segments = upcoming
+                    piece = Piece(number, segments, memoryview(buffer)[: segments[-1].end])
+                    reading.append(
+                        _Flight(piece, buffer, [window.readers.submit(self._fill, piece)])
+                    )
+                    upcoming = next(planned, None)
+                head = reading[0]
+                window.note_demand(starved=not _has_landed(head))
+                if not wait(head.users, _POLL_SECONDS).done:
+                    self._link.checkpoint()
+                    continue
+                head.users[0].result()
+                head.users.extend(thread.submit(lane, head.piece) for lane, thread in lanes)
+                hashing.append(reading.popleft())
+                yield head.piece
+            while hashing:
+                self._land(hashing)
+
+    def _land(self, hashing: deque[_Flight]) -> None:
+        for user in hashing[0].users:
+            user.result()
+        self._link.window.give_back(hashing.popleft().buffer)
+
+    def _abandon(self, reading: deque[_Flight], hashing: deque[_Flight]) -> None:
+        """The lanes have ended. A read may go on for a while, and keeps its buffer till then."""
+        for flight in (*reading, *hashing):
+            flight.users[0].cancel()
+            flight.users[0].add_done_callback(self._giving_back(flight.buffer))
+
+    def _giving_back(self, buffer: mmap.mmap) -> Callable[[object], None]:
+        return lambda _: self._link.window.give_back(buffer)
+
+    def _fill(self, piece: Piece) -> None:
+        wanted = [segment for segment in piece.segments if segment.end > segment.start]
+        if self._kept and self._kept.load(piece.number, piece.data):
+            wanted = [segment for segment in wanted if segment.part in self._kept.distrusted]
+            piece.on_disk = not wanted
+        for part, offset, start, end, _ in wanted:
+            began = time.monotonic()
+            self._reader(part).read_into(offset, piece.data[start:end])
+            if end - start == PIECE_BYTES:
+                self._link.window.note_piece(time.monotonic() - began)
+
+    def _reader(self, part: int) -> ObjectReader:
+        with self._mutex:
+            if part not in self._readers:
+                stored = self._item.objects[part]
+                # Where a hash decides, any version that the source has now is worth a try.
+                version = replace(stored, tag=None) if stored.digests else stored
+                self._readers[part] = self._link.source.open(version)
+            return self._readers[part]
+
+    def _close_ended_readers(self, piece: Piece) -> None:
+        with self._mutex:
+            for segment in piece.segments:
+                if segment.ends_part and (reader := self._readers.pop(segment.part, None)):
+                    reader.close()
+
+
+def _has_landed(flight: _Flight) -> bool:
+    return all(user.done() for user in flight.users)

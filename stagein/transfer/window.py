@@ -1,0 +1,69 @@
+"""How many pieces are in flight, and the buffers that they fly in.
+
+More ranges help while each takes no longer than before, as when a store caps a connection or
+answers late. Once they slow each other down, the link or the processor is full. So the window
+grows and shrinks by the time that a piece takes, as TCP Vegas does by round trips.
+"""
+
+import math
+import mmap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from stagein import machine
+from stagein.model import PIECE_BYTES
+
+SMALLEST = 10
+_GROW_BELOW, _SHRINK_ABOVE = 2.0, 3.0  # times the quickest piece
+
+
+class Window:
+    def __init__(self) -> None:
+        affordable = machine.memory_bytes() // 4 // PIECE_BYTES
+        self.largest = max(SMALLEST, min(max(38, 4 * machine.cores()), affordable))
+        self.readers = ThreadPoolExecutor(2 * self.largest, thread_name_prefix="range")
+        self.size = SMALLEST
+        self._mutex = threading.Lock()
+        self._idle: list[mmap.mmap] = []
+        self._lent = 0
+        self._quickest = math.inf
+        self._starved = False
+
+    def borrow(self, regardless: bool = False) -> mmap.mmap | None:
+        """A page-aligned buffer if the window has room. A stream with none gets one regardless."""
+        with self._mutex:
+            if self._lent >= self.size and not regardless:
+                return None
+            self._lent += 1
+            return self._idle.pop() if self._idle else _new_buffer()
+
+    def give_back(self, buffer: mmap.mmap) -> None:
+        with self._mutex:
+            self._lent -= 1
+            if self._lent + len(self._idle) < self.size:
+                self._idle.append(buffer)
+
+    def note_demand(self, starved: bool) -> None:
+        """Whether a sink had to wait for its next piece. If not, more ranges are of no use."""
+        self._starved = starved
+
+    def note_piece(self, seconds: float) -> None:
+        with self._mutex:
+            self._quickest = min(self._quickest, seconds)
+            if seconds > _SHRINK_ABOVE * self._quickest:
+                self.size = max(SMALLEST, self.size - 1)
+            elif seconds < _GROW_BELOW * self._quickest and self._starved:
+                self.size = min(self.largest, self.size + 2)
+
+    def close(self) -> None:
+        self.readers.shutdown(wait=False, cancel_futures=True)
+        self._idle.clear()
+
+
+def _new_buffer() -> mmap.mmap:
+    buffer = mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    try:
+        buffer.madvise(mmap.MADV_HUGEPAGE)  # fewer pages to fault in, and to pin for O_DIRECT
+    except (AttributeError, OSError):
+        return buffer
+    return buffer
