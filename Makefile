@@ -7,6 +7,8 @@ UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --python .venv --constraints requirements.lock --editable
 LOADERS := .venv-loaders
 
+# Without cached bytecode, each start of Prefect or torch takes several times as long.
+unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH):$(CURDIR)/.tools/bin
 ifneq ($(wildcard $(LOADERS)/.installed),)
 export STAGEIN_LOADERS_PYTHON ?= $(CURDIR)/$(LOADERS)/bin/python
@@ -52,10 +54,10 @@ $(UV):
 	$(BIN)/pip install --quiet uv
 
 .venv/.installed: pyproject.toml requirements.lock | $(UV)
-	$(INSTALL) .
+	$(INSTALL) . --compile-bytecode
 	@touch $@
 
-.venv/.installed-%: pyproject.toml requirements.lock | $(UV)
+.venv/.installed-%: .venv/.installed
 	$(INSTALL) '.[$*]'
 	@touch $@
 

@@ -1,6 +1,7 @@
 """Race stagein against the tools it replaces, and write bench.json, bench.md and bench.svg."""
 
 import argparse
+import compileall
 import os
 import signal
 import sys
@@ -57,6 +58,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     isolate(args.scratch / "home")
     os.environ["PATH"] = f"{SCRIPTS}{os.pathsep}{os.environ['PATH']}"
+    compileall.compile_dir(CHECKOUT / "stagein", quiet=1)  # as an installed copy is
     failed = []
     for name in args.cases or CASES:
         print(f"{name}: {CASES[name].__doc__}", flush=True)

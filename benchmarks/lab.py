@@ -30,7 +30,7 @@ def program(name: str) -> str:
 
 def loaders(*args: object) -> list[object]:
     if python := os.environ.get("STAGEIN_LOADERS_PYTHON"):
-        return [python, "-P", HERE / "loaders.py", *args]
+        return ["env", "-C", HERE.parent, python, "-m", "benchmarks.loaders", *args]
     raise BenchmarkError("the loaders are not installed: run `make loaders`")
 
 

@@ -1,17 +1,17 @@
 """The loaders' side of a race. It runs in their environment, and prints one JSON object.
 
-    loaders.py count FOLDER
-    loaders.py prepare REMOTE LOCAL
+    python -m benchmarks.loaders count FOLDER
+    python -m benchmarks.loaders prepare REMOTE LOCAL
 
 `start_up` is the time spent on imports, which is not held against them.
 """
 
-import importlib.util
 import json
 import sys
 import time
-import types
 from pathlib import Path
+
+from tests.support.loaders import import_streaming
 
 
 def count(folder: str) -> dict[str, float]:
@@ -24,15 +24,9 @@ def count(folder: str) -> dict[str, float]:
 
 
 def prepare(remote: str, local: str) -> dict[str, float]:
-    # Bare packages, because the real ones import torchvision and transformers.
-    root = Path(importlib.util.find_spec("streaming").origin).parent
-    for name, path in {"streaming": root, "streaming.base": root / "base"}.items():
-        sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(path)]
-    from streaming.base.dataset import StreamingDataset
-
+    streaming = import_streaming("dataset")
     start_up = time.perf_counter() - STARTED
-    dataset = StreamingDataset(remote=remote, local=local, batch_size=1)
+    dataset = streaming.StreamingDataset(remote=remote, local=local, batch_size=1)
     for shard in range(dataset.num_shards):
         dataset.prepare_shard(shard)
     return {"samples": int(dataset.num_samples), "start_up": start_up}

@@ -14,6 +14,8 @@ def isolate(home: Path) -> None:
     """Change this process's environment, and so that of all that it starts."""
     for name in [name for name in os.environ if name.startswith(USER_SETTINGS)]:
         del os.environ[name]
+    # With it set, every command that a test starts compiles its imports again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         NO_TELEMETRY,
         AWS_EC2_METADATA_DISABLED="true",
