@@ -1,0 +1,120 @@
+"""Where a pack goes: a folder, or anything else that fsspec can write to."""
+
+import os
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Any
+
+from fsspec.spec import AbstractBufferedFile
+
+from stagein.destination.durable import disk_errors, flush_file_system, write_atomically
+from stagein.destination.room import Room
+from stagein.model import Chunks
+from stagein.sources import absolute_url, redact, source_errors, writable_filesystem
+from stagein.sources.filesystem import TAG_KEYS
+from stagein.sources.urls import LOCAL, protocol_of
+from stagein.transfer.writer import FileWriter
+
+_UPLOAD_BLOCK_BYTES = 16 << 20
+_UPLOAD_BLOCKS = 9_000  # S3 takes 10,000 for one object
+
+
+class Store:
+    """An object's tag changes whenever the object is replaced."""
+
+    folder: Path | None = None  # if it is on this machine
+    writers = 1  # a file system may be one connection, which threads cannot share
+
+    def __init__(self, url: str) -> None:
+        self.url = redact(url)
+        self._filesystem, root = writable_filesystem(url)
+        self._prefix = f"{root.rstrip('/')}/" if root else ""
+        if self._filesystem.async_impl or self.folder:
+            self.writers = 6
+
+    def tags(self) -> dict[str, str]:
+        """Of all that it holds."""
+        with self._errors(""):
+            found = self._filesystem.find(self._prefix, detail=True)
+        start = self._prefix.lstrip("/")
+        return {path.lstrip("/").removeprefix(start): _tag(info) for path, info in found.items()}
+
+    def read(self, name: str) -> bytes:
+        with self._errors(name):
+            return bytes(self._filesystem.cat_file(self._prefix + name))
+
+    def write(self, name: str, size: int, chunks: Chunks) -> str:
+        """Returns the tag, once the object is safe."""
+        with self._errors(name):
+            self._write(self._prefix + name, size, chunks)
+            return _tag(self._filesystem.info(self._prefix + name))
+
+    def publish(self, name: str, content: bytes) -> None:
+        """Write an object that may be seen only after all the others."""
+        self.write(name, len(content), iter([content]))
+
+    def remove(self, name: str) -> None:
+        with self._errors(name), suppress(FileNotFoundError):
+            self._filesystem.rm_file(self._prefix + name)
+
+    def _write(self, path: str, size: int, chunks: Chunks) -> None:
+        if not self._filesystem.async_impl:  # object stores have no folders
+            self._filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+        block_size = max(_UPLOAD_BLOCK_BYTES, size // _UPLOAD_BLOCKS)
+        file = self._filesystem.open(path, "wb", block_size=block_size)
+        try:
+            for chunk in chunks:
+                file.write(chunk)
+            file.close()
+        except BaseException:
+            with suppress(Exception):
+                _abandon(file)
+            raise
+
+    def _errors(self, name: str) -> AbstractContextManager[None]:
+        return source_errors(f"{self.url.rstrip('/')}/{name}")
+
+
+class _FolderStore(Store):
+    folder: Path
+
+    def __init__(self, url: str) -> None:
+        self.folder = Path(url).resolve()
+        self._room = Room(self.folder)
+        super().__init__(str(self.folder))
+
+    def publish(self, name: str, content: bytes) -> None:
+        with self._errors(name):
+            flush_file_system(self.folder)
+            write_atomically(self.folder / name, content)
+
+    def _write(self, path: str, size: int, chunks: Chunks) -> None:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        Path(path).unlink(missing_ok=True)  # it may be a link to the very file that is read
+        with FileWriter(path, self._room, size) as writer:
+            offset = 0
+            for chunk in chunks:
+                writer.write(offset, chunk)
+                offset += len(chunk)
+            os.fsync(writer.descriptor)
+
+    def _errors(self, name: str) -> AbstractContextManager[None]:
+        return disk_errors(self.folder / name)
+
+
+def open_store(url: str) -> Store:
+    url = absolute_url(url)
+    return _FolderStore(url) if protocol_of(url) == LOCAL else Store(url)
+
+
+def _abandon(file: Any) -> None:
+    """Closing an upload would complete it."""
+    if isinstance(file, AbstractBufferedFile):
+        file.closed = True
+        file.discard()
+    else:
+        file.close()
+
+
+def _tag(info: dict[str, Any]) -> str:
+    return f"{info['size']}:{next((info[key] for key in TAG_KEYS if info.get(key)), '')}"
