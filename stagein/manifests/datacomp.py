@@ -9,7 +9,7 @@ from stagein.errors import ManifestError, SourceError, bullets
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
 from stagein.model import Item, Manifest, ShardSpec, SourceObject
-from stagein.sources.base import Source
+from stagein.sources import Source, join_url
 from stagein.units import counted
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _locate(
     """Where the folders are, beside the manifest or one level up, and what is in each."""
     source = open_source(urls)
     listings = [source.list(folder.path) for folder in folders]
-    if not any(listings) and (parents := tuple(map(_parent, urls))) != urls:
+    if not any(listings) and (parents := tuple(join_url(url, "..") for url in urls)) != urls:
         above = open_source(parents)
         if any(found := [above.list(folder.path) for folder in folders]):
             urls, source, listings = parents, above, found
@@ -105,10 +105,6 @@ def _locate(
             f"Put what is missing there, or give its place with --from:{bullets(missing)}"
         )
     return urls, [listing or () for listing in listings]
-
-
-def _parent(url: str) -> str:
-    return url.rstrip("/").rpartition("/")[0]
 
 
 def _is_shard(stored: SourceObject) -> bool:

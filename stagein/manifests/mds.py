@@ -116,7 +116,7 @@ def _info(value: Any, where: str) -> dict[str, Any]:
 
 
 def _only_raw(entries: list[Entry], context: ReadContext) -> set[str]:
-    """The compressed files that the source holds only in their raw form, as a loader's cache does."""
+    """The compressed files that the source has only in raw form, as a loader's cache does."""
     raw_of = {
         info["basename"]: entry[role.replace("zip", "raw")]["basename"]
         for entry in entries

@@ -56,8 +56,8 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         rebuilt = {s.file for s in shards if s.file not in present and s.source_file in present}
     return Manifest(
         "webdataset",
-        host=repository if repository and "host" not in document else context.host,
-        created=revision if revision and "created" not in document else context.created,
+        host=repository or context.host,
+        created=revision or context.created,
         items=tuple(_item(shard, shard.file in rebuilt) for shard in shards),
         data_urls=urls,
         samples=sum(shard.pairs for shard in shards),

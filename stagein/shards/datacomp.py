@@ -70,8 +70,8 @@ def first_indexes(scanned: Sequence[tuple[Shard, int]], warnings: list[str]) -> 
         stated = json.loads(shards[0].spec.details)
         if len(shards) < stated["files"]:
             warnings.append(
-                f"{folder}: {len(shards)} of its {stated['files']} files are selected, so their rows "
-                "are numbered from the folder's start_index, and may not have their global index"
+                f"{folder}: {len(shards)} of its {stated['files']} files are selected, so their "
+                "rows are numbered from the folder's start_index, not by their global index"
             )
         elif sum(counts) != stated["samples"]:
             cause = (

@@ -18,27 +18,32 @@ from stagein.shards.files import (
     folder_of,
     natural_order,
 )
-from stagein.shards.mds_entries import Entry
+from stagein.shards.tar_samples import looks_like_shard
 
-TAR_SPEC = ShardSpec("webdataset")
 _MAX_INDEX_BYTES = 256 << 20
 
 
 @dataclass
 class Found:
     shards: list[Shard] = field(default_factory=list)
-    mds_indexes: dict[str, list[Entry]] = field(default_factory=dict)  # by folder, as they are
     missing: list[str] = field(default_factory=list)  # shards that an index names in vain
     warnings: list[str] = field(default_factory=list)
 
 
-def find_shards(files: Mapping[str, StagedFile]) -> Found:
-    """By their names and by the indexes among them. A tar may still turn out to be no shard."""
+def find_shards(files: Mapping[str, StagedFile], every_tar: bool) -> Found:
+    """By their names and the indexes among them; a tar also by its content, unless `every_tar`."""
     found = Found()
     ordered = [files[path] for path in sorted(files, key=natural_order)]
     named = _add_indexed_mds(found, ordered, files)
     _add_loose_mds(found, [file for file in ordered if file.path not in named])
-    found.shards += (Shard(f, f, TAR_SPEC) for f in ordered if f.path.endswith(TAR_ENDINGS))
+    # Sets go by their folders, whether or not each still has its index.
+    found.shards.sort(key=lambda s: natural_order(named.get(s.data.path, folder_of(s.data.path))))
+    found.shards += (
+        Shard(file, file, ShardSpec("webdataset"))
+        for file in ordered
+        if file.path.endswith(TAR_ENDINGS)
+        and (every_tar or looks_like_shard(file.location, file.path))
+    )
     found.shards += _datacomp_shards(ordered)
     for file in ordered:
         if file.path.endswith(LENGTHS_ENDING):
@@ -50,20 +55,19 @@ def find_shards(files: Mapping[str, StagedFile]) -> Found:
 
 def _add_indexed_mds(
     found: Found, ordered: list[StagedFile], files: Mapping[str, StagedFile]
-) -> set[str]:
-    """An outer index comes before those inside it. Returns the paths that they name."""
+) -> dict[str, str]:
+    """Returns the paths that they name, each with the folder of its first index."""
     indexes = [file for file in ordered if file.path.rpartition("/")[2] == MDS_INDEX]
-    indexes.sort(key=lambda file: natural_order(folder_of(file.path)) if "/" in file.path else [])
-    named: set[str] = set()
+    indexes.sort(key=lambda file: file.path.count("/"))  # an outer one decides the order
+    named: dict[str, str] = {}
     for index in indexes:
         if index.size > _MAX_INDEX_BYTES:
             continue
         if not (entries := mds_entries.parse_index(index.location.read_bytes())):
             continue
-        found.mds_indexes[folder_of(index.path)] = entries
         for written in entries:
             entry = mds_entries.renamed(written, folder_of(index.path), "")
-            paths = [info["basename"] for info in mds_entries.infos_of(entry).values()]
+            paths = mds_entries.paths_of(entry)
             if paths[0] not in named:
                 if shard := mds_entries.shard_of(entry, files):
                     found.shards.append(shard)
@@ -72,7 +76,8 @@ def _add_indexed_mds(
                     found.missing.append(
                         f"{paths[0]} is missing, but {index.path} lists its {size}."
                     )
-            named.update(paths)
+            for path in paths:
+                named.setdefault(path, folder_of(index.path))
     return named
 
 

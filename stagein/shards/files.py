@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 MDS_INDEX = "index.json"
 MDS_CODECS = ("zstd", "gz", "bz2", "br", "snappy")
-DATACOMP_INFO = "merged_info.json"
 LENGTHS_ENDING = ".doc_lengths.npy"
 TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _CODEC = rf"(?:\.({'|'.join(MDS_CODECS)}))?"
@@ -58,7 +57,7 @@ def could_hold_samples(path: str) -> bool:
     name = path.rpartition("/")[2]
     return not name.startswith("._") and bool(
         name.endswith((*TAR_ENDINGS, ".bin", LENGTHS_ENDING, ".parquet"))
-        or name in (MDS_INDEX, DATACOMP_INFO)
+        or name == MDS_INDEX
         or (".mds" in name and MDS_NAME.fullmatch(name))
         or _TEXT_SHARD_NAME.fullmatch(name)
     )

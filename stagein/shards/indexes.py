@@ -14,7 +14,6 @@ from stagein.shards.catalog import Catalog
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Scan, Shard, StagedFile, damaged
 from stagein.shards.scanning import rows_of, scan_shard
-from stagein.shards.tar_samples import looks_like_shard
 from stagein.shards.workers import Workers
 
 Scanned = list[tuple[Shard, Scan]]
@@ -63,11 +62,13 @@ def scan_found(
     shards: Iterable[Shard],
     files: Mapping[str, StagedFile],
     workers: Workers,
-    on_damage: Callable[[Shard, str], None],
+    on_damage: Callable[[str], None],
+    prepare: Callable[[Shard], None] = lambda shard: None,
 ) -> Iterator[tuple[Shard, Scan]]:
     """The sound ones among shards that were found, and that nothing has checked yet."""
 
     def examine(shard: Shard) -> tuple[Shard, Scan | str]:
+        prepare(shard)
         try:
             if shard.format == "mds" and (entry := mds_entries.unpack(shard.spec)[0]):
                 mds_entries.check_files(entry, files)
@@ -77,7 +78,7 @@ def scan_found(
 
     for shard, outcome in workers.map(examine, shards):
         if isinstance(outcome, str):
-            on_damage(shard, outcome)
+            on_damage(outcome)
         else:
             yield shard, outcome
 
@@ -93,17 +94,14 @@ def _catalog_found(
 ) -> Scanned:
     """Their hashes have vouched for these files, so what is wrong in them is only a warning."""
 
-    def leave_out(shard: Shard, damage: str) -> None:
+    def leave_out(damage: str) -> None:
         warnings.append(f"{damage} It is staged as it is, but left out of the catalog of samples.")
 
-    found = find_shards(files)
+    found = find_shards(files, every_tar=False)
     warnings += found.missing + found.warnings
-    shards = (
-        shard
-        for shard in found.shards
-        if shard.format != "webdataset" or looks_like_shard(shard.data.location, shard.data.path)
+    return write_catalog(
+        scan_found(found.shards, files, workers, leave_out), out, workers, warnings
     )
-    return write_catalog(scan_found(shards, files, workers, leave_out), out, workers, warnings)
 
 
 def _catalog_stated(

@@ -39,6 +39,10 @@ def infos_of(entry: Entry) -> dict[str, dict[str, Any]]:
     return {role: entry[role] for role in ROLES if entry.get(role)}
 
 
+def paths_of(entry: Entry) -> list[str]:
+    return [info["basename"] for info in infos_of(entry).values()]
+
+
 def shard_of(entry: Entry, files: Mapping[str, StagedFile]) -> Shard | None:
     """The raw form if it is here, or else the compressed one; None if neither is whole."""
     infos = infos_of(entry)
@@ -120,8 +124,9 @@ def _rebuilt(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry
     name = MDS_NAME.sub(r"\1", shard.data.path)
     ending = str(config.get("compression")).partition(":")[0]
     packed = files.get(f"{name}.{ending}")
-    if shard.data.path != name and packed is not shard.data:  # compressed after it was written
-        packed, config = shard.data, config | {"compression": shard.data.path[len(name) + 1 :]}
+    if shard.data.path not in (name, f"{name}.{ending}"):  # compressed after it was written
+        packed = files[shard.data.path]
+        config = config | {"compression": packed.path.rpartition(".")[2]}
 
     def info(file: StagedFile) -> dict[str, Any]:
         hashes = _digests(file, config.get("hashes"))
@@ -133,7 +138,7 @@ def _rebuilt(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry
         }
         raw = {"basename": name, "bytes": scan.facts["bytes"], "hashes": hashes}
     else:
-        raw = info(shard.data)
+        raw = info(files[name])
     added = {"samples": scan.samples, "raw_data": raw, "zip_data": info(packed) if packed else None}
     return {**config, **added}
 

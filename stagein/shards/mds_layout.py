@@ -1,4 +1,4 @@
-"""The bytes of a raw MDS shard: a count, offsets, a description of the columns, then the samples."""
+"""The bytes of a raw MDS shard: a count, offsets, a description of the columns, then samples."""
 
 import json
 from collections.abc import Iterator

@@ -1,6 +1,7 @@
 """Listing the samples of a WebDataset tar. Worker processes import this, so it needs no pyarrow."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -49,9 +50,9 @@ def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:
     except DataError as error:
         if stated is None:
             raise
-        count = counted(len(samples.keys), "sample")
+        whole = counted(len(samples.keys), "sample")
         raise DataError(
-            f"{error} It has {count} up to there; the manifest says {stated:,}."
+            f"{error} It has {whole} up to there; the manifest says {stated:,}."
         ) from None
     count, layouts = len(samples.keys), samples.layouts()
     if stated not in (None, count):
@@ -71,17 +72,15 @@ def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:
 def looks_like_shard(file: Path, path: str) -> bool:
     """Whether most of its first files form samples that have the same fields."""
     samples, skipped = TarSamples(), list[str]()
-    try:
+    with suppress(DataError):  # it is judged by what came before the damage
         _read(file, path, samples, skipped, probe=True)
-    except DataError:
-        pass  # it is judged by what came before the damage
     layouts = Counter(map(frozenset, samples.layouts()))
     alike = max(layouts.values(), default=0)
     return len(samples.fields) > max(1, len(skipped)) and 2 * alike > len(samples.keys)
 
 
 def _read(file: Path, path: str, samples: TarSamples, skipped: list[str], probe: bool) -> str:
-    """Fills in `samples` and `skipped`. Returns what is doubtful about the tar's end, if anything."""
+    """Fills in `samples` and `skipped`. Returns any doubt about the tar's end."""
     with file.open("rb") as opened, mapped(opened) as raw:
         codec, _ = codecs.sniff(iter([raw[:BLOCK]]))
         samples.compressed = codec is not None

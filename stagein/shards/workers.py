@@ -16,21 +16,18 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 from stagein.errors import Cancelled, DestinationError, StageinError
+from stagein.machine import cores
 
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 _POLL_SECONDS = 0.2
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Workers:
     def __init__(self, stop: threading.Event) -> None:
         self._stop = stop
         self._closed = False
-        self._width = core_count()
+        self._width = cores()
         self._threads = ThreadPoolExecutor(self._width, "index")
         self._children: dict[int, subprocess.Popen[bytes]] = {}  # one for each thread that asks
         self._lock = threading.Lock()

@@ -1,0 +1,60 @@
+"""Putting loaders' index files into a folder that is someone else's."""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from stagein.destination.durable import flush, make_folders, write_atomically
+from stagein.destination.layout import Destination, encode_state, read_state
+from stagein.model import STATE_FOLDER
+
+_log = logging.getLogger(__name__)
+
+
+def place_index_files(
+    destination: Destination, contents: Mapping[str, bytes], scratch: Path, overwrite: bool
+) -> list[str]:
+    """Returns the paths that it wrote. It replaces only files that an earlier run wrote."""
+    ledger = destination.state / "indexed.json"
+    ours = (read_state(ledger) or {}).get("sha256", {})
+    written = []
+    for path, content in contents.items():
+        file = destination.root / path
+        present = file.read_bytes() if file.is_file() else b""
+        if _says_the_same(present, content):
+            continue
+        if os.path.lexists(file) and ours.get(path) != _sha256(present):
+            if not overwrite:
+                _log.warning(
+                    "%s does not fit the shards that are here, so a loader may miss or delete "
+                    "some. It is kept, as stagein did not write it; --overwrite replaces it.",
+                    path,
+                )
+                continue
+            shelved = f"{STATE_FOLDER}/displaced/{time.time_ns()}/{path}"
+            make_folders((destination.root / shelved).parent)
+            file.rename(destination.root / shelved)
+            _log.warning("%s is moved to %s", path, shelved)
+        write_atomically(scratch / file.name, content)
+        os.replace(scratch / file.name, file)
+        flush(file.parent)
+        ours[path] = _sha256(content)
+        written.append(path)
+    if written:
+        write_atomically(ledger, encode_state({"sha256": ours}))
+    return written
+
+
+def _says_the_same(present: bytes, content: bytes) -> bool:
+    try:
+        return bool(json.loads(present) == json.loads(content))
+    except (ValueError, RecursionError):
+        return False
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
