@@ -17,7 +17,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnec
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
-from stagein.errors import SourceError, UsageError
+from stagein.errors import Cancelled, SourceError, UsageError
 from stagein.sources.base import ReadPolicy
 from stagein.sources.failures import Hiccup, describe
 from stagein.sources.proxies import proxy_for
@@ -140,7 +140,7 @@ class Response:
             rest = self._raw.length
             if not (self._is_broken or self._raw.isclosed()) and (rest or 0) <= DRAINED_BYTES:
                 self.read()
-        except Hiccup:
+        except (Hiccup, Cancelled):
             pass
         finally:
             is_reusable = self._raw.isclosed() and not (self._is_broken or self._raw.will_close)

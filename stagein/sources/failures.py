@@ -42,7 +42,7 @@ class Missing(SourceError):
 
 
 class Denied(SourceError):
-    found: dict[str, SourceObject] | None = None  # what a `stat` learned of its other names
+    found: dict[str, SourceObject] | None = None  # by a `stat` that asked for all its names
 
 
 class Hiccup(SourceUnavailable):

@@ -14,7 +14,7 @@ from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
 from stagein.sources.urls import S3, as_prefix, protocol_of
-from stagein.sources.waiting import interruptibly
+from stagein.sources.waiting import in_parallel, interruptibly
 
 # Each file system has its own word for what changes when a file is replaced.
 TAG_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "CRC", "created")
@@ -49,13 +49,7 @@ class FilesystemSource(Source):
         return self._given_url
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
-        found = {}
-        for name in names:
-            with suppress(Missing):
-                info = self._retrying(name, lambda filesystem, path: filesystem.info(path))
-                if info["type"] != "directory":
-                    found[name] = _described(name, info)
-        return found
+        return {stored.name: stored for stored in in_parallel(self._stat_one, names) if stored}
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
         prefix = as_prefix(folder)
@@ -81,6 +75,12 @@ class FilesystemSource(Source):
     def open(self, stored: SourceObject) -> ObjectReader:
         return RetryingReader(_Reader(self, stored), self.subject(stored.name), self._stop)
 
+    def close(self) -> None:
+        opened, self._opened = self._opened, None
+        if opened and hasattr(opened[0], "close") and not opened[0].async_impl:
+            with suppress(OSError):
+                opened[0].close()
+
     def subject(self, name: str) -> str:
         return f"{self.url.rstrip('/')}/{name}"
 
@@ -95,6 +95,13 @@ class FilesystemSource(Source):
                 return self._run(action, filesystem, _path(root, name), may_stall)
         with source_errors(self.subject(name)):
             return self._run(action, filesystem, _path(root, name), may_stall)
+
+    def _stat_one(self, name: str) -> SourceObject | None:
+        try:
+            info = self._retrying(name, lambda filesystem, path: filesystem.info(path))
+        except Missing:
+            return None
+        return None if info["type"] == "directory" else _described(name, info)
 
     def _connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
         return uncached_filesystem(self._given_url)

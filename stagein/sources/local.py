@@ -58,9 +58,12 @@ class LocalSource(Source):
                 continue
             if S_ISREG(status.st_mode):
                 yield _described(name, status)
-            elif recursive and S_ISDIR(status.st_mode):
-                if not any(os.path.samestat(status, folder) for folder in above):
-                    yield from self._walk(f"{name}/", recursive, [*above, status])
+            elif (
+                recursive
+                and S_ISDIR(status.st_mode)
+                and not any(os.path.samestat(status, folder) for folder in above)
+            ):
+                yield from self._walk(f"{name}/", recursive, [*above, status])
 
 
 def _described(name: str, status: os.stat_result) -> SourceObject:

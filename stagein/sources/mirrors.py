@@ -3,19 +3,21 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from stagein.errors import SourceChanged, SourceError, SourceUnavailable, bullets
 from stagein.model import SourceObject
 from stagein.sources.base import ObjectReader, Source
-from stagein.sources.failures import Denied
+from stagein.sources.failures import Denied, Missing
 
 # A mirror that was out of reach goes last for this long, so that not every object waits for it.
 BENCHED_SECONDS = 300.0
 # How long a failed read waits to learn whether the object's first byte is wanted too.
 START_GRACE_SECONDS = 0.5
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -24,50 +26,49 @@ class Mirrors(Source):
         self.url = mirrors[0].url
         self._mirrors = mirrors
         self._benched_until: dict[Source, float] = {}
+        self._warned: dict[Source, SourceError] = {}
         self._found_at: dict[str, Source] = {}
 
     @property
     def pinned_url(self) -> str:
-        return self._mirrors[0].pinned_url
+        return next(self._answers(lambda mirror: mirror.pinned_url))
 
     @property
     def revision(self) -> str | None:
-        return self._mirrors[0].revision
+        return next(self._answers(lambda mirror: mirror.revision))
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found: dict[str, SourceObject] = {}
-        failures = []
-        for mirror in self._in_order():
+
+        def ask(mirror: Source) -> None:
+            here: dict[str, SourceObject] = {}
             try:
                 here = mirror.stat([name for name in names if name not in found])
-            except SourceError as error:
-                failures.append(self.note_failure(mirror, error))
-                here = (error.found or {}) if isinstance(error, Denied) else {}
-            found |= here
-            self._found_at |= dict.fromkeys(here, mirror)
-            if all(name in found for name in names):
-                return found
-        # A mirror that did not answer may hold the rest, so they cannot be called missing.
-        if failures and not found:
-            raise _all_failed(failures)
+            except Denied as denial:
+                here = denial.found or {}
+                raise
+            finally:
+                found.update(here)
+                self._found_at |= dict.fromkeys(here, mirror)
+
+        try:
+            for _ in self._answers(ask):
+                if all(name in found for name in names):
+                    break
+        except SourceError:
+            if not all(name in found for name in names):
+                raise
         return found
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
-        listing = None
-        failures = []
-        for mirror in self._in_order():
-            try:
-                here = mirror.list(folder, recursive)
-            except SourceError as error:
-                failures.append(self.note_failure(mirror, error))
-                continue
-            if here:
-                self._found_at |= {stored.name: mirror for stored in here}
-                return here
-            listing = listing if here is None else here
-        if failures:
-            raise _all_failed(failures)
-        return listing
+        empty: Sequence[SourceObject] | None = []
+        for mirror, listing in self._answers(lambda at: (at, at.list(folder, recursive))):
+            if listing:
+                self._found_at |= {stored.name: mirror for stored in listing}
+                return listing
+            if listing is None:
+                empty = None  # the folder may be at the mirror that cannot list
+        return empty
 
     def open(self, stored: SourceObject) -> ObjectReader:
         home = self._found_at.get(stored.name)
@@ -78,12 +79,23 @@ class Mirrors(Source):
         for mirror in self._mirrors:
             mirror.close()
 
-    def note_failure(self, mirror: Source, error: SourceError) -> SourceError:
+    def note_failure(self, mirror: Source, error: SourceError) -> None:
         if isinstance(error, SourceUnavailable):
-            if not self._is_benched(mirror):
-                log.warning("The mirror %s is out of reach, so the others go first.", mirror.url)
             self._benched_until[mirror] = time.monotonic() + BENCHED_SECONDS
-        return error
+        if not isinstance(error, Missing) and self._warned.setdefault(mirror, error) is error:
+            log.warning("A mirror failed: %s", error)
+
+    def _answers(self, ask: Callable[[Source], T]) -> Iterator[T]:
+        """The answer of each mirror that gives one. It is an error only if none does."""
+        failures = []
+        for mirror in self._in_order():
+            try:
+                yield ask(mirror)
+            except SourceError as error:
+                self.note_failure(mirror, error)
+                failures.append(error)
+        if len(failures) == len(self._mirrors):
+            raise _all_failed(failures)
 
     def _is_benched(self, mirror: Source) -> bool:
         return self._benched_until.get(mirror, 0) > time.monotonic()
@@ -93,8 +105,6 @@ class Mirrors(Source):
 
 
 def _all_failed(failures: Sequence[SourceError]) -> SourceError:
-    if len(failures) == 1:
-        return failures[0]
     kinds = {type(failure) for failure in failures}
     may_pass = any(failure.may_pass for failure in failures)
     kind = SourceUnavailable if may_pass else kinds.pop() if len(kinds) == 1 else SourceError

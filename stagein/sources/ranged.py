@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from copy import copy
 from typing import NamedTuple
 
 from stagein.errors import SourceError
@@ -53,7 +54,7 @@ class RangedReader(ObjectReader):
         is_immutable: bool,
     ) -> None:
         self._get = get
-        self._size = stored.size
+        self._size = stored.size or 0
         self._tag = stored.tag
         self._subject = subject
         self._meter = meter
@@ -62,6 +63,7 @@ class RangedReader(ObjectReader):
         self._lock = threading.Lock()
         self._ranges_work = False
         self._wrong_answers = 0
+        self._first_failure = Hiccup()
         self._sequential: SequentialReader | None = None
         self._whole: Response | None = None  # an answer that ignored Range, for the stream to use
 
@@ -86,10 +88,17 @@ class RangedReader(ObjectReader):
 
     def _ask_in_turn(self, offset: int, length: int) -> tuple[Response, int] | SequentialReader:
         """The first request goes alone: it finds the version, the redirect and if ranges work."""
+        earlier_failure = self._first_failure
         with self._lock:
             if not self._ranges_work and not self._sequential:
-                if answer := self._ask(offset, length):
-                    return answer
+                if self._first_failure is not earlier_failure:
+                    raise copy(self._first_failure)  # or else each waiter times out in its turn
+                try:
+                    if answer := self._ask(offset, length):
+                        return answer
+                except Hiccup as failure:
+                    self._first_failure = failure
+                    raise
         if not self._sequential and (answer := self._ask(offset, length)):
             return answer
         with self._lock:
@@ -102,7 +111,7 @@ class RangedReader(ObjectReader):
             unless_used.callback(response.close)
             first, last, total = ContentRange.of(response)
             if response.status == 200 and first is None and response.length == self._size:
-                first, last, total = 0, (self._size or 0) - 1, self._size
+                first, last, total = 0, self._size - 1, self._size
             is_data = first is not None and response.status != 416
             self._check_version(response, total, is_data)
             given = last - offset + 1 if is_data and first == offset and last is not None else 0
@@ -124,7 +133,9 @@ class RangedReader(ObjectReader):
 
     def _use_one_stream(self) -> SequentialReader:
         compare = not (self._tag or self._is_vouched_for)
-        self._sequential = SequentialReader(self._open_whole, self._subject, self._meter, compare)
+        self._sequential = SequentialReader(
+            self._open_whole, self._size, self._subject, self._meter, compare
+        )
         return self._sequential
 
     def _open_whole(self) -> Response:

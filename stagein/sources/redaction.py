@@ -21,22 +21,18 @@ SECRET_VARIABLES = (
 # A shorter value, such as "test", would blank ordinary words.
 SHORTEST_SECRET = 8
 
-_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
-# A password that was pasted with an unescaped "/" in it. A port is told from it by its digits.
-_USERINFO_WITH_SLASH = re.compile(r"(?<=://)[^/\s:@\[]*:(?!\d*/|:)[^\s@]*@")
-_URL = re.compile(r"(?<!file)://\S+")
+# Whatever is not a host and port may be a password, even with an unescaped "/" or "@" in it.
+_HOST = r"(?:\[[^]]*\]|[^/:@?#]*)(?::\d*)?[/?#]"
+_USERINFO = re.compile(rf"(?<=://)(?!{_HOST}|[^/]*::\w+://)[^@]*@(?:[^/?#@]*@)*")
+_URL = re.compile(r"(?<!file)(?<!\bhf)://\S+")
 _QUERY = re.compile(r"[?#].*?(?=[.,:;)'\">]*$)")
 
 
 def redact(text: str) -> str:
     """`text` without the values of secret variables, and its URLs with only host and path."""
-    text = _URL.sub(lambda url: _redact_url(url[0]), text)
+    text = _URL.sub(lambda url: _QUERY.sub("", _USERINFO.sub("", url[0])), text)
     for variable in SECRET_VARIABLES:
         secret = os.environ.get(variable, "").strip()
         if len(secret) >= SHORTEST_SECRET:
             text = text.replace(secret, "***")
     return text
-
-
-def _redact_url(url: str) -> str:
-    return _QUERY.sub("", _USERINFO_WITH_SLASH.sub("", _USERINFO.sub("", url)))

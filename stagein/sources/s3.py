@@ -22,6 +22,7 @@ from stagein.sources.s3_access import BucketAccess
 from stagein.sources.urls import as_prefix, quote_name
 from stagein.sources.web import WebSource
 
+PAGE_KEYS = 1000  # the most that S3 gives
 # A page of a listing costs about as much as asking for this many objects one by one.
 PAGE_WORTH = 16
 LARGEST_PAGE_BYTES = 32 << 20
@@ -41,7 +42,6 @@ class S3Source(WebSource):
         self._prefix = as_prefix(folder)
         self._access = BucketAccess(bucket, redact(url), meter.policy.stop)
         self._may_list = True
-        self._was_let_in = False
         super().__init__(url, meter, self._access.ca_bundle)
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
@@ -49,11 +49,12 @@ class S3Source(WebSource):
         try:
             return found | super().stat(rest)
         except Denied as denial:
-            found |= denial.found or {}
-            # To someone who may not list, S3 says "denied" of a missing object.
-            if found and not self._page_if_allowed({"max-keys": "1", "prefix": self._prefix}):
-                return found
-            denial.found = found
+            if denial.found is None:
+                raise
+            denial.found |= found
+            # To someone who may read but not list, S3 says "denied" of a missing object.
+            if self._was_let_in and not self._page_if_allowed({"prefix": self._prefix}):
+                return denial.found
             raise
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
@@ -74,7 +75,8 @@ class S3Source(WebSource):
     ) -> tuple[dict[str, SourceObject], Sequence[str]]:
         """Lists from each unsettled name on, while that pays. Also returns the names left over."""
         found: dict[str, SourceObject] = {}
-        wanted, common = set(names), os.path.commonprefix([*names[:1], *names[-1:]])
+        wanted = set(names)
+        common = os.path.commonprefix(names)  # noqa: RUF071 (S3 prefixes are not paths)
         while self._may_list and len(names) >= PAGE_WORTH:
             query = {"prefix": self._prefix + common}
             if len(just_before := names[0][:-1]) > len(common):
@@ -95,7 +97,7 @@ class S3Source(WebSource):
         return page
 
     def _page(self, query: Mapping[str, str]) -> Page | None:
-        query = {"list-type": "2", "encoding-type": "url", **query}
+        query = {"list-type": "2", "encoding-type": "url", "max-keys": str(PAGE_KEYS), **query}
         url = f"{self._access.location.url}/?{urlencode(query, quote_via=quote)}"
         with closing(self._request("GET", url, {})) as response:
             if response.status == 200:
@@ -171,7 +173,7 @@ class S3Source(WebSource):
             return Denied(f"{subject}: the AWS credentials have expired. Log in to AWS again.")
         if response.status in (401, 403) or code == "InvalidToken":
             advice = (
-                "No AWS credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and its secret"
+                "No AWS credentials were found: set AWS_PROFILE or the AWS key variables"
                 if self._access.is_anonymous
                 else "Check the name, the AWS credentials and the bucket's policy"
             )

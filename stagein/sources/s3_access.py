@@ -1,6 +1,7 @@
-"""Finds a bucket's address and the credentials where the AWS tools keep them, and signs requests."""
+"""Finds a bucket and the credentials as the AWS tools do, and signs requests."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -89,6 +90,11 @@ class BucketAccess:
                 keys = interruptibly(credentials.get_frozen_credentials, self._stop)
         else:
             keys = credentials.get_frozen_credentials()
+        if not re.fullmatch(r"[ -~]*", f"{keys.access_key}{keys.token}"):
+            raise UsageError(
+                f"{self._subject}: the AWS key or session token holds a line break or another "
+                "character that none has. Copy it again."
+            )
         request = AWSRequest(method, url)
         S3SigV4Auth(keys, "s3", region).add_auth(request)
         return dict(request.headers.items())

@@ -29,9 +29,15 @@ class SequentialReader(ObjectReader):
     """
 
     def __init__(
-        self, open_stream: Callable[[], Stream], subject: str, meter: Meter, compare: bool
+        self,
+        open_stream: Callable[[], Stream],
+        size: int,
+        subject: str,
+        meter: Meter,
+        compare: bool,
     ) -> None:
         self._open_stream = open_stream
+        self._size = size
         self._subject = subject
         self._meter = meter
         self._compare = compare
@@ -62,20 +68,22 @@ class SequentialReader(ObjectReader):
             stream.close()
 
     def _take_turn(self, offset: int) -> None:
+        arrived = time.monotonic()
         with self._turn:
             self._waiting.append(offset)
             try:
-                while not self._is_next(offset):
+                while not self._is_next(offset, arrived):
                     pause(0, self._meter.policy.stop)
                     self._turn.wait(POLL_SECONDS)
                 self._is_busy = True
             finally:
                 self._waiting.remove(offset)
 
-    def _is_next(self, offset: int) -> bool:
+    def _is_next(self, offset: int, arrived: float) -> bool:
         if self._is_busy or offset != min(self._waiting):
             return False
-        return offset <= self._served[0] or time.monotonic() - self._idle_since > GRACE_SECONDS
+        waited = time.monotonic() - max(arrived, self._idle_since)
+        return offset <= self._served[0] or waited > GRACE_SECONDS
 
     def _serve(self, offset: int, buffer: memoryview) -> None:
         if not self._stream or offset < self._position:
@@ -86,6 +94,8 @@ class SequentialReader(ObjectReader):
         self._advance(self._stream, buffer)
         if self._compare:
             self._skip_to(self._stream, self._served[0])
+        if self._position == self._size and self._stream.read_into(memoryview(bytearray(1))):
+            raise changed(self._subject, f"has more than the {self._size:,} bytes expected")
         self._served = (self._position, self._hash.intdigest())
 
     def _skip_to(self, stream: Stream, offset: int) -> None:

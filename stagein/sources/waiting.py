@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from stagein.errors import Cancelled
 
 POLL_SECONDS = 0.2
+NAMES_AT_ONCE = 16
 
 T = TypeVar("T")
 
@@ -16,6 +17,25 @@ T = TypeVar("T")
 def pause(seconds: float, stop: threading.Event) -> None:
     if stop.is_set() or (seconds > 0 and stop.wait(seconds)):
         raise Cancelled
+
+
+def in_parallel(ask: Callable[[str], T], names: Iterable[str]) -> Generator[T, None, None]:
+    """The answers in order. After an error, or once it is closed, nothing more is asked."""
+    has_ended = threading.Event()
+
+    def ask_unless_ended(name: str) -> list[T]:
+        try:
+            return [] if has_ended.is_set() else [ask(name)]
+        except BaseException:
+            has_ended.set()
+            raise
+
+    with ThreadPoolExecutor(NAMES_AT_ONCE, "stagein-stat") as pool:
+        try:
+            for answers in pool.map(ask_unless_ended, dict.fromkeys(names)):
+                yield from answers
+        finally:
+            has_ended.set()
 
 
 def interruptibly(

@@ -1,7 +1,6 @@
 """A folder on an HTTP server. S3 and the Hub are such servers with ways of their own."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
@@ -17,8 +16,8 @@ from stagein.sources.ranged import ContentRange, RangedReader, tag_of
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
 from stagein.sources.urls import quote_name
+from stagein.sources.waiting import in_parallel
 
-STATS_AT_ONCE = 16
 # With this many names denied and none allowed, the rest are not asked for.
 MOST_DENIALS = 32
 ANSWERS = (200, 206, 416)
@@ -33,6 +32,7 @@ class WebSource(Source):
         self._meter = meter
         self._stop = meter.policy.stop
         self._client = Client(meter.policy, ca_bundle)
+        self._was_let_in = False
 
     @property
     def pinned_url(self) -> str:
@@ -41,17 +41,15 @@ class WebSource(Source):
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found: dict[str, SourceObject] = {}
         denials: list[Denied] = []
-        pool = ThreadPoolExecutor(STATS_AT_ONCE, "stagein-stat")
-        try:
-            for outcome in pool.map(self._stat_one, dict.fromkeys(names)):
+        with closing(in_parallel(self._stat_one, names)) as outcomes:
+            for outcome in outcomes:
                 if isinstance(outcome, SourceObject):
                     found[outcome.name] = outcome
+                    self._was_let_in = True
                 elif outcome:
                     denials.append(outcome)
-                    if len(denials) >= MOST_DENIALS and not found:
-                        break
-        finally:
-            pool.shutdown(cancel_futures=True)
+                    if len(denials) >= MOST_DENIALS and not self._was_let_in:
+                        raise denials[0]
         if denials:
             denials[0].found = found
             raise denials[0]
@@ -65,14 +63,17 @@ class WebSource(Source):
 
         def get(headers: Mapping[str, str]) -> Response:
             nonlocal redirected_to
-            target, redirected_to = redirected_to, None
-            response = self._request("GET", target, headers) if target else None
-            if response and response.status not in ANSWERS:  # the target has expired
-                response.close()
-                response = None
-            response = response or self._get(stored.name, headers)
-            if response.url != self._address(stored.name):
-                redirected_to = response.url
+            if target := redirected_to:
+                try:
+                    response = self._request("GET", target, headers)
+                except Hiccup:
+                    redirected_to = None  # the next redirect may lead to a better host
+                    raise
+                if response.status in ANSWERS:
+                    return response
+                response.close()  # the target has expired
+            response = self._get(stored.name, headers)
+            redirected_to = response.url if response.url != self._address(stored.name) else None
             return response
 
         subject = self._subject(stored.name)

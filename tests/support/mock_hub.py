@@ -15,6 +15,8 @@ import json
 import re
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+import huggingface_hub.constants  # noqa: F401 (or it could keep a mock as its default endpoint)
+
 from tests.support.faults import Reply
 from tests.support.faulty import ScriptedServer, ranged_reply
 

@@ -1,0 +1,56 @@
+import contextlib
+import os
+
+import pytest
+
+from stagein.sources import ReadPolicy, open_source, retry
+from tests.sources.reading import CONTENT, NAME
+from tests.support.faulty import FileServer, S3Proxy
+from tests.support.mock_hub import MockHub
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 1.0)
+
+
+@pytest.fixture
+def opened():
+    """Opens a source that is closed after the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *urls, **policy: stack.enter_context(
+            contextlib.closing(open_source([str(url) for url in urls], ReadPolicy(**policy)))
+        )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / NAME).write_bytes(CONTENT)
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def server(folder):
+    with FileServer(folder) as running:
+        yield running
+
+
+@pytest.fixture
+def second_server(folder):
+    with FileServer(folder) as running:
+        yield running
+
+
+@pytest.fixture
+def proxy(s3):
+    with S3Proxy(s3.endpoint) as running:
+        os.environ.update(running.env)
+        yield running
+
+
+@pytest.fixture
+def hub():
+    with MockHub() as running:
+        os.environ.update(running.env)
+        yield running

@@ -1,0 +1,94 @@
+import os
+
+import pytest
+
+from stagein.errors import SourceError, SourceUnavailable, UsageError
+from stagein.sources import absolute_url, join_url, redact, source_errors, split_url
+
+
+@pytest.mark.parametrize(
+    ("url", "folder", "name"),
+    [
+        ("/data/m #1?.json", "/data", "m #1?.json"),
+        ("m.json", ".", "m.json"),
+        ("/data/", "/data", ""),
+        ("..", "..", ""),
+        ("file:///data/a%20b.json", "/data", "a b.json"),
+        ("s3://bucket", "s3://bucket", ""),
+        ("s3://bucket/a%20/b?#.json", "s3://bucket/a%20", "b?#.json"),
+        ("https://host", "https://host", ""),
+        ("https://host?sig=a/b", "https://host?sig=a/b", ""),
+        ("https://u:p@host/d/a%20b.json?sig=a/b#top", "https://u:p@host/d?sig=a/b", "a b.json"),
+        ("http://[::1]:80/d/", "http://[::1]:80/d", ""),
+        ("hf://owner/repo", "hf://owner/repo", ""),
+        ("hf://datasets/owner/repo@v1", "hf://datasets/owner/repo@v1", ""),
+        ("hf://owner/repo@refs/pr/3/d/m.json", "hf://owner/repo@refs/pr/3/d", "m.json"),
+        ("zip://d/m.json::/tmp/a.zip", "zip://d::/tmp/a.zip", "m.json"),
+        ("zip://m.json::/tmp/a.zip", "zip://::/tmp/a.zip", "m.json"),
+    ],
+)
+def test_split(url, folder, name):
+    assert split_url(url) == (folder, name)
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "url"),
+    [
+        ("/data/d", "..", "/data"),
+        ("s3://bucket/d/", "a b", "s3://bucket/d/a b"),
+        ("s3://bucket", "..", "s3://bucket"),
+        ("https://u:p@host/d?sig=1", "x/a #?%", "https://u:p@host/d/x/a%20%23%3F%25?sig=1"),
+        ("https://host/d/e?sig=1", "..", "https://host/d?sig=1"),
+        ("hf://owner/repo@v1/d", "..", "hf://owner/repo@v1"),
+        ("hf://datasets/owner/repo", "..", "hf://datasets/owner/repo"),
+    ],
+)
+def test_join(folder, name, url):
+    assert join_url(folder, name) == url
+
+
+def test_absolute_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.environ["HOME"] = "/home/someone"
+    assert absolute_url("a/../b") == str(tmp_path / "b")
+    assert absolute_url("~/b") == absolute_url("file:///home/someone/b") == "/home/someone/b"
+    assert absolute_url("gs://bucket/x") == "gs://bucket/x"
+    with pytest.raises(UsageError, match=r"^s4://host/x: the protocol s4:// is unknown"):
+        absolute_url("s4://user:secret@host/x")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://user:secret@host:8/a@b?sig=secret#secret", "https://host:8/a@b"),
+        ("https://user:se/c@ret@host/a", "https://host/a"),
+        ("https://secret@host", "https://host"),
+        ("https://host?mail=a@b&sig=secret", "https://host"),
+        ("http://[::1]:80/a@b", "http://[::1]:80/a@b"),
+        ("'http://h/a?x=secret': no, nor ftp://u:secret@h.", "'http://h/a': no, nor ftp://h."),
+        ("zip://a::https://u:secret@h/a.zip?secret", "zip://a::https://h/a.zip"),
+        ("hf://gpt2@main/a", "hf://gpt2@main/a"),
+        ("/data/a@b?c#d", "/data/a@b?c#d"),
+        ("bad key hf_0123456789", "bad key ***"),
+    ],
+)
+def test_redact(text, shown):
+    os.environ["HF_TOKEN"] = "hf_0123456789"
+    assert redact(text) == shown
+
+
+@pytest.mark.parametrize(
+    ("raised", "kind"),
+    [
+        (ConnectionResetError, SourceUnavailable),
+        (TimeoutError, SourceUnavailable),
+        (PermissionError, SourceError),
+        (RuntimeError, SourceError),
+        (ImportError, UsageError),
+    ],
+)
+def test_errors_of_dependencies_are_translated(raised, kind):
+    with pytest.raises(kind) as caught, source_errors("ftp://u:secret@host/a"):
+        raise raised("failed on https://host/a?sig=secret")
+    assert str(caught.value).startswith("ftp://host/a: failed on https://host/a. ")
+    assert caught.value.may_pass == (kind is SourceUnavailable)
