@@ -9,9 +9,9 @@ examples:
 
 import argparse
 
-from stagein.cli.command import Outcome, Session
+from stagein.cli.command import Outcome, Session, size_argument
 from stagein.pack import DEFAULT_PART_BYTES, pack
-from stagein.units import counted, format_size, parse_size
+from stagein.units import counted, format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--part-bytes",
         metavar="N",
+        type=size_argument,
         default=DEFAULT_PART_BYTES,
         help=f"split larger files and tarballs (default: {DEFAULT_PART_BYTES >> 30}GiB)",
     )
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
         args.out,
         session.progress,
         session.stop,
-        part_bytes=parse_size(args.part_bytes),
+        part_bytes=args.part_bytes,
         tarred=args.tar,
         overwrite=args.overwrite,
     )

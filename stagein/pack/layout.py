@@ -45,7 +45,7 @@ class Bundle:
 def lay_out(root: Path, tarred: Sequence[str], part_bytes: int) -> list[Bundle]:
     folders = _tar_folders(root, tarred)
     nodes = [] if "" in folders else list(tree.walk(root, closed=folders))
-    layout = _Layout(root, part_bytes, {node.path for node in nodes})
+    layout = _Layout(root, part_bytes, {*(node.path for node in nodes), *tree.names(root, "")})
     bundles, extras = [], []
     for node, following in pairwise(chain(nodes, [None])):
         assert node

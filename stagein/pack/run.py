@@ -15,7 +15,7 @@ from stagein.errors import DestinationError, SourceError, UsageError, bullets
 from stagein.pack.layout import MANIFEST, Bundle, lay_out
 from stagein.pack.log import PackLog, Written, open_log
 from stagein.pack.store import Store, open_store
-from stagein.pack.tree import changed, walk
+from stagein.pack.tree import changed, names
 from stagein.pack.upload import Uploader
 from stagein.paths import printable
 from stagein.progress import Progress
@@ -50,7 +50,7 @@ def pack(
     root = _packed_folder(folder, store)
     progress.start("list")
     bundles = lay_out(root, tarred, part_bytes)
-    if next(walk(root), None) is None:
+    if not names(root, ""):
         raise UsageError(f"{printable(str(root))} is empty. Give the folder that holds the data.")
     with open_log(store.url) as log:
         uploader = Uploader(root, store, log, part_bytes, progress, stop)
@@ -61,19 +61,23 @@ def pack(
         missing = {name for bundle in bundles for name in uploader.missing(bundle, tags)}
         log.add(map(Written, [MANIFEST, *missing]))
         previous = _previous_manifest(store) if MANIFEST in tags else {}
-        if missing and MANIFEST in tags:
+        unneeded = [
+            name
+            for name, written in log.objects.items()
+            if name not in sizes and written.tag == tags.get(name)
+        ]
+        if (missing or unneeded) and MANIFEST in tags:
             store.remove(MANIFEST)  # it must never describe objects that are being replaced
+        for name in unneeded:
+            store.remove(name)
         uploader.upload([one for one in bundles if not missing.isdisjoint(one.objects)], missing)
 
         progress.start("look for changes")
         _require_unchanged(root, bundles, lay_out(root, tarred, part_bytes))
         content = _describe(bundles, sizes, log) | {"part_bytes": part_bytes}
         manifest = _with_version(content, previous)
-        if missing or manifest != previous:
+        if missing or unneeded or manifest != previous:
             store.publish(MANIFEST, f"{json.dumps(manifest, indent=1, sort_keys=True)}\n".encode())
-        for name in log.objects.keys() - sizes.keys():
-            if log.objects[name].tag == tags.get(name):
-                store.remove(name)
         log.keep_only([MANIFEST, *sizes])
     written = sum(sizes[name] for name in missing)
     host, created = manifest["host"], manifest["created"]

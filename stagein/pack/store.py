@@ -9,7 +9,9 @@ from fsspec.spec import AbstractBufferedFile
 
 from stagein.destination.durable import disk_errors, flush_file_system, write_atomically
 from stagein.destination.room import Room
+from stagein.errors import DestinationError
 from stagein.model import Chunks
+from stagein.paths import printable
 from stagein.sources import absolute_url, redact, source_errors, writable_filesystem
 from stagein.sources.filesystem import TAG_KEYS
 from stagein.sources.urls import LOCAL, protocol_of
@@ -88,8 +90,20 @@ class _FolderStore(Store):
             flush_file_system(self.folder)
             write_atomically(self.folder / name, content)
 
+    def remove(self, name: str) -> None:
+        super().remove(name)
+        with suppress(OSError):  # at the first folder that holds something else
+            for parent in Path(name).parents[:-1]:
+                (self.folder / parent).rmdir()
+
     def _write(self, path: str, size: int, chunks: Chunks) -> None:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        parent = os.path.dirname(path)
+        if os.path.realpath(parent) != parent:
+            raise DestinationError(
+                f"{printable(parent)} is a link or lies under one, and could lead back to the "
+                "data. Remove the link, or choose another OUT."
+            )
+        os.makedirs(parent, exist_ok=True)
         Path(path).unlink(missing_ok=True)  # it may be a link to the very file that is read
         with FileWriter(path, self._room, size) as writer:
             offset = 0

@@ -22,15 +22,17 @@ class Node(NamedTuple):
 
 
 def walk(root: Path, folder: str = "", closed: Container[str] = ()) -> Iterator[Node]:
-    """What lies under `folder`: parents first, in byte order. It does not enter `closed` folders."""
+    """What lies under `folder`: parents first, in byte order. `closed` folders stay shut."""
+    for name in names(root, folder):
+        node = look(root, f"{folder}/{name}" if folder else name)
+        yield node
+        if node.kind == "folder" and node.path not in closed:
+            yield from walk(root, node.path, closed)
+
+
+def names(root: Path, folder: str) -> list[str]:
     with source_errors(printable(str(root / folder))):
-        names = sorted(os.listdir(root / folder), key=os.fsencode)
-    for name in names:
-        if name != STATE_FOLDER:
-            node = look(root, f"{folder}/{name}" if folder else name)
-            yield node
-            if node.kind == "folder" and node.path not in closed:
-                yield from walk(root, node.path, closed)
+        return sorted(set(os.listdir(root / folder)) - {STATE_FOLDER}, key=os.fsencode)
 
 
 def look(root: Path, path: str) -> Node:

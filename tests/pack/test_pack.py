@@ -108,6 +108,19 @@ def test_an_update_writes_what_changed_and_removes_only_its_own(stagein, data, o
     assert whole_tree(tmp_path / "dest") == whole_tree(data)
 
 
+def test_a_file_and_a_folder_may_trade_places(stagein, out, tmp_path):
+    stagein("pack", fill(tmp_path / "old", {"a": b"1", "b/c": b"2"}), out)
+    stagein("pack", fill(tmp_path / "new", {"a/c": b"1", "b": b"2"}), out)
+    assert set(tree_of(out)) == {"manifest.json", "a/c", "b"}
+
+
+def test_a_link_in_out_never_leads_to_writing_over_the_data(stagein, data, out):
+    before = tree_of(data)
+    fill(out, {"tokens": "../data/tokens"})
+    assert "is a link" in stagein("pack", data, out, "--overwrite", expect=5).stderr
+    assert tree_of(data) == before
+
+
 class Meddler(Progress):
     """Acts once, when this many bytes have been packed."""
 
