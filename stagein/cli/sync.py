@@ -14,6 +14,7 @@ from typing import Any
 from stagein.cli.command import Outcome, Session
 from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
 from stagein.errors import bullets
+from stagein.flows.launch import sync_with_prefect
 from stagein.staging.job import Job
 from stagein.staging.run import SyncResult, sync
 from stagein.units import counted, format_duration, format_size
@@ -23,12 +24,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("dest", metavar="DEST", help="the folder that will hold the data")
     add_sync_options(parser)
-    parser.add_argument("--no-prefect", action="store_true", help="the same steps, with no server")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--no-prefect", action="store_true", help="the same steps, with no server")
+    how.add_argument(
+        "--dask",
+        metavar="ADDRESS",
+        help="spread the items over this Dask cluster, whose workers all see DEST",
+    )
 
 
 def run(args: argparse.Namespace, session: Session) -> Outcome:
     job = Job(args.source, args.dest, sync_options(args))
-    result = sync(job, session.progress, session.stop)
+    if args.no_prefect:
+        result = sync(job, session.progress, session.stop)
+    else:
+        result = sync_with_prefect(
+            job, progress=session.progress, stop=session.stop, dask_address=args.dask
+        )
     return Outcome(summary(job, result), _fields(result), result.error)
 
 

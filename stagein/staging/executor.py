@@ -2,8 +2,10 @@
 
 import logging
 import random
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -29,6 +31,25 @@ def is_worth_retrying(error: BaseException) -> bool:
     return isinstance(error, StageinError) and error.may_pass
 
 
+def back_off(title: str, error: StageinError, delay: float, stop: threading.Event) -> None:
+    """The pause before another try. Raises Cancelled as soon as the run is stopped."""
+    _log.warning("%s failed, and will be tried again: %s", title, error)
+    if stop.wait(delay * random.uniform(1 - RETRY_JITTER, 1 + RETRY_JITTER)):
+        raise Cancelled
+
+
+@dataclass(frozen=True)
+class Crew:
+    """Who carries out steps, and how many at once: this process, or a cluster."""
+
+    run: Callable[[Step], None]
+    width: int
+
+    @classmethod
+    def local(cls, run: "Run") -> "Crew":
+        return cls(run.worker.run, parallel_steps())
+
+
 class Executor(Protocol):
     def run_steps(self, run: "Run") -> list[StageinError]:
         """Has a worker run each of `run.steps`, with retries. Returns the errors that remain.
@@ -41,11 +62,16 @@ class Executor(Protocol):
 
 
 class ThreadExecutor:
+    def __init__(self, crew: Crew | None = None) -> None:
+        self._crew = crew
+
     def run_steps(self, run: "Run") -> list[StageinError]:
+        crew = self._crew or Crew.local(run)
         steps = [step for step in run.steps if not step.is_intact]
-        with ThreadPoolExecutor(parallel_steps(), thread_name_prefix="step") as pool:
+        with ThreadPoolExecutor(crew.width, thread_name_prefix="step") as pool:
             try:
-                return [error for error in pool.map(partial(_with_retries, run), steps) if error]
+                errors = pool.map(partial(_with_retries, crew, run.stop), steps)
+                return [error for error in errors if error]
             except BaseException:
                 run.stop.set()
                 raise
@@ -54,17 +80,18 @@ class ThreadExecutor:
         return action()
 
 
-def _with_retries(run: "Run", step: Step) -> StageinError | None:
+def _with_retries(crew: Crew, stop: threading.Event, step: Step) -> StageinError | None:
     delays = iter(RETRY_DELAYS)
     while True:
         try:
-            run.worker.run(step)
+            crew.run(step)
         except StageinError as error:
             delay = next(delays, None)
             if delay is None or not is_worth_retrying(error):
                 return error
-            _log.warning("%s failed, and will be tried again: %s", step.title, error)
-            if run.stop.wait(delay * random.uniform(1 - RETRY_JITTER, 1 + RETRY_JITTER)):
-                return Cancelled()
+            try:
+                back_off(step.title, error, delay, stop)
+            except Cancelled as cancelled:
+                return cancelled
         else:
             return None

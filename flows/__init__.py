@@ -1,0 +1,1 @@
+"""Prefect flows, and how a command starts one. Importing this package loads no Prefect."""

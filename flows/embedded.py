@@ -1,0 +1,140 @@
+"""The server for those who have none: one for each user of a node, shared by their commands.
+
+Three locks, which the kernel frees however a process ends:
+
+    door.lock    held by a command while it finds the server or starts one
+    server.lock  held by the server, so that only one process opens or migrates the database
+    users.lock   shared by the commands; the server ends when it can have it alone
+"""
+
+import fcntl
+import json
+import os
+import secrets
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from stagein.errors import Cancelled
+
+_ADDRESS_FORMAT = 1
+_EXIT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Embedded:
+    url: str
+    auth: str = field(repr=False)
+    log: Path
+
+
+def home() -> Path:
+    """Not under ~, which a cluster shares between nodes over NFS, where SQLite is unsafe."""
+    if chosen := os.environ.get("STAGEIN_HOME"):
+        return Path(chosen).expanduser().absolute()
+    lasting = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    return Path(lasting, f"stagein-{os.getuid()}")
+
+
+@contextmanager
+def embedded_server(stop: threading.Event) -> Iterator[Embedded]:
+    """Yields at once: a first request waits for the server to start. Raises OSError."""
+    folder = _private(_private_home() / "prefect")
+    process = None
+    with ExitStack() as stack:
+        users = stack.enter_context((folder / "users.lock").open("ab"))
+        with (folder / "door.lock").open("ab") as door, (folder / "server.lock").open("ab") as seat:
+            _wait_for(door, fcntl.LOCK_EX, stop)
+            _wait_for(users, fcntl.LOCK_SH, stop)  # a server that is ending has it
+            if _take(seat, fcntl.LOCK_EX):
+                process = _start(folder, seat)
+            address = json.loads((folder / "address.json").read_text())
+        try:
+            yield Embedded(address["url"], address["auth"], folder / "server.log")
+        finally:
+            users.close()
+            if process:
+                reaper = threading.Thread(target=process.wait, daemon=True)
+                reaper.start()
+                reaper.join(_EXIT_SECONDS)  # other commands may still be using it
+
+
+def _private_home() -> Path:
+    folder = home()
+    if os.environ.get("STAGEIN_HOME"):
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+    return _private(folder)
+
+
+def _private(folder: Path) -> Path:
+    """It holds the password, and anyone can make a folder in /var/tmp."""
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid():
+        raise PermissionError(f"{folder} is not a folder of yours")
+    folder.chmod(0o700)
+    return folder
+
+
+def _take(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _wait_for(file: BinaryIO, kind: int, stop: threading.Event) -> None:
+    for _ in range(600):
+        if _take(file, kind):
+            return
+        if stop.wait(0.05):
+            raise Cancelled
+    raise TimeoutError(f"another process keeps {file.name} locked")
+
+
+def _start(folder: Path, seat: BinaryIO) -> subprocess.Popen[bytes]:
+    """The server inherits its lock and its socket, so nobody can take either in between."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        auth = f"stagein:{secrets.token_urlsafe(24)}"
+        address = {"format": _ADDRESS_FORMAT, "url": url, "auth": auth}
+        (folder / "address.json").write_text(json.dumps(address))
+        inherited = listener.fileno(), seat.fileno()
+        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+        with (folder / "server.log").open("wb") as log:
+            return subprocess.Popen(
+                [sys.executable, "-m", "stagein.flows.embedded_main", *map(str, inherited)],
+                cwd=folder,  # away from any .env or prefect.toml
+                env=own | _settings(folder, auth),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=inherited,
+                start_new_session=True,  # Ctrl-C is for one command, not for all
+            )
+
+
+def _settings(folder: Path, auth: str) -> dict[str, str]:
+    return {
+        "DO_NOT_TRACK": "1",
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "PREFECT_HOME": str(folder),
+        "PREFECT_SERVER_API_AUTH_STRING": auth,
+        "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+    }

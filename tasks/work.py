@@ -1,0 +1,98 @@
+"""What every task is given, and how its outcome becomes a state."""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from prefect import Task, states
+from prefect.context import TaskRunContext
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from stagein.errors import Cancelled, StageinError
+from stagein.paths import printable
+from stagein.sources import redact
+from stagein.staging.executor import RETRY_DELAYS, back_off
+
+T = TypeVar("T")
+Ending = states.State[Any] | None
+# Set by whoever needs to know when the server has recorded them all.
+submitted_runs: ContextVar[list[UUID]] = ContextVar("submitted_runs")
+
+
+class Work(Generic[T]):
+    """A task's one parameter. It is no dataclass, so Prefect does not look inside, where there
+    are secrets and long lists. What comes of it stays here too, and not in Prefect's results."""
+
+    def __init__(
+        self, title: str, action: Callable[[], T], stop: threading.Event, cache_key: str = ""
+    ) -> None:
+        self.title, self.cache_key = title, cache_key
+        self._action, self._stop = action, stop
+        self._delays = iter(RETRY_DELAYS)
+        self.value: T
+        self.error: Exception | None = None
+
+    def attempt(self) -> Ending:
+        """Returns a failure, since Prefect would log a raised one with its traceback and causes."""
+        try:
+            if isinstance(self.error, StageinError):
+                # Prefect's own pause between tries cannot be cut short by Cancel.
+                back_off(self.title, self.error, next(self._delays), self._stop)
+            self.value, self.error = self._action(), None
+        except Exception as error:
+            self.error = Cancelled() if self._stop.is_set() else error
+        return ending(self.error)
+
+
+def ending(error: BaseException | None) -> Ending:
+    """The state in which a task or a flow ends; None for Completed."""
+    if error is None:
+        return None
+    if isinstance(error, Cancelled):
+        return states.Cancelled(message=str(error))
+    message = str(error) if isinstance(error, StageinError) else redact(repr(error))
+    return states.Failed(message=printable(message))
+
+
+def current_work() -> Work[Any]:
+    context = TaskRunContext.get()
+    assert context
+    work: Work[Any] = context.parameters["work"]
+    return work
+
+
+def title_of_work() -> str:
+    return current_work().title
+
+
+WorkTask = Task[[Work[Any]], Ending]
+
+
+def run_all(
+    assignments: Iterable[tuple[WorkTask, Work[Any]]], width: int, stop: threading.Event
+) -> list[StageinError]:
+    """Runs `width` tasks at a time in the current flow run, and returns the errors that remain.
+
+    No task is running when it returns or raises.
+    """
+    submitted = []
+    runner: ThreadPoolTaskRunner[Any]
+    with ThreadPoolTaskRunner(max_workers=width) as runner:
+        try:
+            for task, work in assignments:
+                submitted.append((work, runner.submit(task, {"work": work})))
+            for _, future in submitted:
+                future.wrapped_future.result()
+        except BaseException:  # Cancel arrives here, in the flow's thread alone
+            stop.set()
+            raise
+    submitted_runs.get([]).extend(future.task_run_id for _, future in submitted)
+    errors = []
+    for work, _ in submitted:
+        if isinstance(work.error, StageinError):
+            errors.append(work.error)
+        elif work.error:
+            raise work.error
+    return errors
