@@ -70,11 +70,11 @@ class Client:
         target = urlsplit(url)
         for _ in range(MOST_REDIRECTS + 1):
             origin = Origin.of(target)
-            wait_for_turn(origin, self._stop)
+            _wait_for_turn(origin, self._stop)
             proof = credentials(method, target) if _is_trusted(origin, home) else {}
             sent = {"User-Agent": "stagein", **headers, **proof}
             response = self._connections.send(method, target, sent)
-            if hiccup := hiccup_for(origin, response.status, response.headers):
+            if hiccup := _hiccup_for(origin, response.status, response.headers):
                 response.close()
                 raise hiccup
             is_redirect = response.status in REDIRECTS and "location" in response.headers
@@ -88,12 +88,12 @@ class Client:
         self._connections.close()
 
 
-def wait_for_turn(origin: Origin, stop: threading.Event) -> None:
+def _wait_for_turn(origin: Origin, stop: threading.Event) -> None:
     while (seconds := _quiet_until.get(origin, 0) - time.monotonic()) > 0:
         pause(seconds, stop)
 
 
-def hiccup_for(origin: Origin, status: int, headers: Mapping[str, str]) -> Hiccup | None:
+def _hiccup_for(origin: Origin, status: int, headers: Mapping[str, str]) -> Hiccup | None:
     """The error for an answer that may pass. Its Retry-After holds all requests to `origin`."""
     if status not in (408, 429) and (status < 500 or status == 501):
         return None

@@ -1,32 +1,29 @@
-"""Kept-alive HTTP connections whose reads notice a stall or a stop.
+"""Kept-alive HTTP connections.
 
 This is `http.client`, because the `readinto` of urllib3 reads into a buffer of its own and copies.
 """
 
 import base64
-import io
 import os
 import socket
 import ssl
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from stagein.errors import Cancelled, SourceError, UsageError
 from stagein.sources.base import ReadPolicy
 from stagein.sources.failures import Hiccup, describe
 from stagein.sources.proxies import proxy_for
-from stagein.sources.waiting import POLL_SECONDS, interruptibly, pause
+from stagein.sources.waiting import interruptibly
+from stagein.sources.watched_socket import WatchedSocket, wake_regularly
 
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
 CONNECT_SECONDS = 5.0
-# Fewer bytes than this in a stall time-out are a trickle, not progress.
-PROGRESS_BYTES = 16 << 10
 # An unread body up to this size is cheaper to drain than a new connection is to make.
 DRAINED_BYTES = 64 << 10
 
@@ -50,44 +47,6 @@ def basic_credentials(url: SplitResult) -> str | None:
         return None
     pair = unquote_to_bytes(f"{url.username}:{url.password or ''}")
     return "Basic " + base64.b64encode(pair).decode()
-
-
-class _WatchedSocket(io.RawIOBase):
-    """What one response reads from. Only time spent waiting for the peer counts as a stall."""
-
-    def __init__(self, sock: socket.socket, policy: ReadPolicy) -> None:
-        self._sock = sock
-        self._policy = policy
-        self._waited = 0.0
-        self._received = 0
-        # While a file of it is open, a socket outlives the close that ends a last response.
-        self._keeps_open = sock.makefile("rb", buffering=0)
-
-    def makefile(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while self._waited < self._policy.stall_timeout:
-            pause(0, self._policy.stop)
-            started = time.monotonic()
-            try:
-                count = self._sock.recv_into(buffer)
-            except TimeoutError:
-                continue
-            finally:
-                self._waited += time.monotonic() - started
-            self._received += count
-            if self._received >= PROGRESS_BYTES:
-                self._waited, self._received = 0.0, 0
-            return count
-        raise TimeoutError(f"no progress for {self._policy.stall_timeout:g} s")
-
-    def close(self) -> None:
-        self._keeps_open.close()
-        super().close()
 
 
 class Response:
@@ -216,12 +175,12 @@ class Connections:
         except (OSError, HTTPException, UnicodeError) as error:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
             raise Hiccup(f"no connection to {peer} ({describe(error)})") from None
-        connection.sock.settimeout(POLL_SECONDS)
+        wake_regularly(connection.sock)
         connection.response_class = self._watched_response  # type: ignore[assignment]
         return connection
 
     def _watched_response(self, sock: socket.socket, method: str) -> HTTPResponse:
-        return HTTPResponse(_WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
+        return HTTPResponse(WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

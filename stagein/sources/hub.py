@@ -1,31 +1,29 @@
 """A folder of a Hugging Face Hub repository, at one commit."""
 
+import json
 import os
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import cached_property
-from itertools import islice
-from typing import TypeVar
-from urllib.parse import SplitResult, quote
+from typing import Any, TypeVar
+from urllib.parse import SplitResult, quote, urljoin
 
-from huggingface_hub import HfApi, constants, get_token
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-from huggingface_hub.hf_api import RepoFile
+from huggingface_hub import constants, get_token
 
 from stagein.errors import SourceError, UsageError
 from stagein.hashing import GIT_BLOB
 from stagein.model import SourceObject
-from stagein.sources.client import hiccup_for, parse_url, wait_for_turn
-from stagein.sources.connections import Origin, Response
-from stagein.sources.failures import Denied, Missing, describe, missing, source_errors
+from stagein.sources.client import parse_url
+from stagein.sources.connections import Response
+from stagein.sources.failures import Denied, Hiccup, Missing, missing
 from stagein.sources.meter import Meter
 from stagein.sources.retry import retrying
 from stagein.sources.urls import as_prefix, parse_hub_url, quote_name
-from stagein.sources.waiting import interruptibly
-from stagein.sources.web import WebSource
+from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
-ENTRIES_AT_ONCE = 1000
+_NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="?next')
 
 T = TypeVar("T")
 
@@ -42,7 +40,6 @@ class HubSource(WebSource):
         self._token = get_token()
         if self._token and not re.fullmatch(r"[!-~]+", self._token):
             raise UsageError("The Hub token holds characters that no token has. Correct HF_TOKEN.")
-        self._api = HfApi(self._endpoint, token=self._token or False, library_name="stagein")
         self._lock = threading.RLock()
         self._commit = self._wanted if re.fullmatch("[0-9a-f]{40}", self._wanted or "") else None
         self._files: dict[str, SourceObject] | None = None
@@ -50,7 +47,9 @@ class HubSource(WebSource):
     @property
     def revision(self) -> str:
         with self._lock:
-            self._commit = self._commit or retrying(self._resolve, self.url, self._stop)
+            if not self._commit:
+                url = f"{self._api}/revision/{quote(self._wanted or 'main', safe='')}"
+                self._commit, _ = self._ask_api(url, lambda info: quote(info["sha"]))
             return self._commit
 
     @property
@@ -72,51 +71,51 @@ class HubSource(WebSource):
     def _listing(self) -> dict[str, SourceObject]:
         with self._lock:
             if self._files is None:
-                commit = self.revision
-                try:
-                    files = retrying(lambda: self._walk(commit), self.url, self._stop)
-                except Missing:
-                    files = []
-                self._files = {file.name: file for file in sorted(files, key=lambda f: f.name)}
+                self._files = dict(sorted(self._walk().items()))
             return self._files
 
-    def _resolve(self) -> str:
-        repo, wanted, kind = self._repo, self._wanted, self._kind
-        return str(
-            self._call(lambda: self._api.repo_info(repo, revision=wanted, repo_type=kind)).sha
-        )
-
-    def _walk(self, commit: str) -> Sequence[SourceObject]:
-        folder = self._folder.rstrip("/") or None
-        tree = self._call(
-            lambda: self._api.list_repo_tree(
-                self._repo, folder, recursive=True, revision=commit, repo_type=self._kind
-            )
-        )
-        files = []
-        while entries := self._call(lambda: [*islice(tree, ENTRIES_AT_ONCE)]):
-            files += [self._described(entry) for entry in entries if isinstance(entry, RepoFile)]
+    def _walk(self) -> dict[str, SourceObject]:
+        folder = f"/{quote(self._folder.rstrip('/'), safe='')}" if self._folder else ""
+        page: str | None = f"{self._api}/tree/{self.revision}{folder}?recursive=true"
+        files: dict[str, SourceObject] = {}
+        with suppress(Missing):
+            while page:
+                more, page = self._ask_api(page, self._files_among)
+                files |= more
         return files
 
-    def _described(self, file: RepoFile) -> SourceObject:
-        algorithm, digest = ("sha256", file.lfs.sha256) if file.lfs else (GIT_BLOB, file.blob_id)
-        if digest.startswith("*"):  # a gated repository lists its files but masks their hashes
-            raise self._gated(self.url)
-        name = file.path.removeprefix(self._folder)
-        return SourceObject(name, file.size, ((algorithm, digest),), digest)
+    def _files_among(self, entries: Any) -> dict[str, SourceObject]:
+        files = {}
+        for entry in entries:
+            if entry["type"] != "file":
+                continue
+            lfs = entry.get("lfs")
+            algorithm, digest = ("sha256", lfs["oid"]) if lfs else (GIT_BLOB, entry["oid"])
+            if digest.startswith("*"):  # a gated repository lists its files but masks their hashes
+                raise self._gated(self.url)
+            name = entry["path"].removeprefix(self._folder)
+            files[name] = SourceObject(name, int(entry["size"]), ((algorithm, digest),), digest)
+        return files
 
-    def _call(self, call: Callable[[], T]) -> T:
-        origin = Origin.of(self._base)
-        wait_for_turn(origin, self._stop)
-        with source_errors(self.url):
+    def _ask_api(self, url: str, parse: Callable[[Any], T]) -> tuple[T, str | None]:
+        """Also gives the next page. Not through HfApi, whose retries cannot be set or stopped."""
+
+        def attempt() -> tuple[T, str | None]:
+            with closing(self._request("GET", url, {})) as response:
+                if response.status != 200:
+                    raise self._refusal(self.url, response)
+                body = response.read(LARGEST_PAGE_BYTES)
+            link = _NEXT_PAGE.search(response.headers.get("link", ""))
             try:
-                return interruptibly(call, self._stop, self._meter.policy.stall_timeout)
-            except HFValidationError as error:
-                raise UsageError(f"{self.url}: {describe(error)}. Correct the URL.") from None
-            except HfHubHTTPError as error:
-                status, headers = error.response.status_code, error.response.headers
-                hiccup = hiccup_for(origin, status, headers)
-                raise hiccup or self._hub_error(self.url, status, headers) from None
+                return parse(json.loads(body)), urljoin(url, link[1]) if link else None
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise Hiccup("the answer is not the Hub's, so HF_ENDPOINT may be wrong") from None
+
+        return retrying(attempt, self.url, self._stop)
+
+    @property
+    def _api(self) -> str:
+        return f"{self._folder_address}/api/{self._kind}s/{self._repo}"
 
     @cached_property
     def _base(self) -> SplitResult:
@@ -124,7 +123,7 @@ class HubSource(WebSource):
 
     def _address(self, name: str) -> str:
         path = quote_name(self._folder + name)
-        return f"{self._folder_address}/{quote(self._repo_path)}/resolve/{self.revision}/{path}"
+        return f"{self._folder_address}/{self._repo_path}/resolve/{self.revision}/{path}"
 
     def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
         if self._token:
@@ -132,10 +131,7 @@ class HubSource(WebSource):
         return super()._credentials(method, url)
 
     def _refusal(self, subject: str, response: Response) -> SourceError:
-        return self._hub_error(subject, response.status, response.headers)
-
-    def _hub_error(self, subject: str, status: int, headers: Mapping[str, str]) -> SourceError:
-        code = headers.get("x-error-code")
+        status, code = response.status, response.headers.get("x-error-code")
         if code == "GatedRepo":
             return self._gated(subject)
         if code == "RevisionNotFound":

@@ -20,14 +20,14 @@ from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying
 from stagein.sources.s3_access import BucketAccess
 from stagein.sources.urls import as_prefix, quote_name
-from stagein.sources.web import WebSource
+from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
 PAGE_KEYS = 1000  # the most that S3 gives
 # A page of a listing costs about as much as asking for this many objects one by one.
 PAGE_WORTH = 16
-LARGEST_PAGE_BYTES = 32 << 20
 EXPIRED = ("ExpiredToken", "RequestExpired", "TokenRefreshRequired")
-WRONG_REGION = (301, 307, 400)
+ELSEWHERE = ("PermanentRedirect", "IllegalLocationConstraintException")
+WRONG_REGION = (301, 302, 307, 400)
 
 
 class Page(NamedTuple):
@@ -149,6 +149,9 @@ class S3Source(WebSource):
             response.close()
             self._access.move_to(region)
             raise Hiccup(f"the bucket is in the region {region}")
+        elif _field(response, "Code") in ELSEWHERE:
+            response.close()
+            self._request("HEAD", location.url, {}).close()  # this answer names the region
         elif self._was_let_in and _has_expired(response):
             response.close()
             self._access.reload_credentials()

@@ -16,8 +16,9 @@ HUB = "hf"
 _PROTOCOL = re.compile(r"([A-Za-z][\w+.-]*)(?:::[\w+.-]+)*://")
 _WEB_URL = re.compile(r"([^/]+//[^/?#]*)([^?#]*)(\??[^#]*)")
 _HUB_URL = re.compile(
-    r"(?P<root>(?i:hf)://(?:(?P<kind>dataset|space|model)s/)?(?P<repo>[^/@]+(?:/[^/@]+)?)"
-    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?)(?P<path>/.*)?"
+    r"(?P<root>(?i:hf)://(?:(?P<kind>dataset|space|model)s/)?(?P<repo>\w[\w.-]*(?:/\w[\w.-]*)?+)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?)(?P<path>/.*)?",
+    re.ASCII,
 )
 
 

@@ -20,6 +20,7 @@ from stagein.sources.waiting import in_parallel
 
 # With this many names denied and none allowed, the rest are not asked for.
 MOST_DENIALS = 32
+LARGEST_PAGE_BYTES = 64 << 20  # of a listing
 ANSWERS = (200, 206, 416)
 
 

@@ -74,7 +74,7 @@ def test_a_token_opens_a_repository_and_stays_at_the_hub(hub, opened, gated, wor
         ("hf://o/absent", SourceError, "the model o/absent does not exist"),
         ("hf://o/r@absent", SourceError, "has no revision absent"),
         ("hf://o/r@" + "a" * 40, SourceError, "has no revision aaa"),
-        ("hf://o/not valid", UsageError, "Correct the URL"),
+        ("hf://o/not valid", UsageError, "names no Hub repository"),
         ("hf://", UsageError, "names no Hub repository"),
     ],
 )

@@ -95,14 +95,21 @@ def test_bad_settings_are_usage_errors(opened, url, env):
         opened(url).stat([NAME])
 
 
+def name_the_region_only_for_the_bucket(request, reply):
+    reply.become(400, faults.s3_error("IllegalLocationConstraintException"))
+    if request.method == "HEAD" and "/" not in request.name:
+        reply.headers["x-amz-bucket-region"] = "eu-west-3"
+
+
 @pytest.mark.parametrize(
     "redirect",
     [
         faults.status(301, x_amz_bucket_region="eu-west-3"),
         faults.status(307, x_amz_bucket_region="eu-west-3", location="http://127.0.0.1:1/"),
         faults.status(400, b"<Error><Region>eu-west-3</Region></Error>"),
+        faults.Fault(name_the_region_only_for_the_bucket),
     ],
-    ids=["301", "307", "400"],
+    ids=["301", "307", "400", "opt-in region"],
 )
 def test_a_bucket_in_another_region_is_followed(s3, proxy, folder, opened, redirect):
     def insist(request, reply):

@@ -1,0 +1,66 @@
+"""Socket reads that notice a stall or a stop."""
+
+import io
+import socket
+import ssl
+import struct
+import time
+from typing import Any
+
+from stagein.sources.base import ReadPolicy
+from stagein.sources.waiting import POLL_SECONDS, pause
+
+# Fewer bytes than this in a stall time-out are a trickle, not progress.
+PROGRESS_BYTES = 16 << 10
+READ_AHEAD_BYTES = 8 << 10
+
+
+def wake_regularly(sock: socket.socket) -> None:
+    """Makes a blocked read return now and then, with whatever has come."""
+    if isinstance(sock, ssl.SSLSocket):
+        sock.settimeout(POLL_SECONDS)
+    else:  # the kernel's own time-out, since Python's rules out MSG_WAITALL
+        sock.settimeout(None)
+        timeval = struct.pack("ll", 0, int(POLL_SECONDS * 1e6))
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, timeval)
+
+
+class WatchedSocket(io.RawIOBase):
+    """What one response reads from. Only time spent waiting for the peer counts as a stall."""
+
+    def __init__(self, sock: socket.socket, policy: ReadPolicy) -> None:
+        self._sock = sock
+        self._policy = policy
+        self._waited = 0.0
+        self._received = 0
+        self._in_one_call = 0 if isinstance(sock, ssl.SSLSocket) else socket.MSG_WAITALL
+        # While a file of it is open, a socket outlives the close that ends a last response.
+        self._keeps_open = sock.makefile("rb", buffering=0)
+
+    def makefile(self, mode: str) -> io.BufferedReader:
+        return io.BufferedReader(self, READ_AHEAD_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        # A larger buffer is the caller's own, and all of its bytes are due.
+        flags = self._in_one_call if len(buffer) > READ_AHEAD_BYTES else 0
+        while self._waited < self._policy.stall_timeout:
+            pause(0, self._policy.stop)
+            started = time.monotonic()
+            try:
+                count = self._sock.recv_into(buffer, 0, flags)
+            except (TimeoutError, BlockingIOError):
+                continue
+            finally:
+                self._waited += time.monotonic() - started
+            self._received += count
+            if self._received >= PROGRESS_BYTES:
+                self._waited, self._received = 0.0, 0
+            return count
+        raise TimeoutError(f"no progress for {self._policy.stall_timeout:g} s")
+
+    def close(self) -> None:
+        self._keeps_open.close()
+        super().close()
