@@ -1,0 +1,56 @@
+"""A destination's earlier audits: a short list of the latest, and the rows of each."""
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from stagein.audit.result import AuditResult, AuditSummary
+from stagein.destination.durable import TEMPORARY_SUFFIX, flush, make_folders, write_atomically
+from stagein.destination.layout import Destination, encode_state, read_state
+from stagein.destination.records import Record
+from stagein.errors import DestinationError
+
+_AUDITS_LISTED = 30
+
+
+def audits_folder(destination: Destination) -> Path:
+    """One Parquet file for each audit, under a name that no other node's audit has."""
+    return destination.state / "audits"
+
+
+def last_audit(destination: Destination) -> AuditSummary | None:
+    """It may be of an earlier version than the one that is staged now."""
+    return next(iter(earlier_audits(destination)), None)
+
+
+def earlier_audits(destination: Destination) -> list[AuditSummary]:
+    """Latest first. A list that cannot be read is no reason to fail an audit."""
+    try:
+        stored = read_state(_list_file(destination)) or {"audits": []}
+        return [AuditSummary(**fields) for fields in stored["audits"]]
+    except (DestinationError, OSError, KeyError, TypeError):
+        return []
+
+
+def remember(destination: Destination, result: AuditResult, records: Sequence[Record]) -> None:
+    from stagein.audit.rows import write_rows  # pyarrow is slow to import
+
+    name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(result.audited_at))}"
+    name += f"-{secrets.token_hex(6)}"
+    folder, temporary = audits_folder(destination), destination.state / f".rows{TEMPORARY_SUFFIX}"
+    make_folders(folder)
+    try:
+        write_rows(temporary, name, result, records)
+        flush(temporary)
+        os.rename(temporary, folder / f"{name}.parquet")
+    finally:
+        temporary.unlink(missing_ok=True)
+    flush(folder)
+    listed = [summary._asdict() for summary in [result.summary, *result.history][:_AUDITS_LISTED]]
+    write_atomically(_list_file(destination), encode_state({"audits": listed}))
+
+
+def _list_file(destination: Destination) -> Path:
+    return destination.state / "audits.json"

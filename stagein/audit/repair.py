@@ -1,0 +1,150 @@
+"""Mends damage by the cheapest way that works: from the receipt, by ranges, or by the item."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+from stagein.audit.custody import Custody
+from stagein.audit.fixes import bytes_in, way_for
+from stagein.audit.inspector import Damage, Inspector
+from stagein.audit.job import AuditJob
+from stagein.audit.mending import Mender, Obstructed
+from stagein.audit.refetch import Refetcher
+from stagein.audit.restage import read_same_manifest, restage, staging_job
+from stagein.destination.durable import disk_errors
+from stagein.errors import ItemsFailed, StageinError
+from stagein.model import Copy, Item, Manifest, Untar
+from stagein.paths import matches
+from stagein.progress import Progress
+from stagein.sources import ReadPolicy, open_source
+from stagein.staging.job import Job
+from stagein.staging.survey import Survey
+from stagein.staging.worker import Meter, raise_if_set
+
+_FILES_AT_ONCE = 8
+# Each costs a request and two flushes, so beyond this the tarball's one stream is quicker.
+_MOST_MEMBERS_BY_RANGE = 2000
+
+
+class Repair:
+    """All of `found` is marked already. A mark goes only when its file has read back right."""
+
+    def __init__(
+        self,
+        job: AuditJob,
+        custody: Custody,
+        inspector: Inspector,
+        found: dict[str, Damage],
+        progress: Progress,
+        stop: threading.Event,
+    ) -> None:
+        self._job, self._custody, self._inspector = job, custody, inspector
+        self._progress, self._stop = progress, stop
+        min_free = job.options.min_free if job.options else 0
+        self._mender = Mender(job.destination, min_free, self._checkpoint)
+        self.left = dict(found)
+        self.meter = Meter()
+
+    def run(self) -> None:
+        self._mender.remove_litter()
+        try:
+            self._mend_from_receipt()
+            if not self.left:
+                return
+            staging = staging_job(self._job, self._custody.receipt.origin)
+            manifest = read_same_manifest(staging, self._custody.receipt, self._stop)
+            self._mend_by_ranges(staging, manifest)
+        finally:
+            self._custody.mark(self.left.values(), clear_others=True)
+        if self.left:
+            self._stage_again(staging)
+
+    def _checkpoint(self) -> None:
+        raise_if_set(self._stop)
+        self._custody.confirm()
+
+    def _mend_from_receipt(self) -> None:
+        for damage in [each for each in self.left.values() if way_for(each) == "receipt"]:
+            self._try([damage], partial(self._mender.restore, damage))
+
+    def _mend_by_ranges(self, staging: Job, manifest: Manifest) -> None:
+        items = {item.path: item for item in manifest.items}
+        wanted = self._suited_to_ranges(items)
+        if not wanted:
+            return
+        same_file: dict[object, list[Damage]] = defaultdict(list)
+        for damage in wanted:
+            same_file[self._mender.identity_of(damage.entry)].append(damage)
+        self._progress.start("repair", sum(bytes_in(names[0]) for names in same_file.values()))
+        options = staging.options
+        policy = ReadPolicy(options.stall_timeout, options.limit_rate, self._stop, self.meter.add)
+        with (
+            closing(open_source(manifest.data_urls, policy)) as source,
+            closing(Refetcher(source, self._progress.advance)) as refetcher,
+            ThreadPoolExecutor(_FILES_AT_ONCE, thread_name_prefix="mend") as pool,
+        ):
+            survey = Survey(source)
+            survey.look_at([items[each.item] for each in wanted if items[each.item].size is None])
+            survey.require_all()
+
+            def mend(names: list[Damage]) -> None:
+                original = refetcher.original(
+                    survey.completed(items[names[0].item]), names[0].entry
+                )
+                self._try(names, partial(self._mender.rewrite, names, original))
+
+            tries = {names[0].entry.path: pool.submit(mend, names) for names in same_file.values()}
+        raise_if_set(self._stop)
+        failures = {}
+        for path, attempt in tries.items():
+            try:
+                attempt.result()
+            except StageinError as error:
+                failures[path] = error
+        if failures:
+            raise ItemsFailed(failures)
+
+    def _suited_to_ranges(self, items: dict[str, Item]) -> list[Damage]:
+        """Nothing of an item that will be staged again in any case."""
+
+        def lies_in_source(damage: Damage) -> bool:
+            sink = Copy if damage.entry.offset is None else Untar
+            item = items.get(damage.item)
+            return way_for(damage) == "ranges" and item is not None and isinstance(item.sink, sink)
+
+        counts = Counter(damage.item for damage in self.left.values())
+        whole = {item for item, count in counts.items() if count > _MOST_MEMBERS_BY_RANGE}
+        whole.update(damage.item for damage in self.left.values() if not lies_in_source(damage))
+        return [damage for damage in self.left.values() if damage.item not in whole]
+
+    def _try(self, names: Sequence[Damage], mend: Callable[[], None]) -> None:
+        """What cannot be mended this way is left for the next."""
+        self._checkpoint()
+        try:
+            with disk_errors(f"Cannot repair {names[0].entry.path}"):
+                mend()
+        except Obstructed:
+            return
+        for item, entry, _, _, pieces in names:
+            if self._inspector.inspect(item, entry, suspects=pieces) is None:
+                del self.left[entry.path]
+
+    def _stage_again(self, staging: Job) -> None:
+        custody = self._custody
+        receipt, before = custody.receipt, {record.header for record in custody.records}
+        with custody.lent():
+            restage(staging, receipt, self.meter, self._progress, self._stop)
+        items = {damage.item for damage in self.left.values()}
+        fresh = [r for r in custody.records if r.header not in before or r.header.item in items]
+        self._progress.start("audit", sum(record.header.size for record in fresh))
+        inspected = (
+            self._inspector.inspect(record.header.item, entry, self._progress.advance)
+            for record in fresh
+            for entry in record.entries()
+            if not matches(entry.path, receipt.origin.mutable)
+        )
+        self.left = {damage.entry.path: damage for damage in inspected if damage}
+        custody.mark(self.left.values(), clear_others=False)

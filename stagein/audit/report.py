@@ -1,0 +1,99 @@
+"""An audit's report, as HTML, Markdown and JSON."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stagein import __version__
+from stagein.audit import wording
+from stagein.audit.markdown import render_markdown
+from stagein.audit.markup import page_template
+from stagein.audit.result import AuditResult, Finding
+from stagein.destination.durable import disk_errors, write_atomically
+from stagein.destination.layout import Destination
+from stagein.errors import UsageError
+from stagein.paths import printable
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+FORMAT = 1
+
+
+def load_template() -> "Template":
+    return page_template("audit.html")
+
+
+def render_html(result: AuditResult) -> str:
+    """One file with no script and no outside asset. Long lists are cut; the JSON has them whole."""
+    return load_template().render(result=result, wording=wording, stagein_version=__version__)
+
+
+def render_json(result: AuditResult) -> str:
+    verdict = {"format": FORMAT, "ok": result.ok}
+    error = {"error": printable(str(result.error))} if result.error else {}
+    return json.dumps(verdict | error | report_fields(result), indent=1) + "\n"
+
+
+def report_fields(result: AuditResult) -> dict[str, Any]:
+    receipt, origin = result.receipt, result.receipt.origin
+    fields = {
+        "verdict": wording.verdict(result).headline,
+        "version": result.version,
+        "node": result.node,
+        "dest": result.dest,
+        "source": origin.source,
+        "host": origin.host,
+        "created": origin.created,
+        "only": origin.only,
+        "method": result.method,
+        "audited_at": result.audited_at,
+        "seconds": result.seconds,
+        "files": receipt.files,
+        "samples": receipt.samples,
+        "bytes_read": result.bytes_read,
+        "bytes_fetched": result.bytes_fetched,
+        "marks_saved": not result.unsaved,
+        "problems": _listed(result.problems),
+        "repaired": _listed(result.repaired),
+        "changed_mutable": _listed(result.changed_mutable),
+        "foreign": list(result.foreign),
+        "proofs": [proof._asdict() for proof in result.proofs],
+        "groups": [group._asdict() for group in result.groups],
+        "history": [summary._asdict() for summary in result.history],
+    }
+    return {key: _as_unicode(value) for key, value in fields.items()}
+
+
+def _listed(findings: Sequence[Finding]) -> list[dict[str, str]]:
+    return [found._asdict() for found in findings]
+
+
+def _as_unicode(value: object) -> object:
+    """Strict JSON readers refuse the lone surrogates that stand for bytes which are not UTF-8."""
+    if isinstance(value, dict):
+        return {key: _as_unicode(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_unicode, value))
+    return printable(value) if isinstance(value, str) else value
+
+
+_RENDERERS = {".html": render_html, ".md": render_markdown, ".json": render_json}
+
+
+def renderer_for(file: Path) -> Callable[[AuditResult], str]:
+    if file.suffix.lower() not in _RENDERERS:
+        raise UsageError(f"The report {file} has no known form. End it in .html, .md or .json.")
+    return _RENDERERS[file.suffix.lower()]
+
+
+def write_report(file: Path, result: AuditResult) -> None:
+    """In the form that its suffix names."""
+    with disk_errors(f"Cannot write the report {file}"):
+        write_atomically(file, renderer_for(file)(result).encode())
+
+
+def keep_latest(destination: Destination, result: AuditResult) -> None:
+    for suffix, render in _RENDERERS.items():
+        write_atomically(destination.state / f"report{suffix}", render(result).encode())

@@ -1,0 +1,118 @@
+"""Read every byte of DEST from the disk, and compare it with what was staged.
+
+Exits 0 if all is intact, and 1 if not. Damage makes `check` fail until it is mended.
+Only --repair uses the network, and it fetches only what is damaged.
+
+examples:
+  stagein audit /scratch/data/nemotron
+  stagein audit /scratch/data/nemotron --sha256 --report audit.html
+  stagein audit /scratch/data/nemotron --repair
+"""
+
+import argparse
+import os
+import socket
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stagein.audit import AuditJob, AuditResult, audit, wording, write_report
+from stagein.audit.report import renderer_for, report_fields
+from stagein.cli.command import Outcome, Session, seconds_argument, size_argument
+from stagein.errors import StageinError, UsageError, bullets
+from stagein.units import counted, format_duration, format_size
+
+if TYPE_CHECKING:
+    from stagein.staging.job import SyncOptions
+
+FAILED: dict[str, object] = {"version": None, "problems": [], "bytes_fetched": 0}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dest", metavar="DEST", help="a staged folder")
+    add("--sha256", action="store_true", help="compute each file's sha256, in place of its pieces'")
+    add("--repair", action="store_true", help="fetch what is damaged, and mend it")
+    add(
+        "--report",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="write the report to FILE.html, .md or .json; repeatable",
+    )
+    add("--node", default=socket.gethostname(), metavar="NAME", help="default: the host name")
+    add("--no-prefect", action="store_true", help="the same steps, with no server")
+    add = parser.add_argument_group("with --repair").add_argument
+    add("--source", metavar="URL", help="the manifest, if it has moved or its URL holds a secret")
+    add("--from", dest="mirrors", action="append", metavar="URL", help="where the data is now")
+    add("--overwrite", action="store_true", help="move what is in the way to .stagein/displaced/")
+    add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")
+    add("--stall-timeout", type=seconds_argument, metavar="S", help="as for sync")
+
+
+def run(args: argparse.Namespace, session: Session) -> Outcome:
+    job = AuditJob(
+        args.dest,
+        sha256=args.sha256,
+        repair=args.repair,
+        node=args.node,
+        source=args.source,
+        options=_repair_options(args),
+    )
+    reports = [file.expanduser() for file in args.report]
+    for file in reports:
+        _require_writable(file)
+    result = audit(job, session.progress, session.stop)
+    error = result.error
+    try:
+        for file in reports:
+            write_report(file, result)
+    except StageinError as failure:
+        return Outcome(summary(result), report_fields(result), error or failure)
+    return Outcome(summary(result, reports), report_fields(result), error)
+
+
+def _repair_options(args: argparse.Namespace) -> "SyncOptions | None":
+    given = {
+        "mirrors": args.mirrors and tuple(args.mirrors),
+        "overwrite": args.overwrite or None,
+        "limit_rate": args.limit_rate,
+        "stall_timeout": args.stall_timeout,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    if not args.repair:
+        if given or args.source:
+            raise UsageError("An audit reads no source. Add --repair, or leave its options out.")
+        return None
+    from stagein.staging.job import SyncOptions  # a plain audit does not wait for it to load
+
+    return SyncOptions(**given)
+
+
+def _require_writable(report: Path) -> None:
+    """Found now, and not after hours of reading."""
+    renderer_for(report)
+    if report.is_dir() or not (report.parent.is_dir() and os.access(report.parent, os.W_OK)):
+        raise UsageError(f"Cannot write the report {report}. Name a file in a writable folder.")
+
+
+def summary(result: AuditResult, reports: list[Path] | None = None) -> str:
+    read = f"{format_size(result.bytes_read)} in {format_duration(result.seconds)}"
+    lines = [f"Read {read}, and compared it by {wording.METHODS[result.method]}."]
+    if result.foreign:
+        foreign = counted(len(result.foreign), "foreign file")
+        lines.append(f"{foreign}, left alone:{bullets(result.foreign)}")
+    for heading, findings in (
+        ("Mutable files that jobs have changed", result.changed_mutable),
+        (f"Repaired, fetching {format_size(result.bytes_fetched)}", result.repaired),
+        ("Still damaged", result.problems if wording.has_stopped(result) else ()),
+    ):
+        if findings:
+            lines.append(f"{heading}:{bullets(f'{f.path}: {f.problem}' for f in findings)}")
+    if result.unsaved:
+        lines.append(wording.unsaved_note(result))
+    lines += [f"Report: {file}" for file in reports or ()]
+    if result.ok:
+        files = counted(result.receipt.files, "file")
+        lines.append(f"{result.dest} is intact: version {result.version}, {files}.")
+    return "\n".join(lines)
