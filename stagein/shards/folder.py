@@ -1,28 +1,29 @@
 """Indexing the shards that a folder already holds."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from stagein.errors import DataError, bullets
 from stagein.model import ShardSpec
+from stagein.progress import Progress
 from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Shard, StagedFile, folder_of
 from stagein.shards.indexes import Scanned, scan_found, write_catalog
+from stagein.shards.reading import chunks_of
 from stagein.shards.workers import Workers
 from stagein.units import counted
 
 
 class Folder:
-    """Its files that could hold samples. `sha256_of` hashes those whose sha256 is ""."""
+    """Its files that could hold samples. Those whose sha256 is "" are hashed on the way."""
 
-    def __init__(
-        self, files: dict[str, StagedFile], workers: Workers, sha256_of: Callable[[Path], str]
-    ) -> None:
+    def __init__(self, files: dict[str, StagedFile], workers: Workers, progress: Progress) -> None:
         self.files = files
         self.damage: list[str] = []
-        self._workers, self._sha256_of = workers, sha256_of
+        self._workers, self._progress = workers, progress
         self._scanned: Scanned = []
         self._warnings: list[str] = []
 
@@ -61,12 +62,20 @@ class Folder:
         samples = sum(scan.samples for _, scan in self._scanned)
         return Indexed(len(self._scanned), samples, self._warnings)
 
+    def sha256_of(self, location: Path) -> str:
+        hasher = hashlib.sha256()
+        for chunk in chunks_of(location):
+            self._workers.check_stop()
+            hasher.update(chunk)
+            self._progress.advance(len(chunk))
+        return hasher.hexdigest()
+
     def _of(self, kind: str) -> Scanned:
         return [(shard, scan) for shard, scan in self._scanned if shard.format == kind]
 
     def _hash(self, path: str) -> None:
         if (file := self.files.get(path)) and not file.sha256:
-            self.files[path] = file._replace(sha256=self._sha256_of(file.location))
+            self.files[path] = file._replace(sha256=self.sha256_of(file.location))
 
     def _hash_shard(self, shard: Shard) -> None:
         """Just before its scan, so that the disk is read once."""

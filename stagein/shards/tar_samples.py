@@ -1,7 +1,6 @@
 """Listing the samples of a WebDataset tar. Worker processes import this, so it needs no pyarrow."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -72,11 +71,14 @@ def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:
 def looks_like_shard(file: Path, path: str) -> bool:
     """Whether most of its first files form samples that have the same fields."""
     samples, skipped = TarSamples(), list[str]()
-    with suppress(DataError):  # it is judged by what came before the damage
+    try:
         _read(file, path, samples, skipped, probe=True)
-    layouts = Counter(map(frozenset, samples.layouts()))
+        whole = samples.layouts()
+    except DataError:  # it is judged by what came before the damage
+        whole = samples.layouts()[:-1]
+    layouts = Counter(map(frozenset, whole))
     alike = max(layouts.values(), default=0)
-    return len(samples.fields) > max(1, len(skipped)) and 2 * alike > len(samples.keys)
+    return len(samples.fields) > max(1, len(skipped)) and 2 * alike > len(whole)
 
 
 def _read(file: Path, path: str, samples: TarSamples, skipped: list[str], probe: bool) -> str:

@@ -17,7 +17,7 @@ from stagein.units import counted
 
 WIDS_INDEX = "shardindex.json"
 SIZES = "sizes.json"
-_MOST_KEYS_COMPARED = 5_000_000
+_MOST_KEYS_COMPARED = 2_000_000  # bounds the memory
 
 
 def as_scan(samples: TarSamples) -> Scan:
@@ -94,7 +94,9 @@ class Comparison:
         if len(self._keys) < 2:
             return []
         hashed = [
-            np.fromiter(map(xxhash.xxh3_64_intdigest, keys.to_pylist()), np.uint64)
+            np.fromiter(
+                map(xxhash.xxh3_64_intdigest, keys.cast(pa.binary()).to_pylist()), np.uint64
+            )
             for keys in self._keys
         ]
         hashes = np.concatenate(hashed)

@@ -6,19 +6,18 @@ import logging
 import os
 import time
 from collections.abc import Mapping
-from pathlib import Path
 
 from stagein.destination.durable import flush, make_folders, write_atomically
-from stagein.destination.layout import Destination, encode_state, read_state
+from stagein.destination.layout import encode_state, read_state
 from stagein.model import STATE_FOLDER
+from stagein.staging.indexing.run import Indexing
 
 _log = logging.getLogger(__name__)
 
 
-def place_index_files(
-    destination: Destination, contents: Mapping[str, bytes], scratch: Path, overwrite: bool
-) -> list[str]:
+def place_index_files(run: Indexing, contents: Mapping[str, bytes]) -> list[str]:
     """Returns the paths that it wrote. It replaces only files that an earlier run wrote."""
+    destination, scratch = run.destination, run.attempt.folder
     ledger = destination.state / "indexed.json"
     ours = (read_state(ledger) or {}).get("sha256", {})
     written = []
@@ -28,7 +27,7 @@ def place_index_files(
         if _says_the_same(present, content):
             continue
         if os.path.lexists(file) and ours.get(path) != _sha256(present):
-            if not overwrite:
+            if not run.overwrite:
                 _log.warning(
                     "%s does not fit the shards that are here, so a loader may miss or delete "
                     "some. It is kept, as stagein did not write it; --overwrite replaces it.",

@@ -1,0 +1,56 @@
+"""`stagein index`: indexes and catalogs for shards that are already here. No shard is changed."""
+
+import logging
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from stagein.destination import journal, work
+from stagein.destination.durable import disk_errors
+from stagein.destination.layout import Destination
+from stagein.destination.lock import locked
+from stagein.destination.receipt import read_receipt
+from stagein.errors import UsageError
+from stagein.progress import Progress
+from stagein.shards.workers import Workers
+from stagein.staging.indexing.plain import index_plain
+from stagein.staging.indexing.run import Indexing, IndexResult
+from stagein.staging.indexing.staged import index_staged
+
+_log = logging.getLogger(__name__)
+
+
+def index(
+    folder: str | os.PathLike[str],
+    overwrite: bool = False,
+    progress: Progress | None = None,
+    stop: threading.Event | None = None,
+) -> IndexResult:
+    """Raises DataError, and writes nothing, if a shard is damaged."""
+    destination, stop = Destination.at(folder), stop or threading.Event()
+    if not os.path.isdir(destination.root):
+        raise UsageError(f"{destination.root} is not a folder. Give the one that holds the shards.")
+    with locked(destination, stop) as lease, disk_errors(f"Cannot index {destination.root}"):
+        journal.replay(destination)
+        with _work_folder(destination) as attempt, Workers(stop) as workers:
+            run = Indexing(destination, attempt, workers, progress or Progress(), overwrite)
+            receipt = read_receipt(destination)
+            result = index_staged(run, receipt, lease) if receipt else index_plain(run)
+    for warning in result.indexed.warnings:
+        _log.warning("%s", warning)
+    return result
+
+
+@contextmanager
+def _work_folder(destination: Destination) -> Iterator[work.Attempt]:
+    """Under a fixed name, so that the next run clears what a killed one left."""
+    attempt = work.Attempt(destination.work, resumes="index")
+    try:
+        with closing(attempt):
+            attempt.empty()
+            yield attempt
+    finally:
+        shutil.rmtree(attempt.folder, ignore_errors=True)
+        work.clear_if_empty(destination)

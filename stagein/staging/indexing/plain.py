@@ -1,0 +1,104 @@
+"""Indexing a folder that stagein did not stage. It gets no receipt: its files are not ours."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from stagein.destination.durable import flush, flush_tree, make_folders
+from stagein.destination.layout import Destination
+from stagein.destination.receipt import Origin
+from stagein.destination.records import RecordHeader
+from stagein.errors import DataError, ManifestError, SourceError
+from stagein.manifests.locate import load
+from stagein.model import STATE_FOLDER, FileEntry, ShardSpec
+from stagein.shards import StagedFile, could_hold_samples
+from stagein.shards.folder import Folder
+from stagein.sources import ReadPolicy
+from stagein.staging.files_catalog import write_files_catalog
+from stagein.staging.indexing.placing import place_index_files
+from stagein.staging.indexing.run import Indexing, IndexResult
+
+# Manifests whose counts and order hold for the shards beside them. An MDS index is found anyway.
+_MANIFEST_NAMES = ("manifest.json", "merged_info.json")
+
+
+def index_plain(run: Indexing) -> IndexResult:
+    root, files, total = run.destination.root, {}, 0
+    try:
+        stated = _stated(root)
+    except SourceError as error:  # the manifest's folders are not all here
+        raise DataError(str(error)) from None
+    for path, child in _walk(root):
+        if child.is_file():  # or a link to one, as in a Hub cache
+            total += (size := child.stat().st_size)
+            if could_hold_samples(path) or path in stated:
+                files[path] = StagedFile(path, root / path, size, "", None, None)
+    run.progress.start("index", total)
+    folder = Folder(files, run.workers, run.progress)
+    for path, spec in stated.items():
+        if path not in files:
+            count = "" if spec.samples is None else f" with {spec.samples:,} samples"
+            folder.damage.append(f"{path} is missing, but the manifest lists it{count}.")
+    folder.catalog(run.attempt.data, stated, shards_only=True)
+    written = place_index_files(run, folder.index_files(as_staged=False))
+    for path in written:
+        files.pop(path, None)  # its hash is of what it held before
+    _catalog_files(run, folder)
+    _place_catalogs(run)
+    return IndexResult(folder.indexed, written)
+
+
+def _stated(root: Path) -> dict[str, ShardSpec]:
+    """What a WebDataset or DataComp manifest in the folder says, by each shard's path here."""
+    for name in _MANIFEST_NAMES:
+        if (root / name).is_file():
+            with suppress(ManifestError):  # many other files have these names
+                manifest = load(str(root / name), ReadPolicy(), [str(root)], False)
+                return {
+                    os.path.relpath(f"{manifest.data_urls[0]}/{item.path}", root): item.shard
+                    for item in manifest.items
+                    if item.shard and item.shard.format != "mds"
+                }
+    return {}
+
+
+def _catalog_files(run: Indexing, folder: Folder) -> None:
+    def entry_of(found: tuple[str, os.DirEntry[str]]) -> FileEntry:
+        path, child = found
+        if child.is_symlink():
+            return FileEntry(path, "link", link_target=os.readlink(child))
+        known = folder.files.get(path)
+        sha256 = known.sha256 if known else folder.sha256_of(Path(child))
+        return FileEntry(path, "file", child.stat().st_size, sha256=sha256)
+
+    root, now = run.destination.root, int(time.time())
+    origin = Origin(str(root), [], socket.gethostname(), "transfer", "", "", "", [], [], False)
+    listings = (
+        (RecordHeader(entry.path, "", "data", "found", now), [entry])
+        for entry in run.workers.map(entry_of, _walk(root))
+    )
+    write_files_catalog(Destination(run.attempt.data).catalog / "files.parquet", origin, listings)
+
+
+def _place_catalogs(run: Indexing) -> None:
+    made, final = Destination(run.attempt.data).catalog, run.destination.catalog
+    flush_tree(made)
+    make_folders(final)
+    for file in made.iterdir():
+        file.replace(final / file.name)
+    flush(final)
+
+
+def _walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every file and link with its path, less stagein's own folders."""
+    prefixes = [""]
+    while prefixes:
+        prefix = prefixes.pop()
+        with os.scandir(root / prefix) as listing:
+            children = sorted(listing, key=lambda child: child.name)
+        inner = [child.name for child in children if child.is_dir(follow_symlinks=False)]
+        prefixes += (f"{prefix}{name}/" for name in reversed(inner) if name != STATE_FOLDER)
+        yield from ((prefix + c.name, c) for c in children if c.is_symlink() or c.is_file())

@@ -1,0 +1,78 @@
+"""Indexing a staged destination: only what its receipt lists. What is intact stays as it is."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from stagein.destination import work
+from stagein.destination.lock import Lease
+from stagein.destination.publish import publish
+from stagein.destination.readiness import record_problems
+from stagein.destination.receipt import Receipt, published_records, read_marks
+from stagein.destination.records import Record
+from stagein.errors import DestinationError
+from stagein.model import STATE_FOLDER, FileEntry
+from stagein.paths import matches
+from stagein.shards import StagedFile, could_hold_samples
+from stagein.shards.folder import Folder
+from stagein.shards.indexes import write_files
+from stagein.staging.catalog import finish_version
+from stagein.staging.indexing.placing import place_index_files
+from stagein.staging.indexing.run import Indexing, IndexResult
+
+
+def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
+    origin, marks = receipt.origin, read_marks(run.destination)
+    records = published_records(run.destination, receipt)
+    data, derived = ([r for r in records if r.header.role == role] for role in ("data", "derived"))
+    lost = {found.path for record in derived for found in record_problems(record, marks)}
+    kept = [entry for entry in _entries(derived) if entry.path not in lost]
+    files = {}
+    for path, kind, _, _, sha256, *_ in chain(kept, _entries(data)):
+        location = run.destination.root / path
+        wanted = could_hold_samples(path) and not matches(path, [STATE_FOLDER, *origin.mutable])
+        if wanted and kind == "file" and location.is_file():
+            files[path] = StagedFile(
+                path, location, location.stat().st_size, str(sha256), None, None
+            )
+
+    run.progress.start("index")
+    folder = Folder(files, run.workers, run.progress)
+    folder.damage += (
+        f"{found.path} is not as it was staged ({found.problem}). Run `stagein sync`."
+        for record in data
+        for found in record_problems(record, marks)
+        if not matches(found.path, origin.mutable)
+    )
+    if origin.kind in ("transfer", "hub"):
+        folder.catalog(run.attempt.data, {}, shards_only=False)
+        # `sync` writes no index among such files, so these are no part of the version.
+        written = place_index_files(run, folder.index_files(as_staged=False))
+    else:
+        folder.catalog(run.attempt.data, dict.fromkeys(files), shards_only=True)
+        contents = folder.index_files(as_staged=True)
+        written = sorted(lost & contents.keys())
+        write_files(run.attempt.data, {path: contents[path] for path in written})
+    if lost:
+        _require_restorable(run, receipt, folder.indexed.samples)
+        for entry in kept:
+            if entry.path != f"{STATE_FOLDER}/catalog/files.parquet":  # it is written anew
+                (run.attempt.data / entry.path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(run.destination.root / entry.path, run.attempt.data / entry.path)
+        version = finish_version(run.attempt, origin, data, folder.indexed)
+        publish(run.destination, lease, version, overwrite=run.overwrite)
+    return IndexResult(folder.indexed, written)
+
+
+def _entries(records: Sequence[Record]) -> Iterator[FileEntry]:
+    return chain.from_iterable(record.entries() for record in records)
+
+
+def _require_restorable(run: Indexing, receipt: Receipt, samples: int) -> None:
+    if work.finished_records(run.destination):  # a publish would clear the work area
+        reason = "has an update that is not published yet"
+    elif samples != receipt.samples or (receipt.origin.kind == "datacomp" and receipt.origin.only):
+        reason = "has lost an index that the shards alone cannot give"
+    else:
+        return
+    raise DestinationError(f"{run.destination.root} {reason}. Run `stagein sync`.")

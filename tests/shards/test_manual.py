@@ -1,0 +1,33 @@
+"""The examples in docs/catalogs.md, run on staged data."""
+
+import hashlib
+import re
+
+from tests.support import loaders
+from tests.support.trees import CHECKOUT
+
+LOADING, *QUERIES = re.findall(
+    r"```python\n(.*?)```", (CHECKOUT / "docs/catalogs.md").read_text(), re.DOTALL
+)
+NAMES = {"mds": "tokens", "webdataset": "pairs", "datacomp": "metadata"}
+
+
+def test_the_examples_run_and_find_the_right_samples(
+    generated, sync, stagein, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for kind, name in NAMES.items():
+        sync(generated(kind).source, to=f"data/{name}")
+    found = {}
+    exec("\n".join(QUERIES), found)
+
+    contents = [found["sample"], b"".join(found["fields"].values()), found["caption"].encode()]
+    assert [hashlib.sha256(content).hexdigest() for content in contents] == [
+        generated(kind).samples[100][2] for kind in NAMES
+    ]
+    assert found["by_key"]["index"] == 7
+    assert sum(samples for _, samples, _ in found["by_folder"]) == len(generated("mds").samples)
+
+    loaders.ask(("run", LOADING))
+    for name in NAMES.values():
+        stagein("check", f"data/{name}")
