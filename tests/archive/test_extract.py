@@ -5,12 +5,15 @@ import random
 import stat
 import subprocess
 import tarfile
+from types import SimpleNamespace
 
 import pytest
+import xxhash
 
 from stagein.destination.room import free_bytes
-from stagein.errors import DataError, DestinationError
+from stagein.errors import Cancelled, DataError, DestinationError
 from stagein.hashing import PieceHasher
+from stagein.transfer import untar_sparse
 from tests.archive.tars import REAL_TARS, folder, hard_link, link, member, tar_of, unpack
 
 LARGE = random.Random(1).randbytes(9_000_000)
@@ -80,7 +83,9 @@ def assert_as_gnu_tar(archive, root):
 
 
 @pytest.mark.parametrize("path", REAL_TARS)
-def test_real_archives_extract_as_gnu_tar_extracts_them(path, root):
+def test_real_archives_extract_as_gnu_tar_extracts_them(path, root, monkeypatch):
+    if path.name == "sparse-large.tar":  # the sha256 of its 12.6 GB of holes can take a minute
+        monkeypatch.setattr(untar_sparse, "hashlib", SimpleNamespace(sha256=xxhash.xxh3_64))
     assert_as_gnu_tar(path.read_bytes(), root)
 
 
@@ -207,3 +212,12 @@ def test_it_stops_before_the_last_inodes(root, monkeypatch):
     monkeypatch.setattr(os, "statvfs", lambda _path: os.statvfs_result(usage))
     with pytest.raises(DestinationError, match=r"Too few inodes.*3 free"):
         unpack(tar_of(member("a")), root)
+
+
+def test_hashing_holes_can_be_stopped(root):
+    def stop():
+        raise Cancelled
+
+    with pytest.raises(Cancelled):
+        unpack(tar_of(holes(1 << 37)), root, pulse=stop)
+    assert not describe(root)
