@@ -1,7 +1,8 @@
 """A flow to be run, described without Prefect."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from stagein.errors import StageinError
@@ -12,8 +13,9 @@ R = TypeVar("R")
 @dataclass(frozen=True)
 class FlowCall(Generic[R]):
     name: str
-    run_name: str
-    parameters: Mapping[str, str]  # shown in the UI, so without secrets
+    dest: Path
+    node: str
+    source: str  # shown in the UI, so without secrets
     body: Callable[[], R]
     failure: Callable[[R], StageinError | None]
 

@@ -1,23 +1,51 @@
 """Whether the user has named a Prefect server, found without importing Prefect if they have not."""
 
+import gc
 import os
 import re
 from pathlib import Path
 
+from stagein.errors import UsageError
+
 # Any mention is enough to go and ask Prefect, which knows which of them counts.
-_HINT = re.compile(
-    rb"""prefect_api_url|tool\.prefect|^\s*active\s*=\s*["'](?!ephemeral)""",
-    re.IGNORECASE | re.MULTILINE,
-)
+_HINT = re.compile(rb"""(?im)prefect_api_url|tool\.prefect|^\s*active\s*=\s*["'](?!ephemeral)""")
 
 
 def configured_server() -> str | None:
-    os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
+    """The address of its API."""
     if not _may_be_configured():
         return None
+    import_prefect()
     from prefect.settings import get_current_settings
 
-    return get_current_settings().api.url
+    return get_current_settings().api.url or None
+
+
+def import_prefect() -> None:
+    """With telemetry off, and with one message for a setting that Prefect refuses."""
+    os.environ.setdefault("DO_NOT_TRACK", "1")
+    was_collecting = gc.isenabled()
+    gc.disable()  # a thousand modules, and no garbage
+    try:
+        import prefect.context  # noqa: F401
+    except (ValueError, OSError) as error:
+        raise UsageError(
+            f"Prefect cannot read its settings: {_fault_in(error)}. "
+            "Mend that variable or profile, or add --no-prefect."
+        ) from None
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _fault_in(error: Exception) -> str:
+    """Pydantic's own message repeats the value, which may be a secret."""
+    from pydantic import ValidationError
+
+    if isinstance(error, ValidationError):
+        fault = error.errors()[0]
+        return f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+    return str(error).partition("\n")[0].rstrip(".")
 
 
 def _may_be_configured() -> bool:

@@ -17,16 +17,20 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import urlsplit
 
 from stagein.errors import Cancelled
+from stagein.flows.call import ServerUnusable
 
 _ADDRESS_FORMAT = 1
-_EXIT_SECONDS = 1.0
+_START_SECONDS = 180.0
+_EXIT_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -46,25 +50,61 @@ def home() -> Path:
 
 @contextmanager
 def embedded_server(stop: threading.Event) -> Iterator[Embedded]:
-    """Yields at once: a first request waits for the server to start. Raises OSError."""
-    folder = _private(_private_home() / "prefect")
-    process = None
+    """Yields at once, so that the caller can do something useful before `await_start`."""
     with ExitStack() as stack:
-        users = stack.enter_context((folder / "users.lock").open("ab"))
-        with (folder / "door.lock").open("ab") as door, (folder / "server.lock").open("ab") as seat:
-            _wait_for(door, fcntl.LOCK_EX, stop)
-            _wait_for(users, fcntl.LOCK_SH, stop)  # a server that is ending has it
-            if _take(seat, fcntl.LOCK_EX):
-                process = _start(folder, seat)
-            address = json.loads((folder / "address.json").read_text())
         try:
-            yield Embedded(address["url"], address["auth"], folder / "server.log")
-        finally:
-            users.close()
-            if process:
-                reaper = threading.Thread(target=process.wait, daemon=True)
-                reaper.start()
-                reaper.join(_EXIT_SECONDS)  # other commands may still be using it
+            server = _join(_private(_private_home() / "prefect"), stop, stack)
+        except (OSError, ValueError) as error:
+            raise ServerUnusable(f"{error}; set STAGEIN_HOME to a local folder") from None
+        with _past_any_proxy(server.url):
+            yield server
+
+
+def await_start(server: Embedded, stop: threading.Event) -> None:
+    """The socket listens from the first instant, and a request waits there for its answer."""
+    address = urlsplit(server.url)
+    deadline = time.monotonic() + _START_SECONDS
+    with suppress(OSError), socket.create_connection((address.hostname, address.port or 0)) as line:
+        line.settimeout(0.1)
+        line.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
+        while time.monotonic() < deadline:
+            if stop.is_set():
+                raise Cancelled
+            with suppress(TimeoutError):
+                if line.recv(1024):
+                    return
+                break
+    raise ServerUnusable(f"it did not start; see {server.log}")
+
+
+def _join(folder: Path, stop: threading.Event, stack: ExitStack) -> Embedded:
+    users = stack.enter_context((folder / "users.lock").open("ab"))
+    with (folder / "door.lock").open("ab") as door, (folder / "server.lock").open("ab") as seat:
+        _wait_for(door, fcntl.LOCK_EX, stop)
+        _wait_for(users, fcntl.LOCK_SH, stop)  # a server that is ending has it
+        if _take(seat, fcntl.LOCK_EX):
+            reaper = threading.Thread(target=_start(folder, seat).wait, daemon=True)
+            reaper.start()
+            stack.callback(reaper.join, _EXIT_SECONDS)  # other commands may still be using it
+            stack.callback(users.close)
+        address = json.loads((folder / "address.json").read_text())
+    return Embedded(address["url"], address["auth"], folder / "server.log")
+
+
+@contextmanager
+def _past_any_proxy(url: str) -> Iterator[None]:
+    """Prefect's clients obey http_proxy even for loopback, and would hand it the password."""
+    before = os.environ.get("no_proxy")
+    exempt = os.environ.get("NO_PROXY", "") if before is None else before
+    if exempt != "*":
+        os.environ["no_proxy"] = ",".join(filter(None, (exempt, urlsplit(url).netloc)))
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop("no_proxy", None)
+        else:
+            os.environ["no_proxy"] = before
 
 
 def _private_home() -> Path:
@@ -133,6 +173,9 @@ def _settings(folder: Path, auth: str) -> dict[str, str]:
         "PREFECT_SERVER_API_AUTH_STRING": auth,
         "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "0.2",
         "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",

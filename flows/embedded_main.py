@@ -6,6 +6,9 @@ import os
 import socket
 import sys
 import threading
+from pathlib import Path
+
+_CREATED = Path("database-created")
 
 
 def _end_with_the_last_user() -> None:
@@ -19,14 +22,23 @@ def _end_with_the_last_user() -> None:
 
 def main() -> None:
     threading.Thread(target=_end_with_the_last_user, daemon=True).start()
+    if not _CREATED.exists():  # a first start that was cut off leaves half of the tables
+        for file in Path().glob("prefect.db*"):
+            file.unlink()
     gc.disable()
     import uvicorn
     from prefect.server.api.server import create_app
 
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            if self.started:
+                _CREATED.touch()
+
     app = create_app(final=True)
     gc.freeze()
     gc.enable()
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False))
+    server = Server(uvicorn.Config(app, log_level="warning", access_log=False))
     server.run([socket.socket(fileno=int(sys.argv[1]))])
 
 

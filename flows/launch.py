@@ -4,57 +4,96 @@ Prefect takes seconds to import, so it is imported only once it is known to be n
 """
 
 import logging
+import shlex
+import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from stagein.flows.call import FlowCall, ServerUnusable
-from stagein.flows.configured import configured_server
-from stagein.flows.crew import crew_for
-from stagein.flows.embedded import embedded_server
+from stagein.flows.configured import configured_server, import_prefect
+from stagein.flows.embedded import await_start, embedded_server
 from stagein.progress import Progress
 from stagein.sources import redact
-from stagein.staging.executor import ThreadExecutor
-from stagein.staging.job import Job
-from stagein.staging.run import SyncResult, open_run
+
+if TYPE_CHECKING:
+    from stagein.audit import AuditJob, AuditResult
+    from stagein.staging.job import Job
+    from stagein.staging.run import SyncResult
 
 R = TypeVar("R")
 _log = logging.getLogger(__name__)
 
 
 def sync_with_prefect(
-    job: Job,
+    job: "Job",
     *,
     progress: Progress | None = None,
     stop: threading.Event | None = None,
     dask_address: str | None = None,
-) -> SyncResult:
+) -> "SyncResult":
     """Runs the flow "stage". `flow_run_id` is None if no server was needed, or none would do."""
+    from stagein.flows.crew import crew_for
+    from stagein.staging.executor import ThreadExecutor
+    from stagein.staging.run import open_run
+
     progress, stop = progress or Progress(), stop or threading.Event()
 
-    def call_of(body: Callable[[], SyncResult]) -> FlowCall[SyncResult]:
+    def call(body: Callable[[], "SyncResult"]) -> FlowCall["SyncResult"]:
         root, node = job.destination.root, job.options.node
-        shown = {"source": job.shown_source, "dest": str(root), "node": node}
-        return FlowCall("stage", f"{root.name} on {node}", shown, body, lambda done: done.error)
+        return FlowCall("stage", root, node, job.shown_source, body, lambda done: done.error)
 
-    def whole() -> SyncResult:
+    def whole() -> "SyncResult":
         from stagein.flows.stage import stage_in_flow
 
         return stage_in_flow(job, progress=progress, stop=stop, dask_address=dask_address)
 
-    def rest() -> SyncResult:
+    def rest() -> "SyncResult":
         from stagein.flows.stage import complete_in_flow
 
         return complete_in_flow(run, crew)
 
     url = configured_server()
-    if url and (result := _on_configured(url, call_of(whole), stop)):
+    if url and (result := _on_configured(url, call(whole), stop)):
         return result
     with open_run(job, progress, stop) as run, crew_for(run, dask_address) as crew:
-        if not url and not run.is_idle and (result := _on_embedded(call_of(rest), progress, stop)):
+        if not url and not run.is_idle and (result := _on_embedded(call(rest), progress, stop)):
             return result
         return run.complete(ThreadExecutor(crew))
+
+
+def audit_with_prefect(
+    job: "AuditJob", *, progress: Progress | None = None, stop: threading.Event | None = None
+) -> "AuditResult":
+    """Runs the flow "audit"."""
+    from stagein.audit.run import open_audit, run_in_threads
+
+    progress, stop = progress or Progress(), stop or threading.Event()
+
+    def call(body: Callable[[], "AuditResult"]) -> FlowCall["AuditResult"]:
+        return FlowCall("audit", job.destination.root, job.node, "", body, lambda done: done.error)
+
+    def whole() -> "AuditResult":
+        from stagein.flows.audit import audit_in_flow
+
+        return audit_in_flow(job, progress=progress, stop=stop)
+
+    def rest() -> "AuditResult":
+        from stagein.flows.audit import complete_in_flow
+
+        return complete_in_flow(run)
+
+    url = configured_server()
+    if url and (result := _on_configured(url, call(whole), stop)):
+        return result
+    with open_audit(job, progress, stop) as run:
+        if not url and (result := _on_embedded(call(rest), progress, stop)):
+            return result
+        return run.complete(run_in_threads)
+
+
+def history_command() -> str:
+    return f"{shlex.quote(sys.executable)} -m stagein.flows.history"
 
 
 def _on_configured(url: str, call: FlowCall[R], stop: threading.Event) -> R | None:
@@ -63,21 +102,21 @@ def _on_configured(url: str, call: FlowCall[R], stop: threading.Event) -> R | No
     try:
         return run_flow(call, stop)
     except ServerUnusable as why:
-        _log.warning("Cannot use the Prefect server at %s: %s. Going on without.", redact(url), why)
+        shown = redact(url)
+        _log.warning("Cannot use the Prefect server at %s: %s. Going on without it.", shown, why)
         return None
 
 
 def _on_embedded(call: FlowCall[R], progress: Progress, stop: threading.Event) -> R | None:
     progress.start("start Prefect")
-    with ExitStack() as stack:
-        try:
-            try:
-                server = stack.enter_context(embedded_server(stop))
-            except OSError as error:
-                raise ServerUnusable(f"{error}; set STAGEIN_HOME to a local folder") from None
-            from stagein.flows.supervise import run_flow  # while the server starts
+    try:
+        with embedded_server(stop) as server:
+            _log.info("Starting an embedded Prefect server. To see its runs: %s", history_command())
+            import_prefect()  # while the server starts
+            from stagein.flows.supervise import run_flow
 
+            await_start(server, stop)
             return run_flow(call, stop, server)
-        except ServerUnusable as why:
-            _log.warning("Cannot use the embedded Prefect server: %s. Going on without.", why)
-            return None
+    except ServerUnusable as why:
+        _log.warning("Cannot use the embedded Prefect server: %s. Going on without it.", why)
+        return None

@@ -1,10 +1,9 @@
 """The summary of a sync, as a flow run shows it."""
 
-import re
 from collections.abc import Iterable
 
+from stagein.audit.markup import markdown_code
 from stagein.errors import SHOWN_IN_A_MESSAGE, ItemsFailed, StageinError
-from stagein.paths import printable
 from stagein.staging.job import Job
 from stagein.staging.run import SyncResult
 from stagein.units import format_duration, format_size
@@ -12,9 +11,7 @@ from stagein.units import format_duration, format_size
 
 def text(words: object) -> str:
     """A code span, in which no name can become a link, an image or a tag."""
-    line = re.sub(r"[\x00-\x1f\x7f]", lambda found: ascii(found[0])[1:-1], printable(str(words)))
-    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
-    return f"{fence} {line} {fence}"
+    return markdown_code(str(words))
 
 
 def sync_summary(job: Job, result: SyncResult) -> str:

@@ -16,7 +16,7 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.logging.handlers import APILogHandler
 
-from stagein.flows.markdown import text
+from stagein.audit.markup import markdown_code
 from stagein.flows.server import ANSWER_SECONDS, explain, impatient_client
 from stagein.paths import printable
 from stagein.progress import Progress
@@ -103,14 +103,14 @@ class Report:
         if self._summary is None:
             return
         markdown, is_complete = self._summary
-        self._create(client, "markdown", markdown, text(self._subject))
+        self._create(client, "markdown", markdown, markdown_code(self._subject))
         if is_complete:
             self._set_bar(client, 100.0, "done")
         else:
             self._set_bar(client, self._percent, "not finished")
 
     def _set_bar(self, client: SyncPrefectClient, percent: float, caption: str) -> None:
-        description = text(f"{self._subject}: {caption}")
+        description = f"{markdown_code(self._subject)}: {caption}"
         if self._bar:
             client.update_artifact(self._bar, ArtifactUpdate(data=percent, description=description))
         else:

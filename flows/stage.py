@@ -1,6 +1,7 @@
 """The stage flow: lock and plan, a task for each item, then catalog and publish."""
 
 import threading
+import time
 from dataclasses import replace
 
 from stagein.errors import StageinError
@@ -42,6 +43,8 @@ def complete_in_flow(run: Run, crew: Crew) -> SyncResult:
 
 
 def _complete(run: Run, crew: Crew, report: Report) -> SyncResult:
+    began = time.monotonic()  # the server's start is no part of the transfer
     result = run.complete(TaskExecutor(run, crew))
+    result = replace(result, seconds=time.monotonic() - began)
     report.conclude(sync_summary(run.job, result), is_complete=not result.error)
     return replace(result, flow_run_id=str(report.flow_run_id))

@@ -14,8 +14,7 @@ from contextvars import copy_context
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
-import httpx
-from prefect import flow, settings
+from prefect import Flow, settings
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId, TaskRunFilter
 from prefect.client.schemas.objects import TERMINAL_STATES
 from prefect.context import FlowRunContext
@@ -32,7 +31,6 @@ from stagein.tasks.work import Ending, ending, submitted_runs
 
 R = TypeVar("R")
 _BEGIN_SECONDS = 15.0
-_EMBEDDED_START_SECONDS = 180.0
 _FLUSH_SECONDS = 120.0
 _FLUSH_WHEN_STOPPED_SECONDS = 1.5
 _TICK_SECONDS = 0.05
@@ -40,11 +38,15 @@ _TICK_SECONDS = 0.05
 
 def run_flow(call: FlowCall[R], stop: threading.Event, embedded: Embedded | None = None) -> R:
     """Returns or raises what the body does, once the server has the run's record or is lost."""
-    _quiet_prefect()
+    quiet_prefect()
     with _pointed_at(embedded):
-        if embedded:
-            _await_start(embedded, stop)
         return _Supervised(call, stop, is_embedded=bool(embedded)).result()
+
+
+class _PlainFlow(Flow[..., Ending]):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """They are text already, and Prefect would import FastAPI to find that out."""
+        return parameters
 
 
 class _Supervised(Generic[R]):
@@ -71,17 +73,20 @@ class _Supervised(Generic[R]):
         task_runs: list[UUID] = []
         submitted_runs.set(task_runs)
 
-        def body(dest: str, node: str = "", source: str = "") -> Ending:
+        def body(dest: str, node: str, source: str) -> Ending:
             return ending(self._run_body())
 
         call = self._call
-        run_name = (
-            printable(call.run_name).replace("{", "{{").replace("}", "}}")
-        )  # it is a template
-        options: dict[str, Any] = {"retries": 0, "persist_result": False}
-        named = flow(body, name=call.name, flow_run_name=run_name, **options)
-        shown = {name: printable(value) for name, value in call.parameters.items()}
-        named(**shown, return_state=True)
+        dest, node, source = map(printable, (str(call.dest), call.node, call.source))
+        _PlainFlow(
+            body,
+            name=call.name,
+            flow_run_name=lambda: f"{printable(call.dest.name)} on {node}",
+            retries=0,
+            validate_parameters=False,
+            persist_result=False,
+            result_storage=settings.get_current_settings().results.local_storage_path,
+        )(dest, node, source, return_state=True)
         for worker in (EventsWorker, APILogWorker):
             worker.drain_all()
         if self._is_embedded and self._flow_run_id:
@@ -163,22 +168,12 @@ def _await_task_runs(flow_run_id: UUID, count: int) -> None:
             time.sleep(2 * _TICK_SECONDS)
 
 
-def _await_start(embedded: Embedded, stop: threading.Event) -> None:
-    def ask() -> None:
-        url = f"{embedded.url}/api/health"
-        httpx.get(url, timeout=_EMBEDDED_START_SECONDS, trust_env=False).raise_for_status()
-
-    answer = _in_background(ask)
-    while not wait([answer], _TICK_SECONDS).done:
-        if stop.is_set():
-            raise Cancelled
-    if answer.exception():
-        raise ServerUnusable(f"it did not start; see {embedded.log}")
-
-
 @contextmanager
 def _pointed_at(embedded: Embedded | None) -> Iterator[None]:
-    updates: dict[Any, Any] = {settings.PREFECT_CLIENT_MAX_RETRIES: 2}
+    updates: dict[Any, Any] = {
+        settings.PREFECT_CLIENT_MAX_RETRIES: 2,
+        settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,  # it costs two requests
+    }
     if embedded:
         updates |= {
             settings.PREFECT_API_URL: f"{embedded.url}/api",
@@ -192,7 +187,7 @@ def _is_not_prefects(record: logging.LogRecord) -> bool:
     return not record.name.startswith(("prefect", "EventsWorker", "APILogWorker", "websockets"))
 
 
-def _quiet_prefect() -> None:
+def quiet_prefect() -> None:
     """A command reports for itself. Prefect's own lines still reach the UI."""
     if settings.get_current_settings().debug_mode:
         return

@@ -5,13 +5,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 from prefect import task
-from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 
 from stagein.errors import StageinError
 from stagein.staging.executor import RETRY_DELAYS, Crew, is_worth_retrying
 from stagein.staging.run import Run
-from stagein.tasks.work import Ending, Work, WorkTask, current_work, run_all, title_of_work
+from stagein.tasks.work import (
+    Ending,
+    Work,
+    WorkTask,
+    current_work,
+    run_all,
+    run_once,
+    title_of_work,
+)
 
 T = TypeVar("T")
 
@@ -42,11 +49,6 @@ def intact_item(work: Work[Any]) -> Ending:
 missing_item = intact_item.with_options(refresh_cache=True)
 
 
-@task(task_run_name=title_of_work, retries=0, cache_policy=NO_CACHE, persist_result=False)
-def finish(work: Work[Any]) -> Ending:
-    return work.attempt()
-
-
 class TaskExecutor:
     """Executes a run as tasks of the current flow run."""
 
@@ -65,6 +67,6 @@ class TaskExecutor:
 
     def call(self, name: str, action: Callable[[], T]) -> T:
         work = Work(name, action, self._stop)
-        for error in run_all([(finish.with_options(name=name), work)], 1, self._stop):
+        for error in run_all([(run_once.with_options(name=name), work)], 1, self._stop):
             raise error
         return work.value

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 from uuid import UUID
 
-from prefect import Task, states
+from prefect import Task, states, task
+from prefect.cache_policies import NO_CACHE
 from prefect.context import TaskRunContext
 from prefect.task_runners import ThreadPoolTaskRunner
 
@@ -70,6 +72,11 @@ def title_of_work() -> str:
 WorkTask = Task[[Work[Any]], Ending]
 
 
+@task(task_run_name=title_of_work, retries=0, cache_policy=NO_CACHE, persist_result=False)
+def run_once(work: Work[Any]) -> Ending:
+    return work.attempt()
+
+
 def run_all(
     assignments: Iterable[tuple[WorkTask, Work[Any]]], width: int, stop: threading.Event
 ) -> list[StageinError]:
@@ -77,22 +84,35 @@ def run_all(
 
     No task is running when it returns or raises.
     """
-    submitted = []
+    works: list[Work[Any]] = []
+    running: set[Future[Any]] = set()
     runner: ThreadPoolTaskRunner[Any]
     with ThreadPoolTaskRunner(max_workers=width) as runner:
         try:
-            for task, work in assignments:
-                submitted.append((work, runner.submit(task, {"work": work})))
-            for _, future in submitted:
-                future.wrapped_future.result()
+            for each, work in assignments:
+                if len(running) == width:  # a long queue would take long to cancel
+                    running = _still_running(running, FIRST_COMPLETED)
+                if stop.is_set() and works:
+                    break
+                future = runner.submit(each, {"work": work})
+                works.append(work)
+                running.add(future.wrapped_future)
+                submitted_runs.get([]).append(future.task_run_id)
+            _still_running(running, ALL_COMPLETED)
         except BaseException:  # Cancel arrives here, in the flow's thread alone
             stop.set()
             raise
-    submitted_runs.get([]).extend(future.task_run_id for _, future in submitted)
     errors = []
-    for work, _ in submitted:
+    for work in works:
         if isinstance(work.error, StageinError):
             errors.append(work.error)
         elif work.error:
             raise work.error
     return errors
+
+
+def _still_running(running: set[Future[Any]], until: str) -> set[Future[Any]]:
+    done, left = wait(running, return_when=until)
+    for future in done:
+        future.result()
+    return left

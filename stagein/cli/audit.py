@@ -62,7 +62,12 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
     reports = [file.expanduser() for file in args.report]
     for file in reports:
         _require_writable(file)
-    result = audit(job, session.progress, session.stop)
+    if args.no_prefect:
+        result = audit(job, session.progress, session.stop)
+    else:
+        from stagein.flows.launch import audit_with_prefect
+
+        result = audit_with_prefect(job, progress=session.progress, stop=session.stop)
     error = result.error
     try:
         for file in reports:

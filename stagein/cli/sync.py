@@ -35,12 +35,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, session: Session) -> Outcome:
     job = Job(args.source, args.dest, sync_options(args))
-    if args.no_prefect:
-        result = sync(job, session.progress, session.stop)
+    return stage(job, session, with_prefect=not args.no_prefect, dask_address=args.dask)
+
+
+def stage(
+    job: Job, session: Session, *, with_prefect: bool, dask_address: str | None = None
+) -> Outcome:
+    progress, stop = session.progress, session.stop
+    if with_prefect:
+        result = sync_with_prefect(job, progress=progress, stop=stop, dask_address=dask_address)
     else:
-        result = sync_with_prefect(
-            job, progress=session.progress, stop=session.stop, dask_address=args.dask
-        )
+        result = sync(job, progress, stop)
     return Outcome(summary(job, result), _fields(result), result.error)
 
 
