@@ -1,0 +1,182 @@
+"""Asks the nodes, a set number at a time, and gathers what they say."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from stagein.errors import Cancelled, UsageError
+from stagein.fleet.overview import NodeReport, Overview, judge
+from stagein.fleet.request import Request
+from stagein.fleet.status import Standing
+from stagein.flows.fleet_server import FLEET_TAG, KnownNode, Run, Server, ServerError
+from stagein.units import format_duration
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
+_ROLL_CALL_SECONDS = 3.0
+_SERVER_PATIENCE_SECONDS = 60.0
+
+
+def _choose(server: Server, request: Request) -> list[KnownNode]:
+    known = server.nodes()
+    if not known:
+        raise UsageError(f"No node has registered at {server.url}. Start one with `stagein node`.")
+    for name in request.nodes:
+        if name not in known:
+            raise UsageError(f"No node is named {name!r}. `stagein fleet status` lists them.")
+    nodes = [node for name, node in known.items() if name in request.nodes or not request.nodes]
+    for name in request.datasets:
+        if not any(name in node.datasets for node in nodes):
+            raise UsageError(
+                f"None of these nodes has a data set {name!r}. `stagein fleet status` lists them."
+            )
+    return [node for node in nodes if _datasets(node, request)]
+
+
+def roll_out(
+    request: Request, stop: threading.Event, say: Callable[[str], None] = log.info
+) -> Overview:
+    server = Server()
+    nodes = _choose(server, request)
+    rollout = _Rollout(server, request, nodes, say)
+    try:
+        rollout.run(stop)
+    finally:
+        rollout.call_off()
+    return rollout.overview()
+
+
+def forget(request: Request) -> list[str]:
+    """A node that still runs registers again."""
+    server = Server()
+    nodes = _choose(server, request)
+    for node in nodes:
+        server.forget(node)
+    return [node.name for node in nodes]
+
+
+class _Rollout:
+    def __init__(
+        self, server: Server, request: Request, nodes: list[KnownNode], say: Callable[[str], None]
+    ) -> None:
+        self._server, self._request, self._say = server, request, say
+        self._nodes = {node.name: node for node in nodes}
+        self._posted = server.standings(list(self._nodes))
+        self._queue = list(self._nodes)
+        self._active: dict[str, tuple[str, float]] = {}  # the run's id, and its deadline
+        self._reports: dict[str, NodeReport] = {}
+        self._heard_at = self._roll_called_at = time.monotonic()
+        self._back_at = -math.inf  # when the server last failed
+
+    def run(self, stop: threading.Event) -> None:
+        while True:
+            try:
+                self._follow()
+                self._begin()
+                self._heard_at = time.monotonic()
+            except ServerError:
+                self._back_at = time.monotonic()
+                if self._back_at - self._heard_at > _SERVER_PATIENCE_SECONDS:
+                    raise
+            if not (self._queue or self._active):
+                return
+            if stop.wait(_POLL_SECONDS):
+                raise Cancelled("Stopped, and the nodes' runs are cancelled.")
+
+    def call_off(self) -> None:
+        with suppress(ServerError):
+            for run_id, _ in self._active.values():
+                self._server.end(run_id, "CANCELLED", "The fleet command was stopped.")
+
+    def overview(self) -> Overview:
+        title = {"stage": "sync", "audit": "audit", None: "status"}[self._request.action]
+        return Overview(title, time.time(), [self._reports[name] for name in self._nodes])
+
+    def _begin(self) -> None:
+        request = self._request
+        while self._queue and len(self._active) < request.at_a_time:
+            node = self._nodes[self._queue[0]]
+            if self._is_offline(node):
+                self._report(node, offline=True)
+            elif request.action is None:
+                self._report(node)
+            else:
+                self._ask(node, node.deployment_ids.get(request.action, ""))
+            self._queue.pop(0)
+
+    def _ask(self, node: KnownNode, deployment_id: str) -> None:
+        parameters = {"datasets": _datasets(node, self._request), **self._request.switches}
+        try:
+            run = self._server.create_run(deployment_id, parameters, FLEET_TAG)
+        except ServerError as error:
+            self._server.nodes()  # raises if the trouble is the server's, and not this node's
+            self._report(node, error=f"Its run could not be made. {error}")
+        else:
+            deadline = time.monotonic() + (self._request.timeout or math.inf)
+            self._active[node.name] = (run.id, deadline)
+
+    def _follow(self) -> None:
+        if time.monotonic() - self._roll_called_at >= _ROLL_CALL_SECONDS:
+            known = self._server.nodes()
+            self._nodes = {name: known.get(name, node) for name, node in self._nodes.items()}
+            self._roll_called_at = time.monotonic()
+        runs = self._server.runs([id_ for id_, _ in self._active.values()]) if self._active else {}
+        for name, (run_id, deadline) in list(self._active.items()):
+            node, run = self._nodes[name], runs.get(run_id)
+            if run is None:
+                self._report(node, error="Its run was deleted.")
+            elif run.has_ended:
+                self._report_run(node, run)
+            elif self._is_offline(node):
+                self._server.end(run_id, "CANCELLED", "The node is offline.")
+                self._report(node, run_id, offline=True)
+            elif time.monotonic() > deadline:
+                error = f"It did not finish in {format_duration(self._request.timeout or 0)}."
+                self._server.end(run_id, "CANCELLED", error)
+                self._report(node, run_id, error=error)
+            else:
+                continue
+            del self._active[name]
+
+    def _is_offline(self, node: KnownNode) -> bool:
+        """After the server was away, a node gets as long again to show itself."""
+        patience = self._request.offline_after
+        return min(node.silent_for, time.monotonic() - self._back_at) > patience
+
+    def _report_run(self, node: KnownNode, run: Run) -> None:
+        standings = self._server.standings_after(run.id)
+        standings = standings or self._server.standings([node.name])[node.name]
+        error = (
+            None if run.state == "COMPLETED" else run.message or f"Its run: {run.state.lower()}."
+        )
+        self._report(node, run.id, standings, error=error)
+
+    def _report(
+        self,
+        node: KnownNode,
+        run_id: str | None = None,
+        standings: Sequence[Standing] = (),
+        *,
+        offline: bool = False,
+        error: str | None = None,
+    ) -> None:
+        told = {standing.dataset: standing for standing in standings or self._posted[node.name]}
+        shown = [told.get(name, Standing(name)) for name in _datasets(node, self._request)]
+        state = judge(
+            shown, offline=offline, failed=error is not None, synced=self._request.action == "stage"
+        )
+        if offline:
+            error = f"The server has not heard from it for {format_duration(node.silent_for)}."
+        self._reports[node.name] = NodeReport(
+            node.name, state, error, node.last_seen, run_id, shown
+        )
+        if self._request.action:
+            self._say(f"{node.name}: {state} ({len(self._reports)} of {len(self._nodes)})")
+
+
+def _datasets(node: KnownNode, request: Request) -> list[str]:
+    return [name for name in node.datasets if name in request.datasets or not request.datasets]

@@ -1,0 +1,58 @@
+"""Make this machine a node: stage the data sets of CONFIG now, then on their schedules, and
+whenever the Prefect server at PREFECT_API_URL asks. It runs until it is stopped.
+
+examples:
+  stagein node /etc/stagein/node.toml
+  stagein node node.toml --node gpu-017
+  stagein node node.toml --check
+
+a config:
+  root = "/scratch/data"              # a data set goes to root/NAME, unless it has a dest
+  [datasets.nemotron]
+  source = "s3://corpora/nemotron"
+  cron = "0 3 * * *"                  # every option of sync is a key here too
+"""
+
+import argparse
+import os
+
+from stagein.cli.command import Outcome, Session
+from stagein.fleet.config import Config, load_config
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", metavar="CONFIG", help="a TOML file that names the data sets")
+    parser.add_argument("--node", metavar="NAME", help="this node (default: the host name)")
+    parser.add_argument("--check", action="store_true", help="read the config, show it, and end")
+
+
+def run(args: argparse.Namespace, session: Session) -> Outcome:
+    config = load_config(args.config, args.node)
+    datasets = _datasets(config)
+    fields = {"node": config.node, "datasets": datasets}
+    if args.check:
+        lines = [
+            "  {name}: {source} -> {dest}, {when}".format(when=_when(d), **d) for d in datasets
+        ]
+        return Outcome("\n".join([f"Node {config.node} stages:", *lines]), fields)
+    os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
+    from stagein.deployments.node import Node
+
+    Node(config, session.stop).serve()
+    return Outcome(f"Node {config.node} has stopped.", fields)
+
+
+def _datasets(config: Config) -> list[dict[str, str | None]]:
+    return [
+        {
+            "name": name,
+            "source": dataset.job.shown_source,
+            "dest": str(dataset.job.destination.root),
+            "cron": dataset.schedule.cron if dataset.schedule else None,
+        }
+        for name, dataset in config.datasets.items()
+    ]
+
+
+def _when(dataset: dict[str, str | None]) -> str:
+    return f"at {dataset['cron']}" if dataset["cron"] else "with no schedule"

@@ -1,0 +1,1 @@
+"""What a node may stage, when it does, and how it stands. Free of Prefect."""

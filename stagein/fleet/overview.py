@@ -1,0 +1,107 @@
+"""The fleet at one moment: node by data set."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from stagein.errors import NotReady, bullets
+from stagein.fleet.status import HELD, NOT_READY, READY, Standing
+from stagein.units import counted
+
+OFFLINE, FAILED, WAITING = "offline", "failed", "held"
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    node: str
+    state: str
+    error: str | None
+    last_seen: float
+    flow_run_id: str | None
+    datasets: Sequence[Standing]  # of an offline node, as it last told them
+
+
+def judge(standings: Sequence[Standing], *, offline: bool, failed: bool, synced: bool) -> str:
+    """A node's state. An update that waits for a job counts only against a sync."""
+    if offline:
+        return OFFLINE
+    if failed:
+        return FAILED
+    if not all(standing.ready for standing in standings):
+        return NOT_READY
+    return WAITING if synced and any(one.activity == HELD for one in standings) else READY
+
+
+@dataclass(frozen=True)
+class Overview:
+    command: str
+    made_at: float
+    nodes: Sequence[NodeReport]
+
+    @cached_property
+    def versions(self) -> dict[str, list[tuple[str, int]]]:
+        """Each data set's versions with their numbers of nodes: most held first, then newest."""
+        counts: dict[str, Counter[str]] = {one.dataset: Counter() for _, one in self.cells()}
+        for _, one in sorted(self.cells(), key=lambda cell: -(cell[1].published_at or 0)):
+            if one.version:
+                counts[one.dataset][one.version] += 1
+        return {dataset: count.most_common() for dataset, count in counts.items()}
+
+    @property
+    def split_datasets(self) -> list[str]:
+        return [dataset for dataset, versions in self.versions.items() if len(versions) > 1]
+
+    @property
+    def troubled(self) -> list[NodeReport]:
+        return [report for report in self.nodes if report.state != READY]
+
+    @property
+    def headline(self) -> str:
+        ready = len(self.nodes) - len(self.troubled)
+        return f"{ready:,} of {counted(len(self.nodes), 'node')} ready"
+
+    @property
+    def error(self) -> NotReady | None:
+        if not self.troubled:
+            return None
+        states = bullets(f"{report.node}: {report.state}" for report in self.troubled)
+        return NotReady(f"Only {self.headline}:{states}")
+
+    def cells(self) -> Iterator[tuple[NodeReport, Standing]]:
+        return ((report, standing) for report in self.nodes for standing in report.datasets)
+
+    def differs(self, standing: Standing) -> bool:
+        """From the version that most nodes hold."""
+        return bool(standing.version and standing.version != self.versions[standing.dataset][0][0])
+
+    def findings(self) -> Iterator[tuple[str, str, str]]:
+        """Node, data set, and what is wrong there."""
+        for report in self.nodes:
+            if report.error and (report.state == OFFLINE or not _explained(report)):
+                yield report.node, "", report.error
+            for standing in report.datasets if report.state != OFFLINE else ():
+                for text in _findings(standing):
+                    yield report.node, standing.dataset, text
+
+    def as_json(self) -> dict[str, Any]:
+        nodes = [asdict(report) for report in self.nodes]
+        for node, report in zip(nodes, self.nodes, strict=True):
+            for row, standing in zip(node["datasets"], report.datasets, strict=True):
+                row["version_differs"] = self.differs(standing)
+        versions = {dataset: dict(held) for dataset, held in self.versions.items()}
+        return {"nodes": nodes, "versions": versions}
+
+
+def _explained(report: NodeReport) -> bool:
+    return any(standing.error for standing in report.datasets)
+
+
+def _findings(standing: Standing) -> Iterator[str]:
+    for found in standing.problems:
+        yield found["problem"] if found["path"] == "." else "{path}: {problem}".format(**found)
+    if (more := standing.problem_count - len(standing.problems)) > 0:
+        yield f"and {more:,} more"
+    if standing.error:
+        yield f"Last run: {standing.error}"
