@@ -34,7 +34,7 @@ class Damage(NamedTuple):
     pieces: Sequence[int] = ()  # those that are wrong or gone
 
 
-def is_piece_of(entry: FileEntry, number: int, data: bytes | memoryview) -> bool:
+def is_piece_of(entry: FileEntry, number: int, data: memoryview) -> bool:
     start = number * PIECE_HASH_DIGITS
     return piece_hash(data) == entry.pieces[start : start + PIECE_HASH_DIGITS]
 

@@ -1,5 +1,6 @@
 """HTML pages and Markdown in which other people's text stays text. Any report may use them."""
 
+import html
 import re
 import time
 from collections.abc import Iterable, Sequence
@@ -12,7 +13,7 @@ from stagein.units import counted, format_duration, format_size
 if TYPE_CHECKING:
     from jinja2 import Template
 
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>&~#$!@]|:(?=//)|(?<=www)\.")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]~$@]|:(?=//)|(?<=www)\.")
 
 
 def visible(text: str) -> str:
@@ -28,7 +29,7 @@ def utc(seconds: float) -> str:
 
 def markdown_text(text: str) -> str:
     """For the middle of a line."""
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", visible(text))
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", html.escape(visible(text), quote=False))
 
 
 def markdown_code(text: str) -> str:

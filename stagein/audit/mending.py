@@ -61,13 +61,13 @@ class Mender:
                 except PermissionError:  # only its owner may set a file's time
                     raise Obstructed from None
 
-    def rewrite(self, names: Sequence[Damage], original: Original) -> None:
-        """`names` are the damaged hard links of one file."""
+    def rewrite(self, names: Sequence[Damage], original: Original) -> Sequence[int]:
+        """`names` are the damaged hard links of one file. Returns the pieces that it wrote."""
         with self._place_of(names[0].entry) as (folder, name), ExitStack() as stack:
             descriptor = _open_to_patch(folder, name, names, stack)
             if descriptor is not None:
                 self._patch(descriptor, names[0], original)
-                return
+                return names[0].pieces
         with self._aside() as file:
             self._rebuild(file, names[0], original)
             for damage in names[1:]:
@@ -76,6 +76,7 @@ class Mender:
                     _move(link, *place)
             with self._place_of(names[0].entry) as place:
                 _move(file, *place)
+        return range(piece_count(names[0].entry.size))
 
     def _patch(self, descriptor: int, damage: Damage, original: Original) -> None:
         """In rising order, so that a file which was cut never has a gap."""
@@ -101,7 +102,7 @@ class Mender:
             for number in range(piece_count(entry.size)):
                 data = next(fetched) if number in bad else _good_piece(present, number, original)
                 self._checkpoint()
-                writer.write(number * PIECE_BYTES, memoryview(data))
+                writer.write(number * PIECE_BYTES, data)
             if not mode & stat.S_IWUSR:
                 os.fchmod(writer.descriptor, file.stat().st_mode & ~stat.S_IWUSR)
             _finish(writer.descriptor, entry)
@@ -168,7 +169,7 @@ def _open_to_patch(folder: int, name: str, names: Sequence[Damage], stack: ExitS
         return None
 
 
-def _good_piece(present: Path, number: int, original: Original) -> memoryview | bytearray:
+def _good_piece(present: Path, number: int, original: Original) -> memoryview:
     with suppress(OSError), closing(DiskFile(str(present), original.entry.size)) as file:
         data = file.read_piece(number, piece_buffer())
         if is_piece_of(original.entry, number, data):
@@ -176,10 +177,10 @@ def _good_piece(present: Path, number: int, original: Original) -> memoryview | 
     return original.piece(number)
 
 
-def _write_all(descriptor: int, offset: int, data: bytearray) -> None:
+def _write_all(descriptor: int, offset: int, data: memoryview) -> None:
     written = 0
     while written < len(data):
-        written += os.pwrite(descriptor, memoryview(data)[written:], offset + written)
+        written += os.pwrite(descriptor, data[written:], offset + written)
 
 
 def _finish(descriptor: int, entry: FileEntry) -> None:

@@ -40,11 +40,11 @@ class Original:
     pool: Executor
     on_bytes: Callable[[int], None]
 
-    def pieces(self, numbers: Iterable[int]) -> Generator[bytearray, None, None]:
+    def pieces(self, numbers: Iterable[int]) -> Generator[memoryview, None, None]:
         """In order, and verified."""
         return map_ahead(self.pool, self.piece, numbers, _PIECES_AHEAD)
 
-    def piece(self, number: int) -> bytearray:
+    def piece(self, number: int) -> memoryview:
         entry = self.entry
         start = (entry.offset or 0) + number * PIECE_BYTES
         for _ in range(_TRIES):
@@ -64,20 +64,19 @@ class Original:
             return 0o666
         header = self._read(self.entry.offset - tarfile.BLOCKSIZE, tarfile.BLOCKSIZE)
         try:
-            return tarfile.TarInfo.frombuf(header, "utf-8", "surrogateescape").mode & 0o777
+            member = tarfile.TarInfo.frombuf(bytes(header), "utf-8", "surrogateescape")
         except tarfile.HeaderError:
             return None
+        return member.mode & 0o777
 
-    def _read(self, start: int, length: int) -> bytearray:
+    def _read(self, start: int, length: int) -> memoryview:
         """A range of the item's objects, end to end."""
-        data, position = bytearray(length), 0
+        data, position = memoryview(bytearray(length)), 0
         for part in self.item.objects:
             size = part.size or 0
             first, last = max(start, position), min(start + length, position + size)
             if first < last:
                 with closing(self.source.open(part)) as reader:
-                    reader.read_into(
-                        first - position, memoryview(data)[first - start : last - start]
-                    )
+                    reader.read_into(first - position, data[first - start : last - start])
             position += size
         return data

@@ -120,16 +120,16 @@ class Repair:
         whole.update(damage.item for damage in self.left.values() if not lies_in_source(damage))
         return [damage for damage in self.left.values() if damage.item not in whole]
 
-    def _try(self, names: Sequence[Damage], mend: Callable[[], None]) -> None:
-        """What cannot be mended this way is left for the next."""
+    def _try(self, names: Sequence[Damage], mend: Callable[[], Sequence[int] | None]) -> None:
+        """`mend` returns the pieces that it wrote. What it cannot mend is left for the next way."""
         self._checkpoint()
         try:
             with disk_errors(f"Cannot repair {names[0].entry.path}"):
-                mend()
+                written = mend() or ()
         except Obstructed:
             return
-        for item, entry, _, _, pieces in names:
-            if self._inspector.inspect(item, entry, suspects=pieces) is None:
+        for item, entry, *_ in names:
+            if self._inspector.inspect(item, entry, suspects=written) is None:
                 del self.left[entry.path]
 
     def _stage_again(self, staging: Job) -> None:

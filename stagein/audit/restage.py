@@ -71,6 +71,7 @@ class _SameDataOnly(ThreadExecutor):
     """Under a manifest without hashes, the data can change while the manifest does not."""
 
     def __init__(self, job: Job, published: Iterable[Record]) -> None:
+        super().__init__()
         self._job = job
         self._staged = version_of(record for record in published if record.header.role == "data")
 

@@ -81,7 +81,8 @@ class AuditRun:
         changed_mutable = [found.pop(path) for path in list(found) if matches(path, mutable)]
         custody.mark(found.values(), clear_others=finished)
 
-        left, fetched, error = found, 0, None
+        left, fetched = found, 0
+        error: StageinError | None = None
         if not finished:
             error = Cancelled("Stopped before the audit was finished.")
         elif found and self.job.repair and not custody.unfinished:
