@@ -20,10 +20,17 @@ class Progress:
         self._mutex = threading.Lock()
         self._phase = Bar("")
         self._bars: dict[int, Bar] = {}
+        self._received = 0
 
     def start(self, phase: str, total: int | None = None) -> None:
         with self._mutex:
             self._phase = Bar(phase, total)
+            self._received = 0
+
+    def receive(self, count: int) -> None:
+        """Bytes that have arrived. On a slow link they move the phase long before a piece does."""
+        with self._mutex:
+            self._received += count
 
     def advance(self, count: int, bar: Bar | None = None) -> None:
         """A negative count takes back bytes that must be fetched again."""
@@ -47,4 +54,5 @@ class Progress:
     def snapshot(self) -> tuple[Bar, list[Bar]]:
         """The phase, and its parts that are under way."""
         with self._mutex:
-            return replace(self._phase), [replace(bar) for bar in self._bars.values()]
+            done = max(self._phase.done, min(self._received, self._phase.total or 0))
+            return replace(self._phase, done=done), [replace(bar) for bar in self._bars.values()]

@@ -11,35 +11,17 @@ import argparse
 import math
 import os
 import signal
-import subprocess
-import sys
 from typing import NoReturn
 
 from stagein.cli import check as check_command
 from stagein.cli.command import Outcome, Session
 from stagein.destination.durable import disk_errors
-from stagein.destination.hold import take_hold
+from stagein.destination.hold import keep_while_this_process_lives, take_hold
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import Problem, Readiness, check
 from stagein.errors import UsageError
 
 FAILED = check_command.FAILED
-# Keeps its copy of the hold while process argv[1] lives, since a job may close every descriptor.
-# It forks once more so as not to be a child that the job would wait for.
-_KEEPER = """
-import os, select, sys, time
-job = int(sys.argv[1])
-try:
-    watch = os.pidfd_open(job)
-except (AttributeError, OSError):
-    watch = None
-if os.fork() == 0:
-    if watch is not None:
-        select.select([watch], [], [])
-    while watch is None:
-        os.kill(job, 0)
-        time.sleep(0.5)
-"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,16 +48,7 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
 
 
 def _become(job: list[str], hold: int) -> NoReturn:
-    subprocess.run(
-        [sys.executable, "-I", "-S", "-c", _KEEPER, str(os.getpid())],
-        pass_fds=[hold],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-        cwd="/",
-        check=True,
-    )
+    keep_while_this_process_lives(hold)
     os.set_inheritable(hold, True)  # so that the job's children hold too
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; the job must not
         signal.signal(number, signal.SIG_DFL)

@@ -63,17 +63,24 @@ def replay(destination: Destination) -> None:
     journal = read_state(destination.journal)
     if journal is None:
         return
-    trees = [destination.work / name for name in journal.get("trees", ())]
-    if not trees or not all(tree.is_dir() for tree in trees):
+    if "trees" not in journal:
+        raise DamagedState(destination.journal)
+    if trees := [destination.work / name for name in journal["trees"]]:
+        _carry_out(destination, trees)
+        write_atomically(destination.journal, encode_state({"trees": []}))  # only tidying is left
+    work.clear(destination)
+    destination.journal.unlink()
+    flush(destination.state)
+
+
+def _carry_out(destination: Destination, trees: Sequence[Path]) -> None:
+    if not all(tree.is_dir() for tree in trees):
         raise DamagedState(destination.work)
     _clear_the_way(destination)
     changed: set[str] = set()
     for tree in trees:
         _merge(str(tree), str(destination.root), changed)
     flush_all(changed, on=destination.root)
-    destination.journal.unlink()
-    flush(destination.state)
-    work.clear(destination)
 
 
 def _clear_the_way(destination: Destination) -> None:

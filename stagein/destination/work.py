@@ -87,8 +87,7 @@ def tidy(destination: Destination, finished: Iterable[Record], resumable: Collec
     for child in destination.work.iterdir():
         if child.name not in kept:
             _remove(child)
-    for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
-        litter.unlink(missing_ok=True)
+    _remove_temporary_files(destination)
 
 
 def keep_only(destination: Destination, wanted: Collection[Record]) -> list[Path]:
@@ -111,11 +110,17 @@ def remove_with_empty_parents(root: Path, path: str) -> None:
 
 def clear(destination: Destination) -> None:
     _remove(destination.work)
+    _remove_temporary_files(destination)
 
 
 def clear_if_empty(destination: Destination) -> None:
     with suppress(OSError):
         destination.work.rmdir()
+
+
+def _remove_temporary_files(destination: Destination) -> None:
+    for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
+        litter.unlink(missing_ok=True)
 
 
 def _remove(path: Path) -> None:

@@ -31,6 +31,11 @@ def normalise(created: str) -> str:
     return str(moment) if moment else created.strip()
 
 
+def is_unclear(created: str) -> bool:
+    """Neither an instant, nor a revision or digest, which have no order."""
+    return instant(created) is None and not re.fullmatch(r"(sha256:)?[0-9a-f]{7,64}", created)
+
+
 def is_older(created: str, than: str) -> bool:
     first, second = instant(created), instant(than)
     return first is not None and second is not None and first < second

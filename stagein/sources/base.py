@@ -60,6 +60,10 @@ class Source(ABC):
     def open(self, stored: SourceObject) -> ObjectReader:
         """`stored` has a size. With a tag, only that version is read; else the first one seen."""
 
+    def switch_copy(self, name: str) -> SourceObject | None:
+        """The object is damaged where it was found: read it from another mirror, if one has it."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Close the connections."""
 

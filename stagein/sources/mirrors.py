@@ -75,6 +75,20 @@ class Mirrors(Source):
         order = sorted(self._in_order(), key=lambda at: (self._is_benched(at), at is not home))
         return _FailoverReader(self, order, stored, home)
 
+    def switch_copy(self, name: str) -> SourceObject | None:
+        home = self._found_at.get(name, self._mirrors[0])
+        for mirror in self._mirrors[self._mirrors.index(home) + 1 :]:
+            try:
+                found = mirror.stat([name]).get(name)
+            except SourceError as error:
+                self.note_failure(mirror, error)
+                continue
+            if found:
+                log.warning("%s is damaged at %s. Trying %s.", name, home.url, mirror.url)
+                self._found_at[name] = mirror
+                return found
+        return None
+
     def close(self) -> None:
         for mirror in self._mirrors:
             mirror.close()

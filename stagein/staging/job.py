@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from stagein.destination.layout import Destination
 from stagein.errors import UsageError
+from stagein.model import PIECE_BYTES, Copy, Item
 from stagein.sources import absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
 
@@ -63,6 +64,12 @@ class Job:
     @property
     def shown_source(self) -> str:
         return redact(self.source)
+
+    def can_resume(self, item: Item) -> bool:
+        """A stream that is unpacked on the way cannot be taken up in its middle. Without a hash,
+        only one source's tag shows that the two halves of a file belong together."""
+        provable = item.is_hashed or (item.is_identifiable and len(self.mirrors) <= 1)
+        return provable and isinstance(item.sink, Copy) and (item.size or 0) > PIECE_BYTES
 
     def __repr__(self) -> str:
         return f"Job({self.shown_source!r}, {str(self.destination.root)!r})"

@@ -1,5 +1,6 @@
 """Decides what a sync has to do, and changes nothing."""
 
+import logging
 import os
 import stat
 from collections.abc import Sequence
@@ -19,14 +20,15 @@ from stagein.destination.receipt import (
 )
 from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, UsageError, bullets
-from stagein.manifests.created import is_older
+from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.locate import digest_of
 from stagein.model import Copy, CutSamples, Item, Manifest, Untar
 from stagein.paths import matches
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
-from stagein.transfer.fetch import can_resume
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +145,15 @@ def _origin(job: Job, whole: Manifest, partial: bool) -> Origin:
 
 
 def _require_not_older(new: Origin, staged: Origin) -> None:
-    if new.host == staged.host and is_older(new.created, than=staged.created):
+    if new.host != staged.host or new.created == staged.created:
+        return
+    if unclear := [text for text in (new.created, staged.created) if is_unclear(text)]:
+        _log.warning(
+            "Cannot tell whether this manifest is older than the staged one: `created` is %r. "
+            "Write it like 2026-09-18 11:10:37.",
+            unclear[0],
+        )
+    if is_older(new.created, than=staged.created):
         raise ManifestError(
             f"This manifest from {new.host} was created {new.created}, which is older than the "
             f"staged one, created {staged.created}. To go back to it, add --allow-older."
@@ -170,7 +180,7 @@ def _intact(
 
 
 def _resumed(job: Job, item: Item) -> int:
-    if job.options.force or not can_resume(item):
+    if job.options.force or not job.can_resume(item):
         return 0
     return work.partial_bytes(job.destination, item.identity, item.path)
 

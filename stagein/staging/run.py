@@ -23,7 +23,7 @@ from stagein.sources import ReadPolicy, Source, open_source
 from stagein.staging.catalog import catalog
 from stagein.staging.executor import Executor, ThreadExecutor
 from stagein.staging.job import Job
-from stagein.staging.plan import make_plan
+from stagein.staging.plan import make_plan, select
 from stagein.staging.space import claim_room
 from stagein.staging.steps import steps_of
 from stagein.staging.worker import Meter, RemoteWorker, Worker, raise_if_set
@@ -66,7 +66,7 @@ class Run:
         self.plan = make_plan(job, manifest, source)
         self.steps = steps_of(job, self.plan)
         link = Link(source, window, self._room, self._checkpoint)
-        self.worker = Worker(job.destination, link, progress)
+        self.worker = Worker(job.destination, link, progress, job.can_resume)
         self.is_idle = self._has_nothing_to_do()
 
     def remote_worker(self) -> RemoteWorker:
@@ -197,7 +197,9 @@ def _unrecorded(path: str) -> DestinationError:
 
 def read_manifest(job: Job, stop: threading.Event) -> Manifest:
     policy = ReadPolicy(job.options.stall_timeout, stop=stop)
-    return load(job.source, policy, job.mirrors, job.options.keep_compressed)
+    manifest = load(job.source, policy, job.mirrors, job.options.keep_compressed)
+    select(manifest, job.options.only)  # so that a mistyped glob creates no destination
+    return manifest
 
 
 @contextmanager
@@ -205,7 +207,8 @@ def open_run(
     job: Job, progress: Progress | None = None, stop: threading.Event | None = None
 ) -> Iterator[Run]:
     """Raises whatever can be known before the first byte. Setting `stop` cancels the run."""
-    progress, stop, meter = progress or Progress(), stop or threading.Event(), Meter()
+    progress, stop = progress or Progress(), stop or threading.Event()
+    meter = Meter(progress)
     destination, options = job.destination, job.options
     if destination.journal.exists():  # a publish that was cut off needs no source
         with locked(destination, stop), disk_errors("Cannot finish the last publish"):

@@ -30,6 +30,9 @@ class Survey:
         # A server can give an empty answer once.
         if doubted := [name for name in names if self._differs(stated[name])]:
             self._found |= self._source.stat(doubted)
+        for name in doubted:
+            while self._differs(stated[name]) and (copy := self._source.switch_copy(name)):
+                self._found[name] = copy
 
     def require_all(self) -> None:
         if self._missing:

@@ -13,13 +13,14 @@ from stagein.destination.layout import Destination
 from stagein.destination.room import Room
 from stagein.destination.work import Attempt
 from stagein.errors import Cancelled, ItemsFailed, StageinError
+from stagein.model import Item
 from stagein.progress import Bar, Progress
 from stagein.sources import ReadPolicy, open_source
 from stagein.staging.job import SyncOptions
 from stagein.staging.plan import Pending
 from stagein.staging.steps import Step
 from stagein.transfer.adopt import adopt
-from stagein.transfer.fetch import Fetch, can_resume
+from stagein.transfer.fetch import Fetch
 from stagein.transfer.stream import Link
 from stagein.transfer.window import Window
 
@@ -27,18 +28,26 @@ _THREADS_IN_A_BATCH = 4
 
 
 class Meter:
-    def __init__(self) -> None:
+    """Counts the bytes fetched."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
         self.total = 0
+        self._progress = progress or Progress()
         self._mutex = threading.Lock()
 
     def add(self, count: int) -> None:
         with self._mutex:
             self.total += count
+        self._progress.receive(count)
 
 
 class Worker:
     def __init__(
-        self, destination: Destination, link: Link, progress: Progress, resumes: bool = True
+        self,
+        destination: Destination,
+        link: Link,
+        progress: Progress,
+        resumes: Callable[[Item], bool],
     ) -> None:
         self._destination, self._link, self._progress = destination, link, progress
         self._resumes = resumes
@@ -60,7 +69,7 @@ class Worker:
                 if todo.item.identity not in self._committed and todo.item.path not in failures
             ]
             if left:
-                resumable = self._resumes and len(left) == 1 and can_resume(left[0].item)
+                resumable = len(left) == 1 and self._resumes(left[0].item)
                 resumes = left[0].item.identity if resumable else None
                 self._attempt(left, partial(self._fetch, bar), failures, resumes)
         self._link.checkpoint()
@@ -134,7 +143,7 @@ class RemoteWorker:
         room = Room(self.destination.work, self.options.min_free)
         with closing(open_source(self.data_urls, policy)) as source, closing(Window()) as window:
             link = Link(source, window, room, partial(raise_if_set, stop))
-            Worker(self.destination, link, Progress(), resumes=False).run(step)
+            Worker(self.destination, link, Progress(), resumes=lambda _: False).run(step)
         return meter.total
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from stagein.destination.records import EntryList, RecordHeader
 from stagein.destination.work import Attempt
 from stagein.errors import DataError, HashMismatch, SourceChanged, StageinError
-from stagein.model import PIECE_BYTES, CutSamples, Decompress, Item, Untar
+from stagein.model import CutSamples, Decompress, Item, Untar
 from stagein.shards import check_shard
 from stagein.transfer import sinks
 from stagein.transfer.digests import BadParts
@@ -18,12 +18,6 @@ from stagein.transfer.stream import Link, Stream
 from stagein.transfer.untar import extract
 
 MOST_PASSES = 4
-
-
-def can_resume(item: Item) -> bool:
-    """A stream that is unpacked on the way cannot be taken up in its middle."""
-    unpacked = isinstance(item.sink, Untar | Decompress | CutSamples)
-    return not unpacked and item.is_identifiable and (item.size or 0) > PIECE_BYTES
 
 
 def header_for(item: Item) -> RecordHeader:
@@ -75,7 +69,8 @@ class Fetch:
                 if fault is None:
                     self.attempt.record(header_for(self.item), entries)
                     return
-            if str(fault) in seen or len(seen) + 1 == MOST_PASSES:
+            is_sure = str(fault) in seen or len(seen) + 1 >= MOST_PASSES
+            if is_sure and not self._switch_copies(fault):
                 raise _final(fault, len(seen) + 1, stream)
             seen.append(str(fault))
             self._advance(-self._progress)
@@ -83,6 +78,13 @@ class Fetch:
                 log.distrusted = fault.parts
             elif isinstance(fault, DataError):
                 log.distrusted = range(len(self.item.objects))
+
+    def _switch_copies(self, fault: StageinError) -> bool:
+        """Only a hash can show that another mirror's copy is the same data."""
+        names = (
+            [self.item.objects[p].name for p in fault.parts] if isinstance(fault, BadParts) else []
+        )
+        return bool(names) and all(map(self.link.source.switch_copy, names))
 
     def _one_pass(
         self, stream: Stream, file: Path, log: PieceLog, entries: EntryList
@@ -111,7 +113,8 @@ class Fetch:
         chunks = (piece.data for piece in stream.pieces if piece.data)
         if isinstance(item.sink, Untar):
             self.attempt.empty()
-            extract(chunks, item.path, item.sink, self.attempt.data, room, entries)
+            root, pulse = self.attempt.data, self.link.checkpoint
+            extract(chunks, item.path, item.sink, root, room, entries, pulse=pulse)
         elif isinstance(item.sink, Decompress):
             file.unlink(missing_ok=True)
             entries.add(sinks.expand(chunks, item, item.sink, file, room))

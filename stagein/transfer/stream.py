@@ -18,7 +18,7 @@ from stagein.transfer.pieces import Piece, layout
 from stagein.transfer.resume import PieceLog
 from stagein.transfer.window import Window
 
-SMALL_BYTES = 1 << 20  # up to here, threads would cost more than they bring
+SMALL_BYTES = PIECE_BYTES // 8  # up to here, threads would cost more than they bring
 _HASH_BACKLOG = 2
 _POLL_SECONDS = 0.25
 

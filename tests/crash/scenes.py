@@ -1,0 +1,115 @@
+"""A first stage, an update and a repair, each with the promises that must hold after a crash."""
+
+import gzip
+import os
+import shutil
+from pathlib import Path
+
+from stagein.destination import work
+from stagein.destination.layout import Destination
+from stagein.destination.readiness import check, is_intact
+from stagein.model import PIECE_BYTES
+from tests.crash import victim
+from tests.support.handmade import Handmade, noise, sha256
+from tests.support.trees import tree_of
+
+JOIN_BYTES = PIECE_BYTES * 7 // 2
+JOBS_FILE = {"t/added-by-a-job": sha256(b"mine")}
+
+
+def _source(folder):
+    folder.mkdir(parents=True)
+    source = Handmade(folder).file("d/join", noise(JOIN_BYTES), parts=2).file("d/same", b"same")
+    source.file("swap", b"a file").file("dropped", b"dropped")
+    source.tar("t.tar", {"t/a": noise(3000), "t/link": "a", "t/sub/old": b"old"})
+    return source.tar("z.tar", {"z/b": noise(3000, 1)}, compress=gzip.compress)
+
+
+class FirstStage:
+    def __init__(self, folder: Path):
+        self.source = _source(folder / "source")
+        self.start = folder / "start"
+        (self.start / "t").mkdir(parents=True)
+        (self.start / "t/added-by-a-job").write_bytes(b"mine")
+        self.was_ready = False
+        self.prepare()
+        self.before, self.after = tree_of(self.start), self.source.expected | JOBS_FILE
+
+    def prepare(self):
+        pass
+
+    def command(self, dest):
+        return "sync", self.source.folder, dest
+
+    def reset(self, dest):
+        shutil.rmtree(dest, ignore_errors=True)
+        shutil.copytree(self.start, dest, symlinks=True)
+
+    def judge(self, dest):
+        destination, tree = Destination(dest), tree_of(dest)
+        for path, content in tree.items():
+            assert self.may_stand(path, content), f"unverified bytes are at {path}"
+        assert JOBS_FILE.items() <= tree.items(), "a job's file was lost"
+        if not check(destination).problems:
+            assert tree == self.after or (self.was_ready and tree == self.before), (
+                "ready, not whole"
+            )
+        elif not destination.journal.exists():
+            self.judge_unpublished(tree)
+
+        most = self.most_to_fetch(destination)
+        fetched = victim.run(*self.command(dest))["bytes_fetched"]
+        assert fetched <= most, f"fetched {fetched} bytes where {most} were left"
+        assert tree_of(dest) == self.after
+        assert not check(destination).problems
+        names = [path.name for path in destination.state.rglob("*")]
+        assert not [name for name in names if name == "work" or "tmp" in name], names
+
+    def may_stand(self, path, content):
+        return content in (self.before.get(path), self.after.get(path))
+
+    def judge_unpublished(self, tree):
+        assert not self.was_ready, "the last version is not ready, and nothing is being published"
+        assert tree == self.before, "something was published without a journal"
+
+    def most_to_fetch(self, destination):
+        if destination.journal.exists():
+            return 0
+        finished = [r for r in work.finished_records(destination) if is_intact(r, {}, ())]
+        done = {record.header.item for record in finished}
+        files = self.source.manifest["files"].items()
+        return sum(entry["bytes"] for name, entry in files if name.split(".part")[0] not in done)
+
+
+class Update(FirstStage):
+    def prepare(self):
+        victim.run("sync", self.source.folder, self.start)
+        self.was_ready = True
+        self.source.drop("swap").drop("dropped").file("swap/inner", b"a folder now")
+        self.source.file("d/join", noise(JOIN_BYTES, 2), parts=2).file("added", b"added")
+        self.source.tar("t.tar", {"t/a": noise(3000, 3), "t/link": "sub", "t/sub": b"a file now"})
+        self.source.save(created="2026-02-02 00:00:00")
+
+    def command(self, dest):
+        return *super().command(dest), "--prune"
+
+
+class Repair(FirstStage):
+    def prepare(self):
+        victim.run("sync", self.source.folder, self.start)
+        for path in ("d/join", "t/a", "z/b"):
+            file = self.start / path
+            before = file.stat()
+            with file.open("r+b") as rotting:
+                rotting.write(b"rot")
+            os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        (self.start / "dropped").unlink()
+
+    def command(self, dest):
+        return "audit", dest, "--repair"
+
+    def judge_unpublished(self, tree):
+        """A repair mends file by file, so any mix of damaged and mended files may stand."""
+
+
+SCENES = {"first": FirstStage, "update": Update, "repair": Repair}

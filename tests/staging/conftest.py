@@ -1,0 +1,50 @@
+import contextlib
+import time
+
+import pytest
+
+from tests.support.faulty import FileServer
+from tests.support.handmade import Handmade
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "source").mkdir()
+    return Handmade(tmp_path / "source")
+
+
+@pytest.fixture
+def server(source):
+    with FileServer(source.folder) as serving:
+        yield serving
+
+
+@pytest.fixture
+def dest(tmp_path):
+    return tmp_path / "dest"
+
+
+@pytest.fixture
+def sync(stagein, source, dest):
+    """Returns the JSON of `sync --no-prefect`, with its standard error added as "log"."""
+
+    def run(*flags, url=None, to=dest, **options):
+        result = stagein(
+            "sync", url or source.folder, to, "--no-prefect", "--json", *flags, **options
+        )
+        return result.json | {"log": result.stderr}
+
+    return run
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as entered:
+        yield entered
