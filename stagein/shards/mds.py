@@ -28,7 +28,7 @@ def scan(file: Path, path: str, spec: ShardSpec) -> Scan:
 
 def scan_raw(raw: Buffer, path: str, entry: Entry | None = None, role: str = "raw_data") -> Scan:
     """Without an entry, the shard is checked against itself alone."""
-    if entry and "raw_meta" in entry and role == "raw_data":
+    if entry and entry.get("raw_meta") and role == "raw_data":
         return Scan(entry["samples"], {})  # lines of text: the .meta file says where they lie
     offsets = mds_layout.read_offsets(raw, path)
     count = len(offsets) - 1

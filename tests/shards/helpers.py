@@ -10,11 +10,6 @@ import pyarrow.parquet as pq
 
 from tests.support.make_shards import mds_shard, tar_of
 
-MANIFEST_NAMES = {
-    "mds": "index.json",
-    "webdataset": "manifest.json",
-    "datacomp": "merged_info.json",
-}
 MDS_CONFIG = {
     "column_encodings": ["str", "ndarray:uint32"],
     "column_names": ["id", "input_ids"],

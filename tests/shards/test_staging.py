@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.shards.helpers import MANIFEST_NAMES, catalog, catalogued_samples, edited, pairs, put
+from tests.shards.helpers import catalog, catalogued_samples, edited, pairs, put
 from tests.support import loaders
 from tests.support.mock_hub import MockHub
 from tests.support.trees import MANIFESTS, sha256_of, tree_of
@@ -174,7 +174,8 @@ def test_a_bad_shard_fails_with_its_name_and_both_figures(kind, spoil, copy_of, 
     source = copy_of(kind)
     file = source.source / (source.samples[0][0] + (".zstd" if kind == "mds" else ""))
     code, name, figures = spoil(kind, file, source)
-    error = sync(source.source / MANIFEST_NAMES[kind], expect=code).json["error"]
+    neighbours = {"mds": "arxiv_0088*", "webdataset": "sa_0000*", "datacomp": "*"}[kind]
+    error = sync(source.source, "--only", neighbours, expect=code).json["error"]
     assert name in error
     assert all(f" {figure:,}" in error.replace("(", " ") for figure in figures), (figures, error)
     assert tree_of(dest) == {}
