@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from stagein.audit.inspector import Damage
 from stagein.destination import journal
-from stagein.destination.durable import disk_errors
+from stagein.destination.durable import TEMPORARY_SUFFIX, disk_errors
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.lock import Lease, locked
 from stagein.destination.receipt import (
@@ -51,6 +51,9 @@ class Custody:
             if self._must_write:
                 raise
             self._cannot_save(error.__cause__ or error)
+        else:
+            for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):  # of a killed run
+                litter.unlink(missing_ok=True)
         if self._must_write:
             journal.replay(destination)
         if destination.journal.exists():

@@ -24,6 +24,8 @@ def _blocks(result: AuditResult) -> Iterator[str]:
     yield from (f"> Note: {text(note)}" for note in wording.notes(result))
     yield "\n".join(f"- {name}: {code(value)}" for name, value in wording.facts(result).items())
     yield from _findings("Problems", result.problems)
+    if result.problems:
+        yield f"To apply the fixes, run {code(wording.repair_command(result))}."
     yield from _findings("Repaired", result.repaired)
     if result.proofs:
         yield "## What is proven"
@@ -57,7 +59,7 @@ def _findings(heading: str, findings: Sequence[Finding]) -> Iterator[str]:
         shown = findings[: wording.MOST_LISTED]
         yield f"## {heading}"
         yield table(
-            ("File", "Problem", "Fix, by --repair"),
+            ("File", "Problem", "Fix"),
             ((code(found.path), text(found.problem), text(found.fix)) for found in shown),
         )
         yield wording.left_out(len(findings))

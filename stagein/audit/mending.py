@@ -31,11 +31,6 @@ class Mender:
         self._destination, self._checkpoint = destination, checkpoint
         self._room = Room(destination.state, min_free)
 
-    def remove_litter(self) -> None:
-        """Of a repair that was killed."""
-        for file in self._destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
-            file.unlink(missing_ok=True)
-
     def identity_of(self, entry: FileEntry) -> object:
         """Equal for hard links that should have the same content."""
         with suppress(OSError):

@@ -38,7 +38,7 @@ def _proof(basis: str, unpacked: bool, headers: list[RecordHeader], method: Meth
     elif basis == method:
         now = "sha256 computed again, and compared with the one verified at staging"
     files, size = sum(header.files for header in headers), sum(header.size for header in headers)
-    return Proof(what, files, size, basis not in _WITHOUT_HASH, at_staging, now)
+    return Proof(what, files, size, basis if basis in _WITHOUT_HASH else "hash", at_staging, now)
 
 
 def groups_of(

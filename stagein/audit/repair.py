@@ -49,7 +49,6 @@ class Repair:
         self.meter = Meter()
 
     def run(self) -> None:
-        self._mender.remove_litter()
         try:
             self._mend_from_receipt()
             if not self.left:

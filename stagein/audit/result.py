@@ -31,7 +31,7 @@ class Proof(NamedTuple):
     what: str
     files: int
     size: int
-    by_hash: bool  # whether a hash from the source vouched for them
+    basis: str  # what vouched for them at staging: hash, count, size or generated
     at_staging: str
     now: str
 

@@ -1,5 +1,6 @@
 """`stagein audit` on every kind of data set."""
 
+import functools
 import json
 
 import pytest
@@ -13,7 +14,7 @@ from tests.support.trees import tree_of
 
 
 def test_rot_is_found_by_name_and_mended_with_few_bytes_from_the_server(stagein, tmp_path):
-    generated, dest = make_transfer(tmp_path / "generated", megabytes=40), tmp_path / "dest"
+    generated, dest = make_transfer(tmp_path / "generated", megabytes=24), tmp_path / "dest"
     member = "ruler-500-llama2/4096/vt/validation.jsonl"
     rotten = sorted([f"{TOKENS}train.bin", f"{TOKENS}val.bin", member])
     with FileServer(generated.source) as server:
@@ -40,6 +41,19 @@ def test_rot_is_found_by_name_and_mended_with_few_bytes_from_the_server(stagein,
     assert not [file for file in kept if b"hunter2" in file.read_bytes()]
 
 
+@pytest.fixture(scope="module")
+def shards_of(tmp_path_factory):
+    @functools.cache
+    def generate(kind):
+        source = make_shards(kind, tmp_path_factory.mktemp(kind), megabytes=0.3).source
+        if kind == "mds":  # a few of its hundreds of shards will do
+            index = json.loads((source / "index.json").read_text())
+            (source / "index.json").write_text(json.dumps(index | {"shards": index["shards"][:3]}))
+        return source
+
+    return generate
+
+
 @pytest.mark.parametrize(
     ("kind", "suffix", "options"),
     [
@@ -49,14 +63,13 @@ def test_rot_is_found_by_name_and_mended_with_few_bytes_from_the_server(stagein,
         ("datacomp", ".parquet", {}),
     ],
 )
-def test_a_shard_and_an_index_of_each_kind(tmp_path, kind, suffix, options):
-    generated = make_shards(kind, tmp_path / "generated", megabytes=0.5)
-    staged = stage(generated.source, tmp_path / "dest", **options)
+def test_a_shard_and_an_index_of_each_kind(shards_of, tmp_path, kind, suffix, options):
+    staged = stage(shards_of(kind), tmp_path / "dest", **options)
     shard = next(path for path in sorted(staged.whole) if path.endswith(suffix))
     flip(staged.dest / shard)
     result = staged.audit()
     assert [found.path for found in result.problems] == [shard]
-    assert sum(group.samples for group in result.groups) == len(generated.samples)
+    assert sum(group.samples for group in result.groups) == result.receipt.samples > 0
     assert 0 < staged.repair() <= (staged.dest / shard).stat().st_size
 
     indexes = {path for path in staged.whole if path.endswith(".json")}

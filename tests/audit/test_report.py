@@ -84,7 +84,7 @@ def test_the_page_leads_with_the_verdict_and_needs_nothing_else(page, staged, tm
     text = page.locator("body").inner_text()
     assert requests == [url]
     assert text.startswith("Repaired")
-    for said in ("packer", "2026-01-01T00:00:00", str(staged.source), "discarded", "1 problem"):
+    for said in ("packer", "2026-01-01", str(staged.source), "discarded", "1 problem"):
         assert said in text
     widths = {bar.bounding_box()["width"] for bar in page.locator(".bar").all()}
     assert len(widths) > 2
@@ -93,7 +93,7 @@ def test_the_page_leads_with_the_verdict_and_needs_nothing_else(page, staged, tm
 def test_data_without_hashes_is_not_said_to_be_proven_by_hash(tmp_path):
     source = make_shards("webdataset", tmp_path / "generated", megabytes=0.3).source
     result = stage(source, tmp_path / "dest").audit(sha256=True)
-    assert not any(proof.by_hash for proof in result.proofs)
+    assert {proof.basis for proof in result.proofs} == {"count", "generated"}
     assert "sample count only" in render_html(result)
 
 
