@@ -33,9 +33,8 @@ def sync_with_prefect(
     dask_address: str | None = None,
 ) -> "SyncResult":
     """Runs the flow "stage". `flow_run_id` is None if no server was needed, or none would do."""
-    from stagein.flows.crew import crew_for
+    from stagein.flows.crew import open_run_with_crew
     from stagein.staging.executor import ThreadExecutor
-    from stagein.staging.run import open_run
 
     progress, stop = progress or Progress(), stop or threading.Event()
 
@@ -56,7 +55,7 @@ def sync_with_prefect(
     url = configured_server()
     if url and (result := _on_configured(url, call(whole), stop)):
         return result
-    with open_run(job, progress, stop) as run, crew_for(run, dask_address) as crew:
+    with open_run_with_crew(job, progress, stop, dask_address) as (run, crew):
         if not url and not run.is_idle and (result := _on_embedded(call(rest), progress, stop)):
             return result
         return run.complete(ThreadExecutor(crew))

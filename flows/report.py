@@ -5,10 +5,10 @@ Nothing here holds up the data. One thread talks to the server, and may fail or 
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
-from functools import lru_cache
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
@@ -25,12 +25,20 @@ from stagein.units import format_size
 
 _LOOK_EVERY_SECONDS = 1.0
 _MISSES_TO_GIVE_UP = 3
-_LAST_WORDS_WHEN_STOPPED_SECONDS = 1.0
+_LAST_WORDS_SECONDS = 1.0
+_noticed_by: dict[UUID, object] = {}
 _log = logging.getLogger(__name__)
 
 
-@lru_cache(maxsize=256)  # once for each flow run, whoever notices
+def has_lost_server(flow_run_id: UUID) -> bool:
+    return flow_run_id in _noticed_by
+
+
 def warn_of_lost_server(flow_run_id: UUID) -> None:
+    """Once for each flow run, however many threads notice."""
+    mark = object()
+    if _noticed_by.setdefault(flow_run_id, mark) is not mark:
+        return
     _log.warning(
         "The Prefect server stopped answering. The work goes on, but its record of flow run "
         "%s will be incomplete.",
@@ -57,12 +65,14 @@ class Report:
 
     def close(self) -> None:
         self._ended.set()
-        if self._stop.is_set() or self._misses >= _MISSES_TO_GIVE_UP:
-            self._thread.join(_LAST_WORDS_WHEN_STOPPED_SECONDS)
-            return
-        self._thread.join(ANSWER_SECONDS)
-        if self._thread.is_alive():
-            warn_of_lost_server(self.flow_run_id)
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while True:
+            self._thread.join(_LAST_WORDS_SECONDS)
+            if not self._thread.is_alive() or self._stop.is_set():
+                return
+            if has_lost_server(self.flow_run_id) or time.monotonic() > deadline:
+                warn_of_lost_server(self.flow_run_id)
+                return
 
     def _keep(self) -> None:
         with impatient_client() as client:

@@ -9,7 +9,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from stagein.sources import redact
 
-ANSWER_SECONDS = 5.0
+ANSWER_SECONDS = 10.0
 
 
 @contextmanager

@@ -5,13 +5,13 @@ import time
 from dataclasses import replace
 
 from stagein.errors import StageinError
-from stagein.flows.crew import crew_for
+from stagein.flows.crew import open_run_with_crew
 from stagein.flows.markdown import sync_summary
 from stagein.flows.report import Report, reporting
 from stagein.progress import Progress
 from stagein.staging.executor import Crew
 from stagein.staging.job import Job
-from stagein.staging.run import Run, SyncResult, open_run
+from stagein.staging.run import Run, SyncResult
 from stagein.tasks.stage import TaskExecutor
 
 
@@ -29,7 +29,7 @@ def stage_in_flow(
     progress, stop = progress or Progress(), stop or threading.Event()
     with reporting(str(job.destination.root), progress, stop) as report:
         try:
-            with open_run(job, progress, stop) as run, crew_for(run, dask_address) as crew:
+            with open_run_with_crew(job, progress, stop, dask_address) as (run, crew):
                 return _complete(run, crew, report)
         except StageinError as error:
             report.conclude(sync_summary(job, SyncResult(error=error)), is_complete=False)

@@ -24,7 +24,7 @@ from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from stagein.errors import Cancelled
 from stagein.flows.call import FlowCall, ServerUnusable
 from stagein.flows.embedded import Embedded
-from stagein.flows.report import warn_of_lost_server
+from stagein.flows.report import has_lost_server, warn_of_lost_server
 from stagein.flows.server import explain, impatient_client
 from stagein.paths import printable
 from stagein.tasks.work import Ending, ending, submitted_runs
@@ -32,7 +32,7 @@ from stagein.tasks.work import Ending, ending, submitted_runs
 R = TypeVar("R")
 _BEGIN_SECONDS = 15.0
 _FLUSH_SECONDS = 120.0
-_FLUSH_WHEN_STOPPED_SECONDS = 1.5
+_HURRIED_FLUSH_SECONDS = 1.5
 _TICK_SECONDS = 0.05
 
 
@@ -124,8 +124,8 @@ class _Supervised(Generic[R]):
         deadline = time.monotonic() + _FLUSH_SECONDS
         probe = _in_background(self._probe)
         while not self._engine.done() and not probe.done() and time.monotonic() < deadline:
-            if self._stop.is_set():
-                wait([self._engine], _FLUSH_WHEN_STOPPED_SECONDS)
+            if self._stop.is_set() or has_lost_server(self._flow_run_id):
+                wait([self._engine], _HURRIED_FLUSH_SECONDS)
                 return
             wait([self._engine], _TICK_SECONDS)
         if not self._engine.done() or self._engine.exception():
@@ -144,9 +144,11 @@ def _in_background(action: Callable[[], None]) -> Future[None]:
 
     def run() -> None:
         try:
-            future.set_result(action())
+            action()
         except BaseException as error:
             future.set_exception(error)
+        else:
+            future.set_result(None)
 
     threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
     return future

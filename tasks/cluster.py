@@ -6,13 +6,14 @@ worker. So workers need not reach the Prefect server, and a lost one leaves no t
 
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from stagein.errors import Cancelled, SourceUnavailable, StageinError, UsageError
+from stagein.errors import Cancelled, StageinError, UsageError
 from stagein.sources import redact
 from stagein.staging.executor import Crew
 from stagein.staging.run import Run
@@ -24,14 +25,14 @@ _POLL_SECONDS = 0.25
 _STOP_SECONDS = 2
 
 
-class ClusterLost(SourceUnavailable):
-    """A worker or the scheduler went away."""
+class ClusterLost(StageinError):
+    """Not worth another try: Dask itself gives the step of a lost worker to the others."""
 
 
 @contextmanager
-def cluster_crew(run: Run, address: str) -> Iterator[Crew]:
+def connected(address: str) -> Iterator["Cluster"]:
     try:
-        from prefect_dask import DaskTaskRunner
+        from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
         raise UsageError("--dask needs the dask extra: pip install 'stagein[dask]'.") from None
     for library in ("distributed", "tornado"):
@@ -39,59 +40,84 @@ def cluster_crew(run: Run, address: str) -> Iterator[Crew]:
     options = {"timeout": _CONNECT_SECONDS, "set_as_default": False}
     with ExitStack() as stack:
         try:
+            if not address.strip():  # the runner would start a cluster of its own
+                raise ValueError("the address is empty")
             runner: Any = DaskTaskRunner(address=address, client_kwargs=options)
             client = stack.enter_context(runner).client
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
-            threads = sum(client.nthreads().values())
-        except (OSError, ValueError, TypeError, ImportError) as error:
+        except (OSError, ValueError, TypeError, ImportError, RuntimeError) as error:
             raise UsageError(
                 redact(f"Cannot use the Dask cluster at {address}: {str(error).rstrip('.')}. ")
                 + "Give the address of a scheduler that has workers, such as tcp://head:8786."
             ) from None
+        yield Cluster(client)
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._threads: int = sum(client.nthreads().values())
+        self._had_workers_at = time.monotonic()
+
+    def crew(self, run: Run) -> Crew:
         # Twice the threads, so that no worker waits for its next step.
-        yield Crew(partial(_hand_over, client, run, run.remote_worker()), 2 * max(threads, 1))
+        return Crew(partial(self._run_step, run, run.remote_worker()), 2 * max(self._threads, 1))
 
+    def _run_step(self, run: Run, worker: RemoteWorker, step: Step) -> None:
+        if step.is_intact:
+            return
+        raise_if_set(run.stop)
+        with run.progress.bar(step.title, step.size) as bar:
+            try:
+                outcome = self._hand_over(run, _Parcel(worker, step))
+            except Exception as error:
+                raise_if_set(run.stop)
+                raise ClusterLost(
+                    redact(f"The Dask cluster could not {step.title}: {error!r}. Check that its ")
+                    + "workers run this version of stagein, then run the same command again."
+                ) from None
+            if isinstance(outcome, StageinError):
+                raise outcome
+            run.meter.add(outcome)
+            run.progress.advance(step.size, bar)
 
-def _hand_over(client: Any, run: Run, worker: RemoteWorker, step: Step) -> None:
-    from distributed import Event, wait
+    def _hand_over(self, run: Run, parcel: "_Parcel") -> int | StageinError:
+        from distributed import Event
 
-    if step.is_intact:
-        return
-    raise_if_set(run.stop)
-    key = f"stagein-{uuid.uuid4().hex}"
-    with run.progress.bar(step.title, step.size) as bar:
-        try:
-            future = client.submit(_on_worker, _Parcel(worker, step, key), key=key)
-            while not future.done() and not run.stop.is_set():
-                with suppress(TimeoutError):
-                    wait(future, timeout=_POLL_SECONDS)
-            if not future.done():
-                Event(key, client).set()  # type: ignore[no-untyped-call]
-            outcome = future.result(timeout=_STOP_SECONDS if run.stop.is_set() else None)
-        except Exception as error:
-            raise_if_set(run.stop)
-            raise ClusterLost(
-                redact(f"The Dask cluster could not {step.title}: {error!r}. Check that its ")
-                + "workers run and have this version of stagein, then run the same command again."
-            ) from None
-        if isinstance(outcome, StageinError):
-            raise outcome
-        run.meter.add(outcome)
-        run.progress.advance(step.size, bar)
+        future = self._client.submit(_on_worker, parcel, key=parcel.key)
+        ended = threading.Event()
+        future.add_done_callback(lambda _: ended.set())
+        while not ended.wait(_POLL_SECONDS):
+            if run.stop.is_set():
+                Event(parcel.key, self._client).set()  # type: ignore[no-untyped-call]
+                ended.wait(_STOP_SECONDS)
+                return Cancelled()
+            self._require_workers(run.job.options.stall_timeout)
+        outcome: int | StageinError = future.result()
+        return outcome
+
+    def _require_workers(self, patience: float) -> None:
+        """Dask would wait for ever for a new one."""
+        without = time.monotonic() - self._had_workers_at
+        if without > 1 and self._client.nthreads():
+            self._had_workers_at = time.monotonic()
+        elif without > 1 + patience:
+            raise ConnectionError("it has no workers left")
 
 
 class _Parcel:
     """Dask walks dataclasses and shows arguments in its logs; this it only pickles."""
 
-    def __init__(self, worker: RemoteWorker, step: Step, stop_name: str) -> None:
-        self.worker, self.step, self.stop_name = worker, step, stop_name
+    def __init__(self, worker: RemoteWorker, step: Step) -> None:
+        self.worker, self.step = worker, step
+        self.key = f"stagein-{uuid.uuid4().hex}"  # names its task, and the event that stops it
 
 
 def _on_worker(parcel: _Parcel) -> int | StageinError:
     """Dask cannot interrupt a task, so it watches an event. An error is returned, not logged."""
     from distributed import Event, get_client
 
-    asked: Any = Event(parcel.stop_name, get_client())  # type: ignore[no-untyped-call]
+    asked: Any = Event(parcel.key, get_client())  # type: ignore[no-untyped-call]
     stop = threading.Event()
 
     def watch() -> None:

@@ -9,7 +9,9 @@ from uuid import UUID
 
 from prefect import Task, states, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
+from prefect.futures import PrefectConcurrentFuture
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from stagein.errors import Cancelled, StageinError
@@ -18,7 +20,7 @@ from stagein.sources import redact
 from stagein.staging.executor import RETRY_DELAYS, back_off
 
 T = TypeVar("T")
-Ending = states.State[Any] | None
+Ending = State[Any] | None
 # Set by whoever needs to know when the server has recorded them all.
 submitted_runs: ContextVar[list[UUID]] = ContextVar("submitted_runs")
 
@@ -94,7 +96,7 @@ def run_all(
                     running = _still_running(running, FIRST_COMPLETED)
                 if stop.is_set() and works:
                     break
-                future = runner.submit(each, {"work": work})
+                future: PrefectConcurrentFuture[Any] = runner.submit(each, {"work": work})
                 works.append(work)
                 running.add(future.wrapped_future)
                 submitted_runs.get([]).append(future.task_run_id)
