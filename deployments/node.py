@@ -19,7 +19,7 @@ from stagein.flows.node_work import Step, verdict
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
-_FIRST_CONTACT_SECONDS = 5.0
+_FIRST_CONTACT_SECONDS = 20.0  # for a slow server; one that is down fails at once
 _LOOK_EVERY_SECONDS = 15.0
 # How long a flow may wait for the server before its first data set, and after its last.
 _FLOW_START_SECONDS = 60.0

@@ -23,7 +23,7 @@ FLEET_TAG = "stagein-fleet"
 _STANDINGS_KEY = "stagein-node-"
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 _PAGE = 200
-_TIMEOUT_SECONDS = 15
+_TIMEOUT = httpx.Timeout(20, connect=3)
 
 
 class ServerError(SourceUnavailable):
@@ -63,7 +63,7 @@ class Server:
                 "such as http://prefect:4200/api."
             )
         self.url = redact(url)
-        self._client = get_client(sync_client=True, httpx_settings={"timeout": _TIMEOUT_SECONDS})
+        self._client = get_client(sync_client=True, httpx_settings={"timeout": _TIMEOUT})
         self._clock = time.time()
 
     def register(self, flow: str, deployment: Mapping[str, object]) -> str:

@@ -104,6 +104,9 @@ def _read(table: dict[str, Any], readers: Readers, prefix: str) -> dict[str, Any
     for written, value in table.items():
         key = written.replace("-", "_")
         with _about(prefix + written):
+            if key not in readers and prefix and isinstance(value, dict):
+                name = prefix.removeprefix("datasets.") + written
+                raise UsageError(f'a name with a dot needs quotes, like [datasets."{name}"].')
             if key not in readers:
                 raise UsageError(f"there is no such key here. {_hint(key, readers)}")
             if key in read:

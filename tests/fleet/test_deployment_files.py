@@ -1,0 +1,58 @@
+import os
+import re
+import shlex
+import subprocess
+
+from stagein.fleet.config import load_config
+from stagein.staging.job import Job
+from stagein.staging.run import sync
+from tests.fleet.rig import PASSWORD, compose_services
+from tests.fleet.sources import write_version
+from tests.support.command import SCRIPTS, STAGEIN, require
+from tests.support.trees import CHECKOUT
+
+DEPLOYMENTS = CHECKOUT / "deployments"
+
+
+def test_the_unit_verifies_and_its_command_reads_the_example(stagein, tmp_path):
+    text = (DEPLOYMENTS / "stagein-node.service").read_text()
+    text = text.replace("/opt/stagein/bin/stagein", f'"{STAGEIN}"')
+    text = text.replace("/etc/stagein/node.toml", f'"{DEPLOYMENTS}/node.toml"')
+    unit = tmp_path / "stagein-node.service"
+    unit.write_text(text)
+    command = [require("systemd-analyze"), "verify", "--man=no", unit]
+    verified = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert unit.name not in verified.stdout + verified.stderr
+
+    _, *arguments = shlex.split(re.search("ExecStart=(.*)", text)[1])
+    datasets = stagein(*arguments, "--check", "--json").json["datasets"]
+    assert len(datasets) == 4
+    writable = os.path.realpath(re.search("ReadWritePaths=(.*)", text)[1])
+    assert all(dataset["dest"].startswith(f"{writable}/") for dataset in datasets)
+
+
+def test_compose_has_a_password_and_opens_only_loopback():
+    services = compose_services()
+    auth = services["prefect"]["environment"]["PREFECT_SERVER_API_AUTH_STRING"]
+    assert PASSWORD in auth
+    for name in ("node-1", "node-2"):
+        config, data = services[name]["volumes"]
+        assert services[name]["environment"]["PREFECT_API_AUTH_STRING"] == auth
+        (dataset,) = load_config(config["source"]).datasets.values()
+        assert str(dataset.job.destination.root.parent) == os.path.realpath(data["target"])
+    ports = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
+
+
+def test_the_slurm_script_holds_the_data_for_its_job(tmp_path):
+    write_version(tmp_path / "source", {"a": b"a"})
+    version = sync(Job(tmp_path / "source", tmp_path / "data")).receipt.version
+    (tmp_path / "srun").write_text('#!/bin/sh\nshift\nexec "$@"\n')
+    (tmp_path / "srun").chmod(0o755)
+    env = {**os.environ, "DATA": str(tmp_path / "data"), "WAIT_SECONDS": "0"}
+    env["PATH"] = os.pathsep.join([str(tmp_path), str(SCRIPTS), env["PATH"]])
+    job = ["sh", "-c", 'flock -n "$DATA/.stagein/hold" true || exit 7']
+    command = ["bash", DEPLOYMENTS / "train.sbatch", *job]
+    for expected, code in ((version, 7), ("another", 1)):
+        ended = subprocess.run(command, env=env | {"VERSION": expected}, check=False)
+        assert ended.returncode == code

@@ -1,0 +1,97 @@
+"""A node with no server to talk to."""
+
+import io
+import subprocess
+
+import pyarrow.parquet as pq
+
+from stagein.fleet.agenda import Agenda
+from stagein.fleet.config import load_config
+from stagein.fleet.export import export
+from stagein.fleet.status import Attempt, look_at
+from stagein.staging.job import Job, SyncOptions
+from stagein.staging.run import sync
+from tests.fleet.rig import is_ready, until
+from tests.fleet.sources import write_version
+from tests.support.environment import NOTHING_LISTENS
+
+DAY = 86400
+
+
+def write_config(folder, **datasets):
+    tables = (f'[datasets.{name}]\nsource = "{name}"\n{more}\n' for name, more in datasets.items())
+    (folder / "node.toml").write_text('root = "root"\n' + "".join(tables))
+    return folder / "node.toml"
+
+
+def read_up_to(process, text):
+    assert any(text in line for line in process.stderr)
+
+
+def test_a_missing_source_stops_no_other_and_is_asked_for_again(stagein, tmp_path):
+    write_version(tmp_path / "second", {"b": b"b"})
+    config = write_config(tmp_path, first="", second="")
+    node = stagein.start("node", config, env={"PREFECT_API_URL": f"{NOTHING_LISTENS}/api"})
+    until(lambda: is_ready(tmp_path / "root/second"))
+    write_version(tmp_path / "first", {"a": b"a"})
+    until(lambda: is_ready(tmp_path / "root/first"))
+    node.terminate()
+    assert stagein.finish(node).stderr.count("The Prefect server") == 1
+
+
+def test_a_held_update_is_published_after_a_restart(stagein, tmp_path):
+    dest = tmp_path / "root/data"
+    write_version(tmp_path / "data", {"a": b"old"})
+    sync(Job(tmp_path / "data", dest))
+    job = stagein.start("hold", dest, "--", "sh", "-c", "echo held; cat", stdin=subprocess.PIPE)
+    assert job.stdout.readline() == "held\n"
+    write_version(tmp_path / "data", {"a": b"new"})
+    node = stagein.start("node", write_config(tmp_path, data='cron = "@monthly"'))
+    read_up_to(node, "3 B fetched, held by a job")
+    node.kill()
+
+    node = stagein.start("node", write_config(tmp_path, data=""))
+    read_up_to(node, " 0 B fetched, held by a job")
+    assert (dest / "a").read_bytes() == b"old"
+    stagein.finish(job)
+    read_up_to(node, " 0 B fetched\n")
+    assert (dest / "a").read_bytes() == b"new"
+
+
+def test_a_killed_node_leaves_no_worker_behind(stagein, tmp_path):
+    write_version(tmp_path / "data", {"a": bytes(5_000_000)})
+    node = stagein.start("node", write_config(tmp_path, data="limit_rate = 1000"))
+    until((tmp_path / "root/data/.stagein/work").exists)
+    node.kill()
+    stagein.finish(node, expect=-9, timeout=60)  # the worker has the node's pipes until it ends
+
+
+def test_the_agenda_has_no_backlog_and_leaves_alone_what_is_ready(tmp_path):
+    config = load_config(write_config(tmp_path, pinned="", daily='cron = "@daily"', new=""))
+    for name in ("pinned", "daily"):
+        write_version(tmp_path / name, {"a": b"a"})
+        sync(config.datasets[name].job)
+    agenda = Agenda(config, list(map(look_at, config.datasets.values())), 0)
+    assert agenda.due(0).names == ["daily", "new"]
+    agenda.record(Attempt("daily"), 0)
+    agenda.record(Attempt("new", error="the hash differs"), 0)
+    assert agenda.due(DAY - 1) is None
+    assert agenda.due(9.5 * DAY).names == ["daily"]
+    agenda.record(Attempt("daily"), 9.5 * DAY)
+    assert agenda.due(9.9 * DAY) is None
+
+
+def test_export_sends_to_s3_what_has_changed(s3, tmp_path):
+    job, url = Job(tmp_path / "data", tmp_path / "dest", SyncOptions(node="n1")), s3.new_url()
+    sent = f"{url}/files/node=n1/dataset=data/files.parquet"
+
+    def exported():
+        export(url, "n1", "data", job.destination)
+        return s3.get(sent)
+
+    for name in ("first", "second"):
+        write_version(tmp_path / "data", {name: b"x"})
+        sync(job)
+        assert pq.read_table(io.BytesIO(exported()))["path"].to_pylist() == [name]
+        s3.put(sent, b"not sent again")
+        assert exported() == b"not sent again"

@@ -1,0 +1,63 @@
+import pytest
+
+from stagein.fleet.overview import NodeReport, Overview
+from stagein.fleet.report import as_markdown, as_text, write_html
+from stagein.fleet.status import Standing, from_table, to_table
+from tests.support.browser import browser_page
+from tests.support.environment import NOTHING_LISTENS
+
+NAME = "<img src=x>|[a](b)"
+
+
+def node(name, state, version, published_at=0, **more):
+    standing = Standing(
+        "data", "ready", version, files=1, size=1, published_at=published_at, **more
+    )
+    return NodeReport(name, state, None, 0, None, [standing])
+
+
+def test_the_version_that_fewer_hold_stands_out_and_of_a_tie_the_older():
+    old, new = node("a", "ready", "old"), node("b", "ready", "new", 1)
+    for nodes, odd in (([old, new], "old"), ([old, new, node("c", "ready", "old")], "new")):
+        text = as_text(Overview("status", 0, nodes))
+        assert text.count("DIFFERS") == text.count(f"{odd} DIFFERS") == 1
+        assert "Versions of data differ" in text
+
+
+def test_a_files_name_stays_text(tmp_path):
+    problems = [{"path": NAME, "problem": "missing"}]
+    nodes = [node("a", "ready", "v1"), node("b", "failed", "v2", problems=problems)]
+    overview = Overview("audit", 0, nodes)
+    assert f"`b: data: {NAME}: missing`" in as_markdown(overview)
+    write_html(overview, tmp_path / "fleet.html")
+    with browser_page() as page:
+        page.goto((tmp_path / "fleet.html").as_uri())
+        assert f"{NAME}: missing" in page.inner_text("body")
+        assert page.locator("img").count() == 0
+        assert page.locator(".grid mark").inner_text() == "v2 differs"
+
+
+def test_only_a_table_of_this_format_is_read():
+    standings = [Standing("data", "ready")]
+    assert from_table(to_table(standings)) == standings
+    for other in (None, "text", [1], [{"format": 2, "dataset": "data"}], [{"format": 1}]):
+        assert from_table(other) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["status", "--repair"], "--repair is an option of `stagein fleet audit` only"),
+        (["sync", "--at-a-time", "0"], "--at-a-time must be 1 or more"),
+        (["status", "--report", "no/such/folder.html"], "Cannot write no/such/folder.html"),
+        (["forget"], "--node NAME"),
+        (["status"], "Set PREFECT_API_URL"),
+    ],
+)
+def test_bad_arguments_exit_2(stagein, words, said):
+    assert said in stagein("fleet", *words, "--json", expect=2).json["error"]
+
+
+def test_a_server_out_of_reach_exits_3(stagein):
+    env = {"PREFECT_API_URL": f"{NOTHING_LISTENS}/api"}
+    assert "out of reach" in stagein("fleet", "sync", env=env, expect=3).stderr
