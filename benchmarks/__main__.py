@@ -73,6 +73,9 @@ def main() -> int:
         except BenchmarkError as error:
             print(f"{name} failed: {error}", file=sys.stderr)
             failed.append(name)
+        except KeyboardInterrupt:
+            print(f"Stopped. The finished cases are in {args.out}", file=sys.stderr)
+            return 130
         print(f"{name} took {time.monotonic() - start:.0f} s\n", flush=True)
     if failed:
         print(f"Not measured: {', '.join(failed)}", file=sys.stderr)
