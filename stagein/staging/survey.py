@@ -17,7 +17,7 @@ class Survey:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._found: dict[str, SourceObject] = {}
-        self._missing: dict[str, None] = {}
+        self._missing: dict[str, str] = {}  # from a name to its line in the error
         self._peeks = 0
 
     def look_at(self, items: Sequence[Item]) -> None:
@@ -26,7 +26,12 @@ class Survey:
         if not names:
             return
         self._found |= self._source.stat(names)
-        self._missing |= {name: None for name in names if name not in self._found}
+        self._missing |= {
+            part.name: _expectation(item, part)
+            for item in items
+            for part in item.objects
+            if part.name not in self._found
+        }
         # A server can give an empty answer once.
         if doubted := [name for name in names if self._differs(stated[name])]:
             self._found |= self._source.stat(doubted)
@@ -39,7 +44,7 @@ class Survey:
             raise SourceError(
                 f"{counted(len(self._missing), 'object')} of the manifest cannot be found at "
                 f"{self._source.url}. Upload what is missing, or say where the data is with --from:"
-                + bullets(self._missing, _MOST_MISSING_SHOWN)
+                + bullets(self._missing.values(), _MOST_MISSING_SHOWN)
             )
 
     def completed(self, item: Item) -> Item:
@@ -81,3 +86,10 @@ class Survey:
         finally:
             reader.close()
         return name_impostor(head)
+
+
+def _expectation(item: Item, missing: SourceObject) -> str:
+    figures = [] if missing.size is None else [counted(missing.size, "byte")]
+    if item.shard and item.shard.samples is not None:
+        figures.append(counted(item.shard.samples, "sample"))
+    return f"{missing.name}: expected {' and '.join(figures) or 'a file'}, found nothing"
