@@ -11,8 +11,8 @@ from stagein.destination.receipt import Origin
 from stagein.destination.records import RecordHeader
 from stagein.model import FileEntry
 from stagein.paths import printable
+from stagein.shards.catalog import METADATA
 
-FORMAT = 1
 _ROWS_IN_A_GROUP = 32_768
 _FILE_COLUMNS = [
     ("path", pa.string()),
@@ -29,7 +29,7 @@ SCHEMA = pa.schema(
         *((name, pa.string()) for name in _ORIGIN_COLUMNS),
         ("staged_at", pa.timestamp("ms")),  # UTC; with a zone, DuckDB would need pytz to fetch it
     ],
-    metadata={"stagein.format": str(FORMAT)},
+    metadata=METADATA,
 )
 Listing = tuple[RecordHeader, Iterable[FileEntry]]
 

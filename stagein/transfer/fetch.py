@@ -98,7 +98,8 @@ class Fetch:
             except DataError as fault:
                 if not self.item.is_hashed:
                     return fault
-                _drain(stream)  # a damaged download breaks a sink before its hash is known
+                for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
+                    pass
                 raise
         except BadParts as fault:
             return fault
@@ -123,18 +124,13 @@ class Fetch:
             entries.add(sinks.cut(chunks, item, item.sink, file, room))
         else:
             entries.add(sinks.copy(stream, item, file, room, log))
-        _drain(stream)
+        stream.finish()
         if item.shard:
             check_shard(file, item.path, item.shard, self.attempt.notes)
 
     def _advance(self, count: int) -> None:
         self._progress += count
         self.on_progress(count)
-
-
-def _drain(stream: Stream) -> None:
-    for _ in stream.pieces:
-        pass
 
 
 def _final(fault: StageinError, passes: int, stream: Stream) -> StageinError:

@@ -49,7 +49,14 @@ class Stream:
         self._item, self._link, self._on_piece, self._kept = item, link, on_piece, kept
         self._readers: dict[int, ObjectReader] = {}
         self._mutex = threading.Lock()
+        self._is_verified = False
         self.pieces = self._verified()
+
+    def finish(self) -> None:
+        """Reads what a sink has left unread, so that the hashes are checked."""
+        for _ in self.pieces:
+            pass
+        assert self._is_verified, "a sink swallowed the stream's error"
 
     def close(self) -> None:
         self.pieces.close()
@@ -68,6 +75,7 @@ class Stream:
                 self._on_piece(len(piece.data))
                 self._close_ended_readers(piece)
         self.digests.verify()
+        self._is_verified = True
 
     def _in_this_thread(self) -> Generator[Piece, None, None]:
         for number, segments in enumerate(layout(self._item.objects)):
