@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stagein.sources.base import Source
+from stagein.sources.failures import Denied
 
 
 @dataclass(frozen=True)
@@ -19,3 +20,11 @@ class ReadContext:
     @property
     def data_urls(self) -> tuple[str, ...]:
         return self.mirrors or (self.base_url,)
+
+
+def names_at(source: Source, names: Sequence[str]) -> set[str]:
+    """Which of these may-be names exist. Many servers answer 403 for one that does not."""
+    try:
+        return set(source.stat(names))
+    except Denied as denial:
+        return set(denial.found or ())

@@ -6,7 +6,7 @@ from typing import Any
 from stagein.errors import ManifestError
 from stagein.hashing import ALGORITHMS, new_hasher
 from stagein.manifests import fields
-from stagein.manifests.context import ReadContext
+from stagein.manifests.context import ReadContext, names_at
 from stagein.model import Copy, Decompress, Digests, Item, Manifest, Sink, SourceObject
 from stagein.shards.files import MDS_CODECS, MDS_INDEX
 from stagein.shards.mds_entries import VERSION, Entry, infos_of, spec_for
@@ -126,9 +126,9 @@ def _only_raw(entries: list[Entry], context: ReadContext) -> set[str]:
     if not raw_of or not context.open_source:
         return set()
     source, first = context.open_source(context.data_urls), next(iter(raw_of))
-    if source.stat([first]):
+    if names_at(source, [first]):
         return set()
-    present = source.stat([*raw_of, *raw_of.values()])
+    present = names_at(source, [*raw_of, *raw_of.values()])
     return {packed for packed, raw in raw_of.items() if packed not in present and raw in present}
 
 

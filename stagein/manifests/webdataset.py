@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from stagein.errors import ManifestError
 from stagein.manifests import fields
-from stagein.manifests.context import ReadContext
+from stagein.manifests.context import ReadContext, names_at
 from stagein.model import Copy, CutSamples, Item, Manifest, ShardSpec, SourceObject
 from stagein.sources.base import Source
 
@@ -116,7 +116,7 @@ def _present(shards: list[_Shard], source: Source) -> set[str]:
 
     def stat(chosen: list[_Shard]) -> set[str]:
         names = (name for shard in chosen for name in (shard.file, shard.source_file))
-        return set(source.stat(list(dict.fromkeys(names))))
+        return names_at(source, list(dict.fromkeys(names)))
 
     renamed = [shard for shard in shards if shard.file != shard.source_file]
     return stat([shards[0], *renamed]) or stat(shards)

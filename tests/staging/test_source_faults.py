@@ -181,6 +181,20 @@ def test_shards_without_hashes_recover_from_a_broken_download(sync, dest, tmp_pa
     assert made.expected.items() <= tree_of(dest).items()
 
 
+def test_a_host_that_answers_403_for_what_it_lacks(sync, dest, tmp_path):
+    def hide_absence(request, reply):
+        if reply.status == 404:
+            reply.become(403)
+
+    made = make_shards("webdataset", tmp_path / "made", megabytes=1)
+    (made.source / "manifest.json").rename(made.source / "index.json")
+    with FileServer(made.source) as server:
+        server.script.add(faults.Fault(hide_absence, methods=("GET", "HEAD"), lasting=True))
+        sync(url=server.url)
+        assert 403 in {request.status for request in server.script.log}
+    assert made.expected.items() <= tree_of(dest).items()
+
+
 def test_an_object_replaced_in_mid_transfer_is_never_mixed(sync, source, dest, server):
     old, new = (tarball({"0.bin": noise(20 * MIB, seed)}) for seed in (1, 2))
     (source.folder / "a.tar").write_bytes(old)
