@@ -1,16 +1,20 @@
 """Which way of repair suits which damage."""
 
+from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from stagein.audit.disk import piece_length
 from stagein.audit.inspector import Damage
 from stagein.audit.result import Finding
 from stagein.destination.receipt import Origin
-from stagein.destination.records import RecordHeader
+from stagein.destination.records import Record
 from stagein.paths import matches
 from stagein.units import format_size
 
 Way = Literal["receipt", "ranges", "item"]
+# Each costs a request and some flushes, so beyond this the tarball's one stream is quicker.
+_MOST_MEMBERS_BY_RANGE = 2000
 
 
 def way_for(damage: Damage) -> Way:
@@ -21,24 +25,41 @@ def way_for(damage: Damage) -> Way:
     return "ranges" if entry.offset is not None or entry.path == damage.item else "item"
 
 
+def beyond_ranges(damage: Iterable[Damage]) -> set[str]:
+    """The items that are staged again whole."""
+    counts = Counter((each.item, way_for(each)) for each in damage)
+    return {
+        item
+        for (item, way), count in counts.items()
+        if way == "item" or (way == "ranges" and count > _MOST_MEMBERS_BY_RANGE)
+    }
+
+
 def bytes_in(damage: Damage) -> int:
     return sum(piece_length(damage.entry.size, number) for number in damage.pieces)
 
 
-def finding_of(damage: Damage, header: RecordHeader | None, origin: Origin) -> Finding:
-    return Finding(damage.entry.path, damage.problem, damage.kind, _fix(damage, header, origin))
+def findings_of(
+    damage: Collection[Damage], records: Iterable[Record], origin: Origin
+) -> list[Finding]:
+    derived = {record.header.item for record in records if record.header.role == "derived"}
+    whole = beyond_ranges(damage)
+    return [
+        Finding(each.entry.path, each.problem, each.kind, _fix(each, derived, whole, origin))
+        for each in damage
+    ]
 
 
-def _fix(damage: Damage, header: RecordHeader | None, origin: Origin) -> str:
+def _fix(damage: Damage, derived: set[str], whole: set[str], origin: Origin) -> str:
     entry, way = damage.entry, way_for(damage)
     if matches(entry.path, origin.mutable):
         return "None: jobs may change it."
     if way == "receipt":
         action = "Restore its mtime" if damage.kind == "touched" else f"Make the {entry.kind} again"
         return f"{action}; nothing to fetch."
-    if header and header.role == "derived":
+    if damage.item in derived:
         return "Build it again from the data."
-    if way == "item":
+    if damage.item in whole:
         return f"Unpack {damage.item} again."
     size = format_size(bytes_in(damage))
     if entry.offset is not None:

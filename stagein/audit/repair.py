@@ -1,14 +1,14 @@
 """Mends damage by the cheapest way that works: from the receipt, by ranges, or by the item."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
 from stagein.audit.custody import Custody
-from stagein.audit.fixes import bytes_in, way_for
+from stagein.audit.fixes import beyond_ranges, bytes_in, way_for
 from stagein.audit.inspector import Damage, Inspector
 from stagein.audit.job import AuditJob
 from stagein.audit.mending import Mender, Obstructed
@@ -25,8 +25,6 @@ from stagein.staging.survey import Survey
 from stagein.staging.worker import Meter, raise_if_set
 
 _FILES_AT_ONCE = 8
-# Each costs a request and two flushes, so beyond this the tarball's one stream is quicker.
-_MOST_MEMBERS_BY_RANGE = 2000
 
 
 class Repair:
@@ -114,8 +112,7 @@ class Repair:
             item = items.get(damage.item)
             return way_for(damage) == "ranges" and item is not None and isinstance(item.sink, sink)
 
-        counts = Counter(damage.item for damage in self.left.values())
-        whole = {item for item, count in counts.items() if count > _MOST_MEMBERS_BY_RANGE}
+        whole = beyond_ranges(self.left.values())
         whole.update(damage.item for damage in self.left.values() if not lies_in_source(damage))
         return [damage for damage in self.left.values() if damage.item not in whole]
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from stagein.audit import history, report
 from stagein.audit.custody import Custody
-from stagein.audit.fixes import finding_of
+from stagein.audit.fixes import findings_of
 from stagein.audit.foreign import foreign_files
 from stagein.audit.inspector import Damage, Inspector
 from stagein.audit.job import AuditJob
@@ -126,9 +126,7 @@ class AuditRun:
         return repair.left, repair.meter.total, None
 
     def _findings(self, damage: Iterable[Damage]) -> list[Finding]:
-        headers = {record.header.item: record.header for record in self._custody.records}
-        origin = self._custody.receipt.origin
-        return [finding_of(each, headers.get(each.item), origin) for each in damage]
+        return findings_of(list(damage), self._custody.records, self._custody.receipt.origin)
 
     def _not_whole(self, problems: Sequence[Finding]) -> DamageFound:
         if self._custody.unfinished:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from stagein.audit import AuditJob
+from stagein.audit import AuditJob, fixes
 from stagein.destination.hold import take_hold
 from stagein.destination.layout import Destination
 from stagein.errors import DataError, Held, ItemsFailed
@@ -68,6 +68,14 @@ def test_a_compressed_tarball_is_staged_again_and_a_jobs_changes_stay(staged):
     (staged.dest / "zipped/log").write_text("a job's")
     staged.whole["zipped/log"] = tree_of(staged.dest)["zipped/log"]
     assert staged.repair() == (staged.source / "zipped.tar.gz").stat().st_size + 10_000
+
+
+def test_very_many_members_come_in_one_stream_as_the_report_said(staged, monkeypatch):
+    monkeypatch.setattr(fixes, "_MOST_MEMBERS_BY_RANGE", 1)
+    flip(staged.dest / "tree/deep/b.bin")
+    flip(staged.dest / "tree/run.sh")
+    assert {found.fix for found in staged.audit().problems} == {"Unpack tree.tar again."}
+    assert staged.repair() == len(small_files()["tree.tar"])
 
 
 def test_a_part_that_only_chose_stays_a_part(tmp_path):
