@@ -19,7 +19,7 @@ from stagein.fleet.config import Config
 from stagein.fleet.order import Order
 from stagein.flows.node_work import Step, Work
 
-STOP_WITHIN_SECONDS = 2.5
+STOP_WITHIN_SECONDS = 2.0
 
 
 class Worker:

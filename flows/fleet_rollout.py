@@ -101,6 +101,8 @@ class _Rollout:
         while self._queue and len(self._active) < request.at_a_time:
             node = self._nodes[self._queue[0]]
             if self._is_offline(node):
+                if request.action:
+                    self._write_off(node)
                 self._report(node, offline=True)
             elif request.action is None:
                 self._report(node)
@@ -133,6 +135,7 @@ class _Rollout:
                 self._report_run(node, run)
             elif self._is_offline(node):
                 self._server.end(run_id, "CANCELLED", "The node is offline.")
+                self._write_off(node)
                 self._report(node, run_id, offline=True)
             elif time.monotonic() > deadline:
                 error = f"It did not finish in {format_duration(self._request.timeout or 0)}."
@@ -146,6 +149,11 @@ class _Rollout:
         """After the server was away, a node gets as long again to show itself."""
         patience = self._request.offline_after
         return min(node.silent_for, time.monotonic() - self._back_at) > patience
+
+    def _write_off(self, node: KnownNode) -> None:
+        """Or what it was doing when it died would show as running until it returns."""
+        for run in self._server.begun_runs(list(node.deployment_ids.values())):
+            self._server.end(run.id, "CRASHED", "The node went offline during this run.")
 
     def _report_run(self, node: KnownNode, run: Run) -> None:
         standings = self._server.standings_after(run.id)

@@ -16,7 +16,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, t
 from stagein.fleet.status import to_table
 from stagein.flows.node_work import Work, verdict
 from stagein.flows.server import explain, impatient_client
-from stagein.flows.supervise import _quiet_prefect
+from stagein.flows.supervise import quiet_prefect
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def run_as_flow(work: Work, run_id: str) -> None:
         # Or the server could name a default storage, which is a path to write to.
         result_storage=get_current_settings().results.local_storage_path,
     )(body)
-    _quiet_prefect()
+    quiet_prefect()
     try:
         with impatient_client() as client:
             flow_run = client.read_flow_run(UUID(run_id))

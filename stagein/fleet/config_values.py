@@ -18,7 +18,8 @@ MAX_CONFIG_BYTES = 1 << 20
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h)?\s*")
 _UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-_ODD_INDENT = re.compile(r"^[^\S\n]+", re.MULTILINE)
+# What pasting from a page or a chat brings: no-break spaces around a key, and code fences.
+_LINE_START = re.compile(r"^[^\S\n]*(?:```.*|([\w-]+)[^\S\n]*(=)[^\S\n]*)?", re.MULTILINE)
 
 
 def read_toml(file: Path) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def read_toml(file: Path) -> dict[str, Any]:
         raise UsageError(f"byte {error.start} is not text. Save the file as UTF-8.") from None
     text = text.lstrip("\ufeff").rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
     try:
-        return tomllib.loads(_ODD_INDENT.sub("", text))
+        return tomllib.loads(_LINE_START.sub(r"\1\2", text))
     except (ValueError, RecursionError) as error:
         raise UsageError(
             f'it is not valid TOML: {error}. Each key comes once, and text goes in "plain quotes".'

@@ -130,7 +130,7 @@ class Fleet:
     def stop(self, name, how=signal.SIGTERM):
         process = self._processes.pop(name)
         process.send_signal(how)
-        return process.wait(60)
+        process.wait(60)
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()

@@ -83,6 +83,8 @@ def test_the_name_comes_from_the_flag_then_the_config_then_the_host(load):
         *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         *(PLAIN.replace("\n", end) for end in ("\r\n", "\r", "\n\xa0\xa0", "  \n\n")),
         PLAIN + "\x1a",
+        PLAIN.replace(" = ", "\xa0=\xa0"),
+        f"```toml\n{PLAIN}```\n",
     ],
 )
 def test_it_is_read_however_it_was_saved(load, content):

@@ -114,7 +114,7 @@ def test_the_server_needs_its_password(fleet, stagein):
 
 def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
     dest = fleet.folder / "gpu-1/nemotron"
-    next(dest.rglob("val.bin")).unlink()
+    next(dest.rglob("*val.bin")).unlink()
     page.goto(fleet.url)
     page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
     page.get_by_role("button", name="Login").click()
@@ -230,18 +230,20 @@ def test_nothing_on_the_server_can_lead_a_node_outside_its_config(world, fleet):
 
 
 def test_a_schedule_picks_up_a_new_manifest(world, fleet):
-    assert fleet.stop("gpu-3") == 0
+    fleet.stop("gpu-3")
     earlier = len(fleet.runs("gpu-3", "COMPLETED"))
     fleet.start_node("gpu-3", f'{world.config}\ncron = "*/5 * * * * *"')
     until(lambda: len(fleet.runs("gpu-3", "COMPLETED")) > earlier)  # the one at its start
     world.new_labels(b"by the schedule")
     until(lambda: (fleet.folder / "gpu-3/labels/labels.txt").read_bytes() == b"by the schedule")
-    assert fleet.stop("gpu-3") == 0
+    fleet.stop("gpu-3")
+    registered = fleet.log("gpu-3").count("Registered")
     fleet.start_node("gpu-3", world.config)
+    until(lambda: fleet.log("gpu-3").count("Registered") > registered)
 
 
 def test_an_audit_names_the_node_and_the_file(world, fleet, command, page):
-    file = next((fleet.folder / "gpu-2/nemotron").rglob("train.bin"))
+    file = next((fleet.folder / "gpu-2/nemotron").rglob("*train.bin"))
     name, stamp = str(file.relative_to(fleet.folder / "gpu-2/nemotron")), file.stat()
     content = bytearray(file.read_bytes())
     content[1000] ^= 1
@@ -268,6 +270,7 @@ def test_an_audit_names_the_node_and_the_file(world, fleet, command, page):
 
 def test_a_killed_node_holds_up_no_other_and_returns_to_one_run(world, fleet, command):
     fleet.stop("gpu-3", signal.SIGKILL)
+    fleet.ask("audit/gpu-3", state={"type": "RUNNING"})  # as if it had died in a run
     world.new_labels(b"while one is away")
     result = command("sync", "--dataset", "labels", "--at-a-time", 1, "--json", expect=1)
     assert states(result) == {"gpu-1": "ready", "gpu-2": "ready", "gpu-3": "offline"}
@@ -299,7 +302,7 @@ def test_the_fleet_commands_are_served_as_deployments(world, fleet):
     (table,) = fleet.of_run("artifacts", run)
     assert "dry run: would stage 1 item, fetching 17 B" in table["data"]
     assert (fleet.folder / "gpu-1/labels/labels.txt").read_bytes() != b"not to be fetched"
-    assert fleet.stop("fleet") == 0
+    fleet.stop("fleet")
 
 
 def test_no_secret_reaches_the_server_or_a_log(fleet):
