@@ -22,7 +22,7 @@ from stagein.staging.worker import RemoteWorker, raise_if_set
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.25
-_STOP_SECONDS = 2
+_ANSWER_SECONDS = 2
 
 
 class ClusterLost(StageinError):
@@ -87,14 +87,15 @@ class Cluster:
         future = self._client.submit(_on_worker, parcel, key=parcel.key)
         ended = threading.Event()
         future.add_done_callback(lambda _: ended.set())
-        while not ended.wait(_POLL_SECONDS):
-            if run.stop.is_set():
-                Event(parcel.key, self._client).set()  # type: ignore[no-untyped-call]
-                ended.wait(_STOP_SECONDS)
-                return Cancelled()
+        while not run.stop.is_set():
+            if ended.wait(_POLL_SECONDS):
+                with suppress(TimeoutError):  # its worker may be lost, and the result with it
+                    outcome: int | StageinError = future.result(timeout=_ANSWER_SECONDS)
+                    return outcome
             self._require_workers(run.job.options.stall_timeout)
-        outcome: int | StageinError = future.result()
-        return outcome
+        Event(parcel.key, self._client).set()  # type: ignore[no-untyped-call]
+        ended.wait(_ANSWER_SECONDS)
+        return Cancelled()
 
     def _require_workers(self, patience: float) -> None:
         """Dask would wait for ever for a new one."""

@@ -20,6 +20,7 @@ from stagein.sources import redact
 from stagein.staging.executor import RETRY_DELAYS, back_off
 
 T = TypeVar("T")
+_LONGEST_NAME = 300  # a path may be ten times that, which no list of runs can show
 Ending = State[Any] | None
 # Set by whoever needs to know when the server has recorded them all.
 submitted_runs: ContextVar[list[UUID]] = ContextVar("submitted_runs")
@@ -68,7 +69,8 @@ def current_work() -> Work[Any]:
 
 
 def title_of_work() -> str:
-    return current_work().title
+    title, half = current_work().title, _LONGEST_NAME // 2
+    return title if len(title) <= _LONGEST_NAME else f"{title[:half]}…{title[-half:]}"
 
 
 WorkTask = Task[[Work[Any]], Ending]
@@ -94,7 +96,7 @@ def run_all(
             for each, work in assignments:
                 if len(running) == width:  # a long queue would take long to cancel
                     running = _still_running(running, FIRST_COMPLETED)
-                if stop.is_set() and works:
+                if stop.is_set() and works:  # the first always runs, and reports the stop
                     break
                 future: PrefectConcurrentFuture[Any] = runner.submit(each, {"work": work})
                 works.append(work)

@@ -122,7 +122,7 @@ def test_a_missing_manifest_is_a_failed_run(stagein, api, tmp_path, dest):
 def test_names_stay_text(stagein, api, transfer_source, tmp_path):
     name = "{work} `x` ![a](b) <img src=c>.txt"
     dest = tmp_path / os.fsdecode(b"{dest} \xff")
-    revise(transfer_source.source, files={name: b"theirs"})
+    revise(transfer_source.source, files={name: b"theirs", "/".join(["x" * 200] * 10): b"far"})
     dest.mkdir()
     (dest / name).write_text("in the way")
 
@@ -130,7 +130,7 @@ def test_names_stay_text(stagein, api, transfer_source, tmp_path):
 
     run_id = result.json["flow_run_id"]
     assert api.flow_run(run_id)["name"] == "{dest} \\xff on n"
-    assert api.states(run_id, ITEMS + 3)[f"pull {name}"] == "Completed"
+    assert api.states(run_id, ITEMS + 4)[f"pull {name}"] == "Completed"
     assert f"- ``{name}``\n" in api.artifacts(run_id)["markdown"]
 
 
@@ -170,8 +170,8 @@ def test_cancel_stops_the_transfer(how, stagein, api, web, transfer_source, dest
         eventually(lambda: api.flow_run(run_id)["state_type"] in ENDED)
         assert api.flow_run(run_id)["state_name"] == "Cancelled"
     web.script.clear()
-    assert stagein("sync", web.url, dest, "--no-prefect", "--json").json["staged"] == ITEMS
-    assert [request.name for request in web.script.requests(TOKENIZER)] == []
+    assert stagein("sync", web.url, dest, "--no-prefect", "--json").json["staged"] == 1
+    assert not web.script.requests(TOKENIZER)
     assert tree_of(dest) == transfer_source.expected
 
 
