@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import sys
 from pathlib import Path
 
 from stagein.errors import UsageError
@@ -24,8 +25,10 @@ def configured_server() -> str | None:
 def import_prefect() -> None:
     """With telemetry off, and with one message for a setting that Prefect refuses."""
     os.environ.setdefault("DO_NOT_TRACK", "1")
+    if "prefect.context" in sys.modules:
+        return
     was_collecting = gc.isenabled()
-    gc.disable()  # a thousand modules, and no garbage
+    gc.disable()  # a thousand modules, and no garbage, now or later
     try:
         import prefect.context  # noqa: F401
     except (ValueError, OSError) as error:
@@ -34,6 +37,7 @@ def import_prefect() -> None:
             "Mend that variable or profile, or add --no-prefect."
         ) from None
     finally:
+        gc.freeze()
         if was_collecting:
             gc.enable()
 

@@ -17,7 +17,7 @@ def main() -> None:
     try:
         with embedded_server(stop) as server:
             await_start(server, stop)
-            print(f"Open {server.url}/runs and log in with {server.auth}", flush=True)
+            print(f"Open {server.url} and log in with {server.auth}", flush=True)
             print("Ctrl-C stops it.", file=sys.stderr)
             while not stop.wait(0.2):
                 pass

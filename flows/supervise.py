@@ -198,6 +198,3 @@ def quiet_prefect() -> None:
     for handler in logging.getLogger().handlers:
         if isinstance(handler, PrefectConsoleHandler):
             handler.addFilter(_is_not_prefects)
-
-
-_quiet_prefect = quiet_prefect  # the name by which flows/node.py knows it

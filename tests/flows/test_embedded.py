@@ -51,7 +51,7 @@ def test_a_life_of_the_embedded_server(stagein, transfer_source, tmp_path, monke
     # Its history can be seen, by those who have the password.
     with contextlib.closing(Stagein(sys.executable)) as python:
         viewer = python.start("-m", "stagein.flows.history")
-        url, auth = re.search(r"Open (\S+)/runs .* (\S+)", viewer.stdout.readline()).groups()
+        url, auth = re.search(r"Open (\S+) .* (\S+)", viewer.stdout.readline()).groups()
         server, api = server_of(viewer), Api(f"{url}/api", auth)
         assert url.startswith("http://127.0.0.1:")
         assert api.flow_run(results[0].json["flow_run_id"])["state_name"] == "Completed"
