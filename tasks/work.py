@@ -4,14 +4,13 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 from uuid import UUID
 
 from prefect import Task, states, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.context import TaskRunContext
-from prefect.futures import PrefectConcurrentFuture
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from stagein.errors import Cancelled, StageinError
@@ -98,7 +97,7 @@ def run_all(
                     running = _still_running(running, FIRST_COMPLETED)
                 if stop.is_set() and works:  # the first always runs, and reports the stop
                     break
-                future: PrefectConcurrentFuture[Any] = runner.submit(each, {"work": work})
+                future = runner.submit(cast("Any", each), {"work": work})
                 works.append(work)
                 running.add(future.wrapped_future)
                 submitted_runs.get([]).append(future.task_run_id)
