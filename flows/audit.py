@@ -5,8 +5,8 @@ import threading
 from stagein.audit.job import AuditJob
 from stagein.audit.markdown import render_markdown
 from stagein.audit.result import AuditResult
-from stagein.audit.run import AuditRun, open_audit
-from stagein.flows.report import Report, reporting
+from stagein.audit.run import open_audit
+from stagein.flows.report import reporting
 from stagein.progress import Progress
 from stagein.tasks.audit import run_as_tasks
 
@@ -20,16 +20,6 @@ def audit_in_flow(
         reporting(str(job.destination.root), progress, stop) as report,
         open_audit(job, progress, stop) as run,
     ):
-        return _complete(run, report)
-
-
-def complete_in_flow(run: AuditRun) -> AuditResult:
-    """The same, for an audit that was opened before there was a flow run."""
-    with reporting(str(run.job.destination.root), run.progress, run.stop) as report:
-        return _complete(run, report)
-
-
-def _complete(run: AuditRun, report: Report) -> AuditResult:
-    result = run.complete(run_as_tasks)
-    report.conclude(render_markdown(result), is_complete=result.finished)
-    return result
+        result = run.complete(run_as_tasks)
+        report.conclude(render_markdown(result), is_complete=result.finished)
+        return result

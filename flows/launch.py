@@ -65,30 +65,23 @@ def audit_with_prefect(
     job: "AuditJob", *, progress: Progress | None = None, stop: threading.Event | None = None
 ) -> "AuditResult":
     """Runs the flow "audit"."""
-    from stagein.audit.run import open_audit, run_in_threads
+    from stagein.audit.run import audit, open_audit
 
     progress, stop = progress or Progress(), stop or threading.Event()
 
-    def call(body: Callable[[], "AuditResult"]) -> FlowCall["AuditResult"]:
-        return FlowCall("audit", job.destination.root, job.node, "", body, lambda done: done.error)
-
-    def whole() -> "AuditResult":
+    def body() -> "AuditResult":
         from stagein.flows.audit import audit_in_flow
 
         return audit_in_flow(job, progress=progress, stop=stop)
 
-    def rest() -> "AuditResult":
-        from stagein.flows.audit import complete_in_flow
-
-        return complete_in_flow(run)
-
-    url = configured_server()
-    if url and (result := _on_configured(url, call(whole), stop)):
-        return result
-    with open_audit(job, progress, stop) as run:
-        if not url and (result := _on_embedded(call(rest), progress, stop)):
-            return result
-        return run.complete(run_in_threads)
+    call = FlowCall("audit", job.destination.root, job.node, "", body, lambda done: done.error)
+    if url := configured_server():
+        result = _on_configured(url, call, stop)
+    else:
+        with open_audit(job, progress, stop):  # no server is started only to report bad input
+            pass
+        result = _on_embedded(call, progress, stop)
+    return result or audit(job, progress, stop)
 
 
 def history_command() -> str:

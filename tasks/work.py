@@ -97,7 +97,7 @@ def run_all(
                     running = _still_running(running, FIRST_COMPLETED)
                 if stop.is_set() and works:  # the first always runs, and reports the stop
                     break
-                future = runner.submit(cast("Any", each), {"work": work})
+                future: Any = runner.submit(cast("Any", each), {"work": work})
                 works.append(work)
                 running.add(future.wrapped_future)
                 submitted_runs.get([]).append(future.task_run_id)
