@@ -8,7 +8,6 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from stagein.deployments.definitions import node_deployment
 from stagein.errors import UsageError
@@ -52,20 +51,20 @@ class Link:
 
     def take(self) -> tuple[Order, str] | None:
         """The oldest run that someone asked for, and its id."""
-        with suppress(ServerError):
-            while waiting := self._waiting:
-                run = waiting.pop(0)
-                actions = {id_: action for action, id_ in self._deployments.items()}
-                if run.deployment_id not in actions or not self._server.claim(run.id):
-                    continue
-                try:
+        while waiting := self._waiting:
+            run = waiting.pop(0)
+            actions = {id_: action for action, id_ in self._deployments.items()}
+            try:
+                if run.deployment_id in actions and self._server.claim(run.id):
                     order = order_from(self._config, actions[run.deployment_id], run.parameters)
-                except UsageError as error:
-                    log.warning("Refused a run: %s", error)
-                    self.end(run.id, "FAILED", str(error))
-                else:
                     self._current = run.id
                     return order, run.id
+            except UsageError as error:
+                log.warning("Refused a run: %s", error)
+                self.end(run.id, "FAILED", str(error))
+            except ServerError:  # the claim may have gone through, and nobody would run it
+                self.end(run.id, "SCHEDULED", "The node lost the server, and will try again.")
+                break
         return None
 
     def announce(self, order: Order) -> str | None:

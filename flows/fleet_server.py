@@ -23,7 +23,11 @@ FLEET_TAG = "stagein-fleet"
 _STANDINGS_KEY = "stagein-node-"
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 _PAGE = 200
-_TIMEOUT = httpx.Timeout(20, connect=3)
+_HTTP = {
+    "timeout": httpx.Timeout(20, connect=3),
+    # A server closes an idle connection after 5 s, and a request on its way is then reset.
+    "limits": httpx.Limits(keepalive_expiry=2),
+}
 
 
 class ServerError(SourceUnavailable):
@@ -63,7 +67,7 @@ class Server:
                 "such as http://prefect:4200/api."
             )
         self.url = redact(url)
-        self._client = get_client(sync_client=True, httpx_settings={"timeout": _TIMEOUT})
+        self._client = get_client(sync_client=True, httpx_settings=dict(_HTTP))
         self._clock = time.time()
 
     def register(self, flow: str, deployment: Mapping[str, object]) -> str:
@@ -119,7 +123,7 @@ class Server:
         return bool(answer["status"] == "ACCEPT")
 
     def end(self, run_id: str, state: str, message: str) -> None:
-        """Unless it has ended already."""
+        """Forces the state, unless the run has ended already."""
         run = self.runs([run_id]).get(run_id)
         if run and not run.has_ended:
             forced = {"state": {"type": state, "message": redact(message)}, "force": True}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from stagein.audit import AuditJob, audit
+from stagein.audit.result import DamageFound
 from stagein.audit.wording import outcome
 from stagein.errors import Cancelled, Held, SourceError, StageinError
 from stagein.fleet.config import Config, Dataset
@@ -100,6 +101,9 @@ class Work:
         else:
             result = audit(job, stop=self.stop)
         summary = f"audit: {outcome(result.summary)}, {format_size(result.bytes_read)} read"
+        if isinstance(result.error, DamageFound) and not result.unsaved:  # its marks name the files
+            mending = "`stagein fleet audit --repair` mends it."
+            return Attempt(dataset.name, summary, f"The audit found damage. {mending}")
         return self._attempt_of(dataset, summary, result.error)
 
     def _exported(self, dataset: Dataset, attempt: Attempt) -> Attempt:

@@ -92,6 +92,7 @@ class Fleet:
         self.env["PREFECT_API_URL"] = f"{self.url}/api"
         auth = tuple(self.env["PREFECT_API_AUTH_STRING"].split(":"))
         client = httpx.Client(base_url=f"{self.url}/api", auth=auth, timeout=60, trust_env=False)
+        client.headers["Connection"] = "close"
         self._api = stack.enter_context(client)
         self._processes = {}
         stack.callback(self._stop_all)

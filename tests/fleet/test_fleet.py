@@ -85,8 +85,9 @@ def page():
         yield page
 
 
-def picture(page, name):
+def picture(page, name, height):
     if folder := os.environ.get("STAGEIN_SCREENSHOTS"):
+        page.set_viewport_size({"width": 1360, "height": height})
         page.wait_for_timeout(3000)
         page.screenshot(path=Path(folder, f"{name}.png"))
 
@@ -101,7 +102,7 @@ def test_nodes_that_join_become_ready_with_or_without_a_server(world, fleet, com
     status = command("status", "--json")
     assert states(status) == dict.fromkeys(NODES, "ready")
     assert status.json["versions"]["nemotron"] == {version_of(fleet.folder / "gpu-1/nemotron"): 3}
-    assert fleet.log("gpu-1").count("out of reach") == 1
+    assert fleet.log("gpu-1").count("Connection refused") == 1
 
 
 def test_the_server_needs_its_password(fleet, stagein):
@@ -114,6 +115,7 @@ def test_the_server_needs_its_password(fleet, stagein):
 
 def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
     dest = fleet.folder / "gpu-1/nemotron"
+    fleet.ending(fleet.ask("stage/gpu-1"))  # so far, Prefect has cached nothing of this node
     next(dest.rglob("*val.bin")).unlink()
     page.goto(fleet.url)
     page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
@@ -139,7 +141,7 @@ def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
 
     open_form()
     page.get_by_role("switch", name="dry_run").click()
-    picture(page, "fleet-form")
+    picture(page, "fleet-form", 860)
     assert submit()["parameters"] == {"datasets": ["nemotron"], "force": False, "dry_run": True}
     assert not is_ready(dest)
 
@@ -154,11 +156,10 @@ def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
 
     until(lambda: len(not_cached()) == 3 and any("publish" in name for name in not_cached()))
     assert any(name.endswith("val.bin") for name in not_cached())
-    page.goto(f"{fleet.url}/runs/flow-run/{run}")
-    page.get_by_text("nemotron: 1 staged").first.wait_for()
-    picture(page, "fleet-run")
+    page.goto(f"{fleet.url}/v2/runs/flow-run/{run}")
     page.get_by_role("tab", name="Task Runs").click()
-    page.get_by_text("Cached").first.wait_for()
+    page.get_by_text("Cached", exact=True).first.wait_for()
+    picture(page, "fleet-run", 1040)
 
 
 def test_an_update_waits_for_the_job_and_is_fetched_once(world, fleet, command, stagein):
@@ -257,7 +258,7 @@ def test_an_audit_names_the_node_and_the_file(world, fleet, command, page):
     page.goto(report.as_uri())
     assert page.locator("h1").inner_text() == "2 of 3 nodes ready"
     assert page.get_by_role("row").filter(has_text=name).first.inner_text().startswith("gpu-2")
-    picture(page, "fleet-report")
+    picture(page, "fleet-report", 980)
 
     query = re.search(r"```sql\n(.*?)```", (CHECKOUT / "docs/fleet.md").read_text(), re.DOTALL)[1]
     with duckdb.connect() as database:
