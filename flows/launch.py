@@ -4,8 +4,6 @@ Prefect takes seconds to import, so it is imported only once it is known to be n
 """
 
 import logging
-import shlex
-import sys
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -84,10 +82,6 @@ def audit_with_prefect(
     return result or audit(job, progress, stop)
 
 
-def history_command() -> str:
-    return f"{shlex.quote(sys.executable)} -m stagein.flows.history"
-
-
 def _on_configured(url: str, call: FlowCall[R], stop: threading.Event) -> R | None:
     from stagein.flows.supervise import run_flow
 
@@ -103,7 +97,7 @@ def _on_embedded(call: FlowCall[R], progress: Progress, stop: threading.Event) -
     progress.start("start Prefect")
     try:
         with embedded_server(stop) as server:
-            _log.info("Starting an embedded Prefect server. To see its runs: %s", history_command())
+            _log.info("Starting an embedded Prefect server. `stagein ui` shows its runs.")
             import_prefect()  # while the server starts
             from stagein.flows.supervise import run_flow
 

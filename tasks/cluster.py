@@ -34,7 +34,9 @@ def connected(address: str) -> Iterator["Cluster"]:
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
-        raise UsageError("--dask needs the dask extra: pip install 'stagein[dask]'.") from None
+        raise UsageError(
+            "--dask needs the dask extra: install stagein[dask], or prefect-dask."
+        ) from None
     for library in ("distributed", "tornado"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     options = {"timeout": _CONNECT_SECONDS, "set_as_default": False}

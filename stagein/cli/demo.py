@@ -22,7 +22,6 @@ from stagein.cli.demo_source import PART_BYTES, TARRED, write_data_set
 from stagein.destination import readiness
 from stagein.destination.durable import disk_errors
 from stagein.flows.configured import configured_server
-from stagein.flows.launch import history_command
 from stagein.pack.run import pack
 from stagein.staging.job import Job
 from stagein.units import format_size
@@ -75,7 +74,7 @@ def _story(job: Job, source: Path, staged: str, checked: str, was_embedded: bool
     yield f"  stagein sync {origin} {dest}  # fetches that file alone"
     yield f"  stagein audit {dest} --report audit.html  # reads every byte again"
     if was_embedded:
-        yield f"  {history_command()}  # shows these runs in the Prefect UI"
+        yield "  stagein ui  # shows these runs in the Prefect UI"
     yield f"  rm -r {shlex.quote(str(source.parent))}"
 
 

@@ -35,6 +35,7 @@ COMMANDS = {
     "pack": "write a folder as a source for other nodes",
     "node": "make this machine a node of a fleet",
     "fleet": "sync, audit or look at many nodes",
+    "ui": "show the embedded server's runs in the Prefect UI",
     "demo": "stage a small generated source, and show the result",
 }
 EXAMPLES = """examples:

@@ -3,7 +3,6 @@
 import contextlib
 import re
 import sqlite3
-import sys
 
 import psutil
 import pytest
@@ -49,8 +48,8 @@ def test_a_life_of_the_embedded_server(stagein, transfer_source, tmp_path, monke
         assert kept.execute(query).fetchall() == [("Completed", 36)]
 
     # Its history can be seen, by those who have the password.
-    with contextlib.closing(Stagein(sys.executable)) as python:
-        viewer = python.start("-m", "stagein.flows.history")
+    with contextlib.closing(Stagein()) as other:
+        viewer = other.start("ui")
         url, auth = re.search(r"Open (\S+) .* (\S+)", viewer.stdout.readline()).groups()
         server, api = server_of(viewer), Api(f"{url}/api", auth)
         assert url.startswith("http://127.0.0.1:")
