@@ -18,7 +18,7 @@ Digests = tuple[tuple[str, str], ...]
 Chunks = Iterator[bytes | memoryview]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SourceObject:
     """One object, by its name under the source's URL. What is not known is None or empty."""
 
@@ -86,6 +86,8 @@ class Item:
     @property
     def size(self) -> int | None:
         """The bytes to fetch."""
+        if len(self.objects) == 1:
+            return self.objects[0].size
         sizes = [part.size for part in self.objects if part.size is not None]
         return sum(sizes) if len(sizes) == len(self.objects) else None
 

@@ -17,6 +17,7 @@ from stagein.destination.layout import DamagedState
 from stagein.model import STATE_FOLDER, FileEntry
 
 _ENTRIES_IN_A_LINE = 1000
+_SHORT_LIST_BYTES = 512
 _DIGEST_MODULUS = 1 << 256
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -44,11 +45,12 @@ class Record:
     root: Path  # the folder under which its entries lie now
     list_file: Path
     list_offset: int
+    short_list: bytes | None = None  # kept at hand, so that a plain file costs no second read
 
     def entries(self) -> Iterator[FileEntry]:
         for line in self._lines():
             try:
-                entries = [FileEntry(*fields) for fields in json.loads(line)]
+                entries = [FileEntry(*fields) for fields in json.loads(line.decode())]
             except (ValueError, TypeError):
                 raise DamagedState(self.list_file) from None
             yield from entries
@@ -61,6 +63,9 @@ class Record:
         out.writelines(self._lines())
 
     def _lines(self) -> Iterator[bytes]:
+        if self.short_list is not None:
+            yield from self.short_list.splitlines(keepends=True)
+            return
         with self.list_file.open("rb") as file:
             file.seek(self.list_offset)
             left = self.header.list_bytes
@@ -146,12 +151,16 @@ def read_records(list_file: Path, root: Path) -> Iterator[Record]:
     with list_file.open("rb") as file:
         while line := file.readline():
             try:
-                header = RecordHeader(**json.loads(line))
+                header = RecordHeader(**json.loads(line.decode()))
                 offset = file.tell()
-                file.seek(offset + header.list_bytes)
+                short_list = None
+                if header.list_bytes > _SHORT_LIST_BYTES:
+                    file.seek(offset + header.list_bytes)
+                elif len(short_list := file.read(header.list_bytes)) != header.list_bytes:
+                    raise DamagedState(list_file)
             except (ValueError, TypeError):
                 raise DamagedState(list_file) from None
-            yield Record(header, root, list_file, offset)
+            yield Record(header, root, list_file, offset, short_list)
 
 
 def version_of(records: Iterable[Record]) -> str:

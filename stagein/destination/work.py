@@ -29,7 +29,15 @@ class Attempt:
         self.data.mkdir(parents=True, exist_ok=True)
         self._records = (self.folder / _RECORDS).open("wb")
         self._mutex = threading.Lock()
+        self._folders: set[str] = set()
         self.recorded: list[str] = []  # identities
+
+    def place_for(self, path: str) -> str:
+        """Where the file `path` goes, with its folder made."""
+        if (folder := path.rpartition("/")[0]) not in self._folders:
+            os.makedirs(self.data / folder, exist_ok=True)
+            self._folders.add(folder)
+        return f"{self.data}/{path}"
 
     def record(self, header: RecordHeader, entries: EntryList) -> None:
         with self._mutex:

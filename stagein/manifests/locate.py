@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from stagein.errors import ManifestError, SourceError, SourceUnavailable, bullets
@@ -70,8 +70,11 @@ def digest_of(manifest: Manifest) -> str:
     """Changes with anything that the manifest says of the data, and not with how it is spelled."""
     digest = hashlib.sha256(json.dumps([manifest.samples, manifest.details]).encode())
     for item in manifest.items:
-        untagged = replace(item, objects=tuple(replace(part, tag=None) for part in item.objects))
-        digest.update(f"{untagged.identity}{item.shard and astuple(item.shard)}".encode())
+        # The identity of an item with no hashes holds the source's tags, which a copy changes.
+        content = (
+            item.identity if item.is_hashed else [item.path, item.size, *vars(item.sink).values()]
+        )
+        digest.update(json.dumps([content, item.shard and [*vars(item.shard).values()]]).encode())
     return digest.hexdigest()[:32]
 
 

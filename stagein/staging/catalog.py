@@ -69,13 +69,12 @@ def _shard_candidates(
 ) -> Iterator[StagedFile]:
     discovered = manifest.kind in ("transfer", "hub")
     for item, record in zip(manifest.items, records, strict=True):
-        notes = notes_of(record, destination)
         for entry in record.entries():
             if entry.kind != "file" or not (
                 item.shard or not discovered or _is_candidate(entry, origin)
             ):
                 continue
-            location = record.root / entry.path
+            location, notes = record.root / entry.path, notes_of(record, destination)
             yield StagedFile(entry.path, location, entry.size, str(entry.sha256), item.shard, notes)
 
 

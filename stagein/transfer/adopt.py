@@ -18,8 +18,7 @@ def adopt(item: Item, root: Path, attempt: Attempt, on_bytes: Callable[[int], No
 
     A hard link brings it into the work area, so that it is published like any other file.
     """
-    file = attempt.data / item.path
-    file.parent.mkdir(parents=True, exist_ok=True)
+    file = Path(attempt.place_for(item.path))
     try:
         os.link(root / item.path, file, follow_symlinks=False)
         reader = file.open("rb", buffering=0)

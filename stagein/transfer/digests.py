@@ -20,6 +20,12 @@ def mismatch(name: str, algorithm: str, expected: str, found: str) -> str:
     return f"{name} has {algorithm} {found}, but the manifest says {expected}."
 
 
+def impostor_note(head: bytes | memoryview) -> str:
+    """A sentence for an error, if what arrived is not data at all."""
+    what = name_impostor(head)
+    return f" What the source sent is {what}." if what else ""
+
+
 class StreamDigests:
     def __init__(self, item: Item) -> None:
         self._item = item
@@ -42,9 +48,7 @@ class StreamDigests:
                 self._heads[part] = bytes(piece.data[start : min(end, start + PEEK_BYTES)])
 
     def impostor(self, part: int) -> str:
-        """A sentence for an error, if the part is not data at all."""
-        what = name_impostor(self._heads.get(part, b""))
-        return f" What the source sent is {what}." if what else ""
+        return impostor_note(self._heads.get(part, b""))
 
     def verify(self) -> None:
         """Once every piece has passed every lane."""

@@ -34,6 +34,13 @@ def _proof(item: Item) -> str:
     return min(algorithms, default="count" if item.shard else "size")
 
 
+class _InDoubt(Exception):
+    """A sink's error on bytes that have no hash: a damaged download would look the same."""
+
+    def __init__(self, fault: DataError) -> None:
+        self.fault = fault
+
+
 @dataclass
 class Fetch:
     item: Item
@@ -44,70 +51,64 @@ class Fetch:
 
     def run(self) -> None:
         """Leaves the item's record in the attempt, or else nothing but resumable pieces."""
-        file = self.attempt.data / self.item.path
-        resumable = self.attempt.resumable
-        if not isinstance(self.item.sink, Untar):
-            file.parent.mkdir(parents=True, exist_ok=True)
+        item, attempt = self.item, self.attempt
+        is_tarball = isinstance(item.sink, Untar)
+        file = "" if is_tarball else attempt.place_for(item.path)
         try:
-            with closing(PieceLog(self.attempt.piece_log if resumable else None, file)) as log:
+            with closing(PieceLog(attempt.piece_log if attempt.resumable else None, file)) as log:
                 self._until_sure(file, log)
         except BaseException:
             self._advance(-self._progress)
-            if not resumable and not isinstance(self.item.sink, Untar):
-                file.unlink(missing_ok=True)
+            if not attempt.resumable and not is_tarball:
+                Path(file).unlink(missing_ok=True)
             raise
 
-    def _until_sure(self, file: Path, log: PieceLog) -> None:
+    def _until_sure(self, file: str, log: PieceLog) -> None:
         """A fault is the data's own once it shows twice, or in bytes whose hash is right."""
         seen: list[str] = []
+        fault: StageinError
         while True:
-            with (
-                closing(Stream(self.item, self.link, self._advance, log)) as stream,
-                closing(EntryList(self.attempt.folder)) as entries,
-            ):
-                fault = self._one_pass(stream, file, log, entries)
-                if fault is None:
-                    self.attempt.record(header_for(self.item), entries)
-                    return
+            try:
+                return self._one_pass(file, log)
+            except BadParts as bad:
+                fault, log.distrusted = bad, bad.parts
+            except _InDoubt as doubt:
+                fault, log.distrusted = doubt.fault, range(len(self.item.objects))
+            except SourceChanged as change:
+                if not self.item.is_hashed:
+                    raise
+                fault = change
             is_sure = str(fault) in seen or len(seen) + 1 >= MOST_PASSES
             if is_sure and not self._switch_copies(fault):
-                raise _final(fault, len(seen) + 1, stream)
+                raise _final(fault, len(seen) + 1)
             seen.append(str(fault))
             self._advance(-self._progress)
-            if isinstance(fault, BadParts):
-                log.distrusted = fault.parts
-            elif isinstance(fault, DataError):
-                log.distrusted = range(len(self.item.objects))
 
     def _switch_copies(self, fault: StageinError) -> bool:
         """Only a hash can show that another mirror's copy is the same data."""
-        names = (
-            [self.item.objects[p].name for p in fault.parts] if isinstance(fault, BadParts) else []
-        )
+        parts = fault.parts if isinstance(fault, BadParts) else ()
+        names = [self.item.objects[part].name for part in parts]
         return bool(names) and all(map(self.link.source.switch_copy, names))
 
-    def _one_pass(
-        self, stream: Stream, file: Path, log: PieceLog, entries: EntryList
-    ) -> StageinError | None:
-        """Returns a fault that another pass may mend, and raises any other."""
-        try:
+    def _one_pass(self, file: str, log: PieceLog) -> None:
+        with closing(EntryList(self.attempt.folder)) as entries:
+            if sinks.is_tiny(self.item):
+                entries.add(sinks.copy_tiny(self.item, file, self.link))
+                self._advance(self.item.size or 0)
+            else:
+                self._stream(Path(file), log, entries)
+            self.attempt.record(header_for(self.item), entries)
+
+    def _stream(self, file: Path, log: PieceLog, entries: EntryList) -> None:
+        with closing(Stream(self.item, self.link, self._advance, log)) as stream:
             try:
                 self._sink(stream, file, log, entries)
-            except BadParts:
-                raise
             except DataError as fault:
                 if not self.item.is_hashed:
-                    return fault
+                    raise _InDoubt(DataError(f"{fault}{stream.digests.impostor(0)}")) from None
                 for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
                     pass
                 raise
-        except BadParts as fault:
-            return fault
-        except SourceChanged as fault:
-            if self.item.is_hashed:
-                return fault
-            raise
-        return None
 
     def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
         item, room = self.item, self.link.room
@@ -133,13 +134,11 @@ class Fetch:
         self.on_progress(count)
 
 
-def _final(fault: StageinError, passes: int, stream: Stream) -> StageinError:
+def _final(fault: StageinError, passes: int) -> StageinError:
     if isinstance(fault, BadParts):
         return HashMismatch(
             f"{fault} It was wrong in {passes} tries, so the source's copy is damaged, or has "
             "changed since the manifest was written. Upload it again, or name another copy with "
             "--from."
         )
-    if isinstance(fault, DataError):
-        return DataError(f"{fault}{stream.digests.impostor(0)}")
     return fault

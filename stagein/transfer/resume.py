@@ -14,7 +14,7 @@ _FLUSH_EVERY_PIECES = 8
 class PieceLog:
     """A piece counts only if the disk has what was logged, so a torn log misleads nobody."""
 
-    def __init__(self, log: Path | None, file: Path) -> None:
+    def __init__(self, log: Path | None, file: str) -> None:
         """With no `log`, the pieces are remembered for this attempt alone."""
         self._file = file
         self.hashes: dict[int, str] = {}
@@ -30,7 +30,7 @@ class PieceLog:
     def load(self, number: int, buffer: memoryview) -> bool:
         if number not in self.hashes:
             return False
-        with self._file.open("rb", buffering=0) as file:
+        with open(self._file, "rb", buffering=0) as file:
             read = os.preadv(file.fileno(), [buffer], number * PIECE_BYTES)
         return read == len(buffer) and piece_hash(buffer) == self.hashes[number]
 

@@ -1,17 +1,19 @@
 """Where a stream ends: in a file as it is, or in a file that is made from it."""
 
+import hashlib
 import os
+from contextlib import closing
 from pathlib import Path
 
 from stagein.archive.codecs import decompress
 from stagein.destination.room import Room
 from stagein.errors import DataError
-from stagein.hashing import new_hasher
-from stagein.model import PIECE_BYTES, Chunks, CutSamples, Decompress, FileEntry, Item
+from stagein.hashing import new_hasher, piece_hash
+from stagein.model import PIECE_BYTES, Chunks, Copy, CutSamples, Decompress, FileEntry, Item
 from stagein.shards import cut_samples
-from stagein.transfer.digests import mismatch
+from stagein.transfer.digests import BadParts, impostor_note, mismatch
 from stagein.transfer.resume import PieceLog
-from stagein.transfer.stream import Stream
+from stagein.transfer.stream import SMALL_BYTES, Link, Stream
 from stagein.transfer.writer import FileWriter, write_file
 
 
@@ -24,6 +26,34 @@ def copy(stream: Stream, item: Item, file: Path, room: Room, log: PieceLog) -> F
         written = os.fstat(writer.descriptor)
     digests = (stream.digests.sha256, log.piece_hashes())
     return FileEntry(item.path, "file", written.st_size, written.st_mtime_ns, *digests)
+
+
+def is_tiny(item: Item) -> bool:
+    plain = isinstance(item.sink, Copy) and len(item.objects) == 1 and not item.shard
+    hashes = [algorithm for algorithm, _ in item.objects[0].digests]
+    return (
+        plain
+        and hashes == ["sha256"]
+        and not item.joined_sha256
+        and (item.size or 0) <= SMALL_BYTES
+    )
+
+
+def copy_tiny(item: Item, file: str, link: Link) -> FileEntry:
+    """Without a stream, which for thousands of tiny files would cost more than their bytes."""
+    [stored] = item.objects
+    content = memoryview(bytearray(stored.size or 0))
+    if content:
+        with closing(link.open(stored)) as reader:
+            reader.read_into(0, content)
+    if (sha256 := hashlib.sha256(content).hexdigest()) != stored.sha256:
+        fault = mismatch(stored.name, "sha256", str(stored.sha256), sha256)
+        raise BadParts(fault + impostor_note(content), [0])
+    with FileWriter(file, link.room, None) as writer:
+        writer.write(0, content)
+        mtime_ns = os.fstat(writer.descriptor).st_mtime_ns
+    pieces = piece_hash(content) if content else ""
+    return FileEntry(item.path, "file", len(content), mtime_ns, sha256, pieces)
 
 
 def cut(chunks: Chunks, item: Item, sink: CutSamples, file: Path, room: Room) -> FileEntry:

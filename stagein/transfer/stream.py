@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stagein.destination.room import Room
-from stagein.model import PIECE_BYTES, Item
+from stagein.model import PIECE_BYTES, Item, SourceObject
 from stagein.sources import ObjectReader, Source
 from stagein.transfer.digests import StreamDigests
 from stagein.transfer.pieces import Piece, layout
@@ -31,6 +31,11 @@ class Link:
     window: Window
     room: Room
     checkpoint: Callable[[], None]  # raises if the run must not go on
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        """Where a hash decides, any version that the source has now is worth a try."""
+        is_pinned = stored.tag and stored.digests
+        return self.source.open(replace(stored, tag=None) if is_pinned else stored)
 
 
 class _Flight(NamedTuple):
@@ -146,10 +151,7 @@ class Stream:
     def _reader(self, part: int) -> ObjectReader:
         with self._mutex:
             if part not in self._readers:
-                stored = self._item.objects[part]
-                # Where a hash decides, any version that the source has now is worth a try.
-                version = replace(stored, tag=None) if stored.digests else stored
-                self._readers[part] = self._link.source.open(version)
+                self._readers[part] = self._link.open(self._item.objects[part])
             return self._readers[part]
 
     def _close_ended_readers(self, piece: Piece) -> None:
