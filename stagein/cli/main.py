@@ -1,6 +1,7 @@
 """The entry point: chooses the command, and turns its outcome into output and an exit code."""
 
 import argparse
+import gc
 import importlib
 import json
 import os
@@ -155,6 +156,8 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    # Manifests and receipts make many objects and no cycles, so collections would find nothing.
+    gc.set_threshold(50_000)
     code = _run(sys.argv[1:])
     # Every command has flushed and cleaned up. What is left is other libraries' shutdown, which
     # takes seconds, and minutes if a server has died.

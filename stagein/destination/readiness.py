@@ -2,13 +2,14 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState, Destination
-from stagein.destination.receipt import Receipt, published_records, read_marks, read_receipt
+from stagein.destination.receipt import Receipt, read_marks, read_receipt, stream_records
 from stagein.destination.records import Record
 from stagein.model import FileEntry
 from stagein.paths import matches
@@ -45,16 +46,22 @@ def entry_problem(root: object, entry: FileEntry) -> str | None:
         if found.st_size != entry.size:
             return f"{found.st_size:,} bytes, not {entry.size:,}"
         # A copy by tar, or onto a coarser file system, keeps only whole seconds.
-        if found.st_mtime_ns not in (entry.mtime_ns, entry.mtime_ns // _SECOND_NS * _SECOND_NS):
+        mtime = found.st_mtime_ns
+        if mtime != entry.mtime_ns and mtime != entry.mtime_ns // _SECOND_NS * _SECOND_NS:
             return "modified since it was staged"
     return None
 
 
-def record_problems(record: Record, marks: Mapping[str, str]) -> Iterator[Problem]:
-    root = str(record.root)
-    for entry in record.entries():
+def _problems(
+    root: str, entries: Iterable[FileEntry], marks: Mapping[str, str]
+) -> Iterator[Problem]:
+    for entry in entries:
         if problem := entry_problem(root, entry) or marks.get(entry.path):
             yield Problem(entry.path, problem)
+
+
+def record_problems(record: Record, marks: Mapping[str, str]) -> Iterator[Problem]:
+    return _problems(str(record.root), record.entries(), marks)
 
 
 def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) -> bool:
@@ -96,9 +103,9 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
     marks = read_marks(destination)
     if "." in marks:
         readiness.problems.append(Problem(".", marks["."]))
-    for record in published_records(destination, receipt):
-        if record.header.role != "spare":
-            for found in record_problems(record, marks):
-                mutable = matches(found.path, receipt.origin.mutable)
-                (readiness.changed_mutable if mutable else readiness.problems).append(found)
+    records = (r for r in stream_records(destination, receipt) if r.header.role != "spare")
+    entries = chain.from_iterable(map(Record.entries, records))
+    for found in _problems(str(destination.root), entries, marks):
+        mutable = matches(found.path, receipt.origin.mutable)
+        (readiness.changed_mutable if mutable else readiness.problems).append(found)
     return readiness

@@ -1,6 +1,6 @@
 """The receipt says what a destination holds; the marks say what an audit found damaged."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
 
 from stagein.destination.durable import flush, write_atomically
@@ -59,12 +59,14 @@ def read_receipt(destination: Destination) -> Receipt | None:
 
 def published_records(destination: Destination, receipt: Receipt | None) -> list[Record]:
     """Valid until the next publish."""
-    if receipt is None:
-        return []
+    return list(stream_records(destination, receipt)) if receipt else []
+
+
+def stream_records(destination: Destination, receipt: Receipt) -> Iterator[Record]:
     file = destination.records
     if not file.is_file() or file.stat().st_size != receipt.records_bytes:
         raise DamagedState(file)
-    return list(read_records(file, destination.root))
+    return read_records(file, destination.root)
 
 
 def read_marks(destination: Destination) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Records: what each item left on disk. The work area and the receipt keep them in one format.
 
 A records file is JSON lines. Each record is one header line, then its entries, up to a thousand
-to a line. The header gives the entries' length, so that a reader can step over them.
+to a line. The header gives the entries' length, so that a reader can step over them. Both are
+arrays, in the order of the fields of RecordHeader and FileEntry: that order is the format.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
@@ -19,6 +20,7 @@ from stagein.model import STATE_FOLDER, FileEntry
 _ENTRIES_IN_A_LINE = 1000
 _SHORT_LIST_BYTES = 512
 _DIGEST_MODULUS = 1 << 256
+_decode = json.JSONDecoder().raw_decode
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 # data: an item of this version. derived: its indexes and catalogs.
@@ -39,8 +41,7 @@ class RecordHeader(NamedTuple):
     list_bytes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     header: RecordHeader
     root: Path  # the folder under which its entries lie now
     list_file: Path
@@ -48,24 +49,25 @@ class Record:
     short_list: bytes | None = None  # kept at hand, so that a plain file costs no second read
 
     def entries(self) -> Iterator[FileEntry]:
-        for line in self._lines():
-            try:
-                entries = [FileEntry(*fields) for fields in json.loads(line.decode())]
-            except (ValueError, TypeError):
-                raise DamagedState(self.list_file) from None
-            yield from entries
+        return chain.from_iterable(map(self._decoded, self._lines()))
 
     def with_role(self, role: Role) -> "Record":
-        return replace(self, header=self.header._replace(role=role))
+        return self._replace(header=self.header._replace(role=role))
 
     def copy_to(self, out: IO[bytes]) -> None:
-        out.write(_line(self.header._asdict()))
+        out.write(_line(self.header))
         out.writelines(self._lines())
 
-    def _lines(self) -> Iterator[bytes]:
-        if self.short_list is not None:
-            yield from self.short_list.splitlines(keepends=True)
-            return
+    def _decoded(self, line: bytes) -> list[FileEntry]:
+        try:
+            return list(map(FileEntry._make, _decode(line.decode())[0]))
+        except (ValueError, TypeError):
+            raise DamagedState(self.list_file) from None
+
+    def _lines(self) -> Iterable[bytes]:
+        return self._read_lines() if self.short_list is None else self.short_list.splitlines(True)
+
+    def _read_lines(self) -> Iterator[bytes]:
         with self.list_file.open("rb") as file:
             file.seek(self.list_offset)
             left = self.header.list_bytes
@@ -129,7 +131,7 @@ class EntryList:
             digest=f"{self._digest % _DIGEST_MODULUS:x}",
             list_bytes=spilled + len(tail),
         )
-        out.write(_line(header._asdict()))
+        out.write(_line(header))
         if self._spill:
             self._spill.seek(0)
             shutil.copyfileobj(self._spill, out)
@@ -148,11 +150,12 @@ class EntryList:
 
 
 def read_records(list_file: Path, root: Path) -> Iterator[Record]:
+    offset = 0
     with list_file.open("rb") as file:
         while line := file.readline():
+            offset += len(line)
             try:
-                header = RecordHeader(**json.loads(line.decode()))
-                offset = file.tell()
+                header = RecordHeader._make(_decode(line.decode())[0])
                 short_list = None
                 if header.list_bytes > _SHORT_LIST_BYTES:
                     file.seek(offset + header.list_bytes)
@@ -161,6 +164,7 @@ def read_records(list_file: Path, root: Path) -> Iterator[Record]:
             except (ValueError, TypeError):
                 raise DamagedState(list_file) from None
             yield Record(header, root, list_file, offset, short_list)
+            offset += header.list_bytes
 
 
 def version_of(records: Iterable[Record]) -> str:
