@@ -40,9 +40,8 @@ def run_as_flow(work: Work, run_id: str) -> None:
         result_storage=get_current_settings().results.local_storage_path,
     )(body)
     quiet_prefect()
-    # The node warns of a lost server, once. These would say it again, and for each lost event.
-    for name in ("stagein.flows.report", "prefect._internal.concurrency"):
-        logging.getLogger(name).disabled = True
+    # The node warns of a lost server, once. This would say it again.
+    logging.getLogger("stagein.flows.report").disabled = True
     try:
         with impatient_client() as client:
             flow_run = client.read_flow_run(UUID(run_id))

@@ -195,6 +195,7 @@ def quiet_prefect() -> None:
         return
     logging.raiseExceptions = False  # or each batch of logs that cannot be sent is printed
     logging.getLogger("prefect._internal").setLevel(logging.CRITICAL)
+    logging.getLogger("prefect._internal.concurrency").disabled = True  # it has its own level
     for handler in logging.getLogger().handlers:
         if isinstance(handler, PrefectConsoleHandler):
             handler.addFilter(_is_not_prefects)

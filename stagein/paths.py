@@ -34,10 +34,13 @@ def clean_path(name: str) -> str:
     return "/".join(parts)
 
 
+def plain_glob(written: str) -> str:
+    return written.removeprefix("./").rstrip("/")
+
+
 def matches(path: str, globs: Iterable[str]) -> bool:
     """Whether a glob names `path` or a folder above it. `*` also matches `/`."""
-    for written in globs:
-        glob = written.removeprefix("./").rstrip("/")
+    for glob in map(plain_glob, globs):
         if path == glob or fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}/*"):
             return True
     return False

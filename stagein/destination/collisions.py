@@ -5,8 +5,9 @@ import hashlib
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from stagein.destination.journal import Clearing
 from stagein.destination.ownership import Owner, Ownership
@@ -23,32 +24,33 @@ def in_the_way(root: Path, paths: Iterable[str]) -> DestinationError:
     )
 
 
+class Rules(NamedTuple):
+    mutable: Sequence[str]
+    was_mutable: Sequence[str]  # in the last version, so jobs may have changed those files too
+    overwrite: bool
+    loose_indexes: Collection[str]  # stagein's own, though no record lists them
+
+
 class Collisions:
-    def __init__(
-        self,
-        root: Path,
-        owners: Ownership,
-        clearing: Clearing,
-        mutable: Sequence[str],
-        overwrite: bool,
-    ) -> None:
-        self._root, self._owners, self._clearing = root, owners, clearing
-        self._mutable, self._overwrite = mutable, overwrite
+    def __init__(self, root: Path, owners: Ownership, clearing: Clearing, rules: Rules) -> None:
+        self._root, self._owners, self._clearing, self._rules = root, owners, clearing, rules
         self._device = (root / STATE_FOLDER).stat().st_dev
         self._foreign: list[str] = []
+        self._edited: list[str] = []  # a job's versions of mutable files, which must give way
 
     def resolve(self, trees: Sequence[Path]) -> list[str]:
         """Returns the paths that will be displaced."""
         self._visit("", [str(tree) for tree in trees], exists=True)
-        if self._foreign and not self._overwrite:
+        if self._foreign and not self._rules.overwrite:
             raise in_the_way(self._root, self._foreign)
+        displaced = self._foreign + self._edited
         shelf = f"{STATE_FOLDER}/displaced"
-        for path in self._foreign:
+        for path in displaced:
             taken = _is_taken(self._root / shelf, path)
             self._clearing.move(
                 path, f"{shelf}/{time.time_ns()}/{path}" if taken else f"{shelf}/{path}"
             )
-        return self._foreign
+        return displaced
 
     def _visit(self, folder: str, trees: list[str], exists: bool) -> None:
         """`trees` all have `folder`; `exists` says whether the destination has it too."""
@@ -83,12 +85,23 @@ class Collisions:
             else:
                 self._foreign.append(path)
         elif not path.startswith(f"{STATE_FOLDER}/"):
-            ours = self._may_go(path)
-            if matches(path, self._mutable) and self._job_has_the_say(path, new_file):
-                new_file.unlink()
-            elif not ours and not _same_content(self._root / path, new_file):
-                self._foreign.append(path)
+            self._file_meets_file(path, new_file)
         self._owners.supersede(path)
+
+    def _file_meets_file(self, path: str, new_file: Path) -> None:
+        ours, owner = self._may_go(path), self._owners.of(path)
+        is_mutable = matches(path, self._rules.mutable)
+        if is_mutable or (owner and matches(path, self._rules.was_mutable)):
+            is_changed = owner is None or entry_problem(self._root, owner.entry)
+            if not is_changed or _same_content(self._root / path, new_file):
+                return
+            # A job's version stands, unless the source has changed that file too.
+            if is_mutable and (owner is None or _is_as_recorded(new_file, owner)):
+                new_file.unlink()
+            else:
+                self._edited.append(path)
+        elif not ours and not _same_content(self._root / path, new_file):
+            self._foreign.append(path)
 
     def _may_go(self, path: str) -> bool:
         """Whether it is stagein's own, and the next version can do without it."""
@@ -97,16 +110,11 @@ class Collisions:
             raise _written_twice(path)
         if _is_folder(self._root / path):
             return True  # what it holds is asked about one by one
+        if path in self._rules.loose_indexes:
+            return True
         if owner is None or owner.entry.kind == "folder":
             return False
         return owner.record.header.role != "spare" or not entry_problem(self._root, owner.entry)
-
-    def _job_has_the_say(self, path: str, new_file: Path) -> bool:
-        """A job's version of a mutable file stands, unless the source has changed that file."""
-        owner = self._owners.of(path)
-        if owner is None:
-            return not _same_content(self._root / path, new_file)
-        return bool(entry_problem(self._root, owner.entry)) and _is_as_recorded(new_file, owner)
 
     def _inside(self, folder: str) -> Iterator[str]:
         """Everything under a folder, each folder after its content."""

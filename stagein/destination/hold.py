@@ -23,12 +23,18 @@ def _hold_file(destination: Destination) -> Path:
     return destination.state / "hold"
 
 
+def make_holdable(destination: Destination) -> None:
+    """A scratch purge may have taken the file, and a job that can only read cannot make it."""
+    if not _hold_file(destination).exists():
+        _hold_file(destination).touch()
+
+
 def take_hold(destination: Destination) -> int | None:
     """A descriptor that holds until its last copy is closed; None if nothing can be held now."""
-    try:
-        descriptor = os.open(_hold_file(destination), os.O_RDONLY)
-    except (FileNotFoundError, NotADirectoryError):
+    if not destination.receipt.exists():
         return None
+    make_holdable(destination)
+    descriptor = os.open(_hold_file(destination), os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:

@@ -50,11 +50,11 @@ def clearing(destination: Destination) -> Iterator[Clearing]:
         os.fsync(file.fileno())
 
 
-def commit(destination: Destination, trees: Sequence[Path]) -> None:
-    """The trees are flushed already."""
+def commit(destination: Destination, trees: Sequence[Path], spared: Sequence[str]) -> None:
+    """The trees are flushed already. `spared` names work that outlives this publish."""
     flush(destination.work)
     names = [str(tree.relative_to(destination.work)) for tree in trees]
-    write_atomically(destination.journal, encode_state({"trees": names}))
+    write_atomically(destination.journal, encode_state({"trees": names, "spared": list(spared)}))
     replay(destination)
 
 
@@ -67,8 +67,10 @@ def replay(destination: Destination) -> None:
         raise DamagedState(destination.journal)
     if trees := [destination.work / name for name in journal["trees"]]:
         _carry_out(destination, trees)
-        write_atomically(destination.journal, encode_state({"trees": []}))  # only tidying is left
-    work.clear(destination)
+        only_tidying = encode_state(journal | {"trees": []})
+        write_atomically(destination.journal, only_tidying)
+    work.tidy(destination, journal.get("spared", ()))
+    work.clear_if_empty(destination)
     destination.journal.unlink()
     flush(destination.state)
 

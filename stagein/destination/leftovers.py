@@ -1,20 +1,22 @@
 """Files of earlier versions that the next one does not name: pruned, or remembered for later."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import IO
 
 from stagein.destination.journal import Clearing
-from stagein.destination.ownership import Ownership
-from stagein.destination.readiness import entry_problem
+from stagein.destination.layout import Destination
+from stagein.destination.ownership import Ownership, Untouched
+from stagein.destination.readiness import is_intact
 from stagein.destination.records import EntryList, Record
 from stagein.model import FileEntry
 
 
 class Leftovers:
-    def __init__(self, owners: Ownership, clearing: Clearing, scratch: Path) -> None:
-        self._owners, self._clearing, self._scratch = owners, clearing, scratch
+    def __init__(self, destination: Destination, owners: Ownership, clearing: Clearing) -> None:
+        self._owners, self._clearing, self._scratch = owners, clearing, destination.work
+        self._is_untouched = Untouched(destination.root)
         self._emptied: set[str] = set()
 
     def prune(self, record: Record) -> int:
@@ -31,19 +33,19 @@ class Leftovers:
 
     def prune_folders(self) -> None:
         for folder in sorted(self._emptied, reverse=True):
-            owner = self._owners.of(folder)
-            if not (owner and (owner.kept or owner.superseded)):
+            if not self._is_taken(folder):
                 self._clearing.remove_if_empty(folder)
 
-    def remember(self, record: Record, marks: Mapping[str, str], out: IO[bytes]) -> int:
+    def remember(
+        self, record: Record, marks: Mapping[str, str], mutable: Sequence[str], out: IO[bytes]
+    ) -> int:
         """Writes what is left of it as a spare record. Returns the number of its files."""
-        files, marked = 0, False
+        files = 0
         with closing(EntryList(self._scratch)) as entries:
             for entry in self._still_ours(record):
                 entries.add(entry)
                 files += entry.kind != "folder"
-                marked = marked or entry.path in marks
-            if files == record.header.files and not marked and files:
+            if files and is_intact(record, marks, mutable) and not self._has_lost_paths(record):
                 record.with_role("spare").copy_to(out)  # whole, so it can be a cache hit again
             elif files:
                 entries.write_record(record.header._replace(identity="", role="spare"), out)
@@ -52,7 +54,13 @@ class Leftovers:
     def _still_ours(self, record: Record) -> Iterator[FileEntry]:
         """A file that someone has changed since is theirs now."""
         for entry in record.entries():
-            owner = self._owners.of(entry.path)
-            taken = owner and (owner.kept or owner.superseded)
-            if not taken and not entry_problem(record.root, entry):
+            if not self._is_taken(entry.path) and self._is_untouched(entry):
                 yield entry
+
+    def _has_lost_paths(self, record: Record) -> bool:
+        return any(e.kind != "folder" and self._is_taken(e.path) for e in record.entries())
+
+    def _is_taken(self, path: str) -> bool:
+        """Whether the next version has this path."""
+        owner = self._owners.of(path)
+        return owner is not None and (owner.kept or owner.superseded)

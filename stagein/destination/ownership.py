@@ -5,8 +5,10 @@ import os
 import sqlite3
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
+from stagein.destination.readiness import entry_problem
 from stagein.destination.records import Record
 from stagein.model import FileEntry
 
@@ -16,6 +18,22 @@ class Owner(NamedTuple):
     record: Record
     kept: bool  # its record is a part of the next version as it stands
     superseded: bool
+
+
+class Untouched:
+    """Whether an entry is still the file that stagein wrote, and so may be deleted."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._last_folder = ("", True)  # entries come folder by folder
+
+    def __call__(self, entry: FileEntry) -> bool:
+        """Behind a link to a folder lies someone's copy, however alike it looks."""
+        folder = entry.path.rpartition("/")[0]
+        if folder != self._last_folder[0]:
+            place = self._root / folder
+            self._last_folder = (folder, os.path.realpath(place) == str(place))
+        return self._last_folder[1] and not entry_problem(self._root, entry)
 
 
 class Ownership:

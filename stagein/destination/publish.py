@@ -1,5 +1,6 @@
 """Publishing: from verified work to a ready destination, all or nothing."""
 
+import logging
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing
@@ -7,12 +8,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from stagein.destination import journal, work
-from stagein.destination.collisions import Collisions
+from stagein.destination.collisions import Collisions, Rules
 from stagein.destination.durable import flush_tree
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.leftovers import Leftovers
 from stagein.destination.lock import Lease
+from stagein.destination.loose_indexes import loose_indexes
 from stagein.destination.ownership import Ownership
 from stagein.destination.receipt import (
     Origin,
@@ -22,6 +24,9 @@ from stagein.destination.receipt import (
     read_receipt,
 )
 from stagein.destination.records import Record, version_of
+from stagein.errors import bullets
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,10 @@ def publish(
     """`unselected` names items that the manifest has and --only leaves out: they are not pruned."""
     kept = [record for record in version.records if record.root == destination.root]
     fresh = [record for record in version.records if record.root != destination.root]
-    old = published_records(destination, read_receipt(destination))
+    last, receipt = read_receipt(destination), _receipt_of(version)
+    old = published_records(destination, last)
+    mutable, loose = version.origin.mutable, loose_indexes(destination)
+    rules = Rules(mutable, last.origin.mutable if last else (), overwrite, loose)
     kept_offsets = {record.list_offset for record in kept}
     marks = read_marks(destination)
     staged = Destination(version.derived.root)
@@ -68,23 +76,23 @@ def publish(
     ):
         trees = [*work.keep_only(destination, fresh), staged.root]
         with journal.clearing(destination) as clearing, staged.records.open("wb") as out:
-            mutable = version.origin.mutable
-            collisions = Collisions(destination.root, owners, clearing, mutable, overwrite)
-            displaced = collisions.resolve(trees)
+            displaced = Collisions(destination.root, owners, clearing, rules).resolve(trees)
+            if last and last.version != receipt.version:
+                _drop_stale_indexes([path for path in loose if not owners.of(path)], clearing)
             for record in version.records:
                 (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
             version.derived.copy_to(out)
 
-            leftovers = Leftovers(owners, clearing, destination.work)
+            leftovers = Leftovers(destination, owners, clearing)
             for record in (record for record in old if record.list_offset not in kept_offsets):
                 if record.header.role == "derived":
                     leftovers.prune(record)  # a stale index would mislead a loader
                 elif record.header.item in unselected:
-                    leftovers.remember(record, marks, out)
+                    leftovers.remember(record, marks, mutable, out)
                 elif prune:
                     pruned += leftovers.prune(record)
                 else:
-                    left_over += leftovers.remember(record, marks, out)
+                    left_over += leftovers.remember(record, marks, mutable, out)
             leftovers.prune_folders()
 
             standing = {path: why for path, why in marks.items() if _is_kept(owners, path)}
@@ -93,12 +101,23 @@ def publish(
             elif marks:
                 clearing.remove(str(destination.marks.relative_to(destination.root)))
 
-        receipt = replace(_receipt_of(version), records_bytes=staged.records.stat().st_size)
+        receipt = replace(receipt, records_bytes=staged.records.stat().st_size)
         staged.receipt.write_bytes(receipt.encode())
         flush_tree(staged.root.parent)
         lease.renew()
-        journal.commit(destination, trees)
+        journal.commit(destination, trees, work.folders_for(destination, unselected))
     return Published(receipt, pruned, left_over, displaced)
+
+
+def _drop_stale_indexes(paths: Sequence[str], clearing: journal.Clearing) -> None:
+    for path in paths:
+        clearing.remove(path)
+    if paths:
+        _log.warning(
+            "The data has changed, so the indexes that `stagein index` wrote are removed. "
+            "Run it again:%s",
+            bullets(paths),
+        )
 
 
 def _is_kept(owners: Ownership, path: str) -> bool:

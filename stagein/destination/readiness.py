@@ -12,7 +12,7 @@ from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.receipt import Receipt, read_marks, read_receipt, stream_records
 from stagein.destination.records import Record
 from stagein.model import FileEntry
-from stagein.paths import matches
+from stagein.paths import matches, plain_glob
 
 _SECOND_NS = 10**9
 _IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
@@ -95,7 +95,9 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
     if receipt is None:
         return Readiness(None, [Problem(".", "nothing is staged here")])
     readiness = Readiness(receipt, [])
-    if receipt.origin.only and not (only and set(only) <= set(receipt.origin.only)):
+    if receipt.origin.only and not (
+        only and set(map(plain_glob, only)) <= set(receipt.origin.only)
+    ):
         flags = " ".join(f"--only {glob!r}" for glob in receipt.origin.only)
         readiness.problems.append(Problem(".", f"only a part is staged, with {flags}"))
     if expect is not None and expect.strip().lower() != receipt.version:

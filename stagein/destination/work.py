@@ -87,15 +87,30 @@ def partial_bytes(destination: Destination, identity: str, path: str) -> int:
         return 0
 
 
-def tidy(destination: Destination, finished: Iterable[Record], resumable: Collection[str]) -> None:
-    """Removes all work but these records' folders and these identities' unfinished files."""
+def folders_of(finished: Iterable[Record], resumable: Iterable[str]) -> set[str]:
+    """The work folders of these records, and of these identities' unfinished files."""
+    partial = {f"{_PARTIAL}{identity}" for identity in resumable}
+    return partial | {record.root.parent.name for record in finished}
+
+
+def folders_for(destination: Destination, items: Collection[str]) -> list[str]:
+    """The work folders that hold nothing but these items, finished or not."""
+    held: dict[str, list[str]] = {}
+    for record in finished_records(destination) if items else ():
+        held.setdefault(record.root.parent.name, []).append(record.header.item)
+    for data in destination.work.glob(f"{_PARTIAL}*/{_DATA}") if items else ():
+        held[data.parent.name] = [str(f.relative_to(data)) for f in data.rglob("*") if f.is_file()]
+    return [name for name, paths in held.items() if paths and all(p in items for p in paths)]
+
+
+def tidy(destination: Destination, spared: Collection[str]) -> None:
+    """Removes all work but the folders with these names."""
     make_folders(destination.work)
-    kept = {record.root.parent.name for record in finished}
-    kept.update(f"{_PARTIAL}{identity}" for identity in resumable)
     for child in destination.work.iterdir():
-        if child.name not in kept:
+        if child.name not in spared:
             _remove(child)
-    _remove_temporary_files(destination)
+    for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
+        litter.unlink(missing_ok=True)
 
 
 def keep_only(destination: Destination, wanted: Collection[Record]) -> list[Path]:
@@ -116,19 +131,9 @@ def remove_with_empty_parents(root: Path, path: str) -> None:
             (root / parent).rmdir()
 
 
-def clear(destination: Destination) -> None:
-    _remove(destination.work)
-    _remove_temporary_files(destination)
-
-
 def clear_if_empty(destination: Destination) -> None:
     with suppress(OSError):
         destination.work.rmdir()
-
-
-def _remove_temporary_files(destination: Destination) -> None:
-    for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
-        litter.unlink(missing_ok=True)
 
 
 def _remove(path: Path) -> None:

@@ -23,7 +23,7 @@ from stagein.errors import DataError, ManifestError, UsageError, bullets
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.locate import digest_of
 from stagein.model import Copy, CutSamples, Item, Manifest, Untar
-from stagein.paths import matches
+from stagein.paths import matches, plain_glob
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
@@ -138,7 +138,7 @@ def _origin(job: Job, whole: Manifest, partial: bool) -> Origin:
         host=whole.host,
         created=whole.created,
         manifest_digest=digest_of(whole),
-        only=sorted(set(job.options.only)) if partial else [],
+        only=sorted(set(map(plain_glob, job.options.only))) if partial else [],
         mutable=job.options.mutable_globs,
         keep_compressed=job.options.keep_compressed,
     )
@@ -172,6 +172,9 @@ def _intact(
         for record in work.finished_records(job.destination)
         if record.header.identity in sure and is_intact(record, {}, mutable)
     }
+    # Mutable or not, a shard that the manifest counts on must be there to be indexed.
+    root = job.destination.root
+    wanted = wanted - {i.identity for i in items if i.shard and not os.path.exists(root / i.path)}
     for record in published:
         identity = record.header.identity
         if identity in wanted and identity not in present and is_intact(record, marks, mutable):

@@ -1,5 +1,6 @@
 """What `sync` would do, without a lock and without a change."""
 
+import os
 import threading
 from collections.abc import Sequence
 from contextlib import closing
@@ -52,7 +53,7 @@ def preview_manifest(source: str, options: SyncOptions, stop: threading.Event) -
 
 def preview(job: Job, stop: threading.Event) -> Preview:
     manifest = read_manifest(job, stop)
-    if job.destination.journal.exists():
+    if os.path.exists(job.destination.journal):
         raise NotReady(
             f"An update of {job.destination.root} is being published, or was cut off. "
             "`stagein sync` finishes it."

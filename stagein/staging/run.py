@@ -1,5 +1,6 @@
 """The one sequence: lock, plan, execute the steps, catalog, publish."""
 
+import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from stagein.destination import journal, work
 from stagein.destination.durable import disk_errors
-from stagein.destination.hold import is_held
+from stagein.destination.hold import is_held, make_holdable
 from stagein.destination.lock import Lease, locked
 from stagein.destination.publish import Published, Version, publish
 from stagein.destination.readiness import is_intact
@@ -97,7 +98,9 @@ class Run:
         resumable = [todo.item.identity for todo in self.plan.pending if todo.resumed_bytes]
         root = self.job.destination.root
         finished = [record for record in self.plan.present.values() if record.root != root]
-        work.tidy(self.job.destination, finished, resumable)
+        unselected = work.folders_for(self.job.destination, self.plan.unselected)
+        work.tidy(self.job.destination, work.folders_of(finished, resumable).union(unselected))
+        make_holdable(self.job.destination)
         if self.plan.pending:
             claim_room(self.job, self.plan, self._room)
 
@@ -210,7 +213,7 @@ def open_run(
     progress, stop = progress or Progress(), stop or threading.Event()
     meter = Meter(progress)
     destination, options = job.destination, job.options
-    if destination.journal.exists():  # a publish that was cut off needs no source
+    if os.path.exists(destination.journal):  # a publish that was cut off needs no source
         with locked(destination, stop), disk_errors("Cannot finish the last publish"):
             journal.replay(destination)
     progress.start("plan")

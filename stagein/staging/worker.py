@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,14 +16,13 @@ from stagein.model import Item
 from stagein.progress import Bar, Progress
 from stagein.sources import ReadPolicy, open_source
 from stagein.staging.job import SyncOptions
+from stagein.staging.pace import Pace
 from stagein.staging.plan import Pending
 from stagein.staging.steps import Step
 from stagein.transfer.adopt import adopt
 from stagein.transfer.fetch import Fetch
 from stagein.transfer.stream import Link
 from stagein.transfer.window import Window
-
-_THREADS_IN_A_BATCH = 4
 
 
 class Meter:
@@ -50,7 +48,7 @@ class Worker:
         resumes: Callable[[Item], bool],
     ) -> None:
         self._destination, self._link, self._progress = destination, link, progress
-        self._resumes = resumes
+        self._resumes, self._pace = resumes, Pace()
         self._committed: set[str] = set()
 
     def run(self, step: Step) -> None:
@@ -96,8 +94,7 @@ class Worker:
                 if len(pending) == 1:
                     bring_one(attempt, pending[0])
                 else:
-                    with ThreadPoolExecutor(_THREADS_IN_A_BATCH) as pool:
-                        list(pool.map(partial(bring_one, attempt), pending))
+                    self._pace.each(partial(bring_one, attempt), pending)
         except StageinError as error:
             for todo in pending:
                 failures.setdefault(todo.item.path, error)

@@ -72,6 +72,7 @@ def test_it_waits_for_readiness_and_passes_signals_and_the_exit_code(stagein, sy
 def test_a_job_that_is_missing_or_cannot_start(stagein, sync, source, dest):
     source.file("a", b"a")
     sync()
+    (dest / ".stagein/hold").unlink()  # as a scratch purge would
     assert "after `--`" in stagein("hold", dest, expect=2).stderr
     assert "no-such-job" in stagein("hold", dest, "--", "no-such-job", expect=2).stderr
 

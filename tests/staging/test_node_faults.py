@@ -192,6 +192,14 @@ def test_a_destination_that_cannot_be_a_folder(sync, source, dest):
     assert dest.read_bytes() == b"a file"
 
 
+def test_a_destination_that_cannot_be_looked_at(stagein, sync, source, tmp_path):
+    source.file("a", b"a")
+    dest = tmp_path / ("x" * 300)
+    assert "too long" in sync(to=dest, expect=5)["error"]
+    for command in (("plan", source.folder, dest), ("check", dest), ("hold", dest, "--", "true")):
+        stagein(*command, expect=5)
+
+
 def test_dirty_pages_are_flushed_as_a_file_is_written(tmp_path, monkeypatch):
     flushed_at, fsync = [], os.fsync
     monkeypatch.setattr(

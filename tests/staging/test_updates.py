@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support.faulty import FileServer
-from tests.support.handmade import MIB, noise, sha256
+from tests.support.handmade import MIB, noise, sha256, tarball
 from tests.support.trees import tree_of
 
 REF = "cache/hub/datasets--a--b/refs/main"
@@ -90,7 +90,7 @@ def test_only_stages_whole_items_and_check_must_know(stagein, sync, source, dest
     assert tree_of(dest).keys() == {"tok/a", "t/x"}
     assert "only a part" in stagein("check", dest, expect=1).stderr
     stagein("check", dest, "--only", "big", expect=1)
-    stagein("check", dest, "--only", "*.tar", "--only", "tok")
+    stagein("check", dest, "--only", "*.tar", "--only", "tok/")
 
     assert sync("--only", "big", "--prune")["bytes_fetched"] == 100
     assert sync()["bytes_fetched"] == 0
@@ -183,6 +183,45 @@ def test_mutable_files_are_reported_and_not_restored(stagein, sync, source, dest
     sync("--mutable", "*.json")
     assert (dest / REF).read_bytes() == b"second"
     assert (dest / "state.json").read_bytes() == b'{"step": 1}'
+
+    sync()
+    assert tree_of(dest) == source.expected
+    jobs = {REF: sha256(b"the job's"), "state.json": sha256(b'{"step": 1}')}
+    assert tree_of(dest / ".stagein/displaced") == jobs
+
+
+def test_prune_does_not_follow_someones_link_to_a_folder(sync, source, dest, tmp_path):
+    source.file("x/a", b"a").file("keep", b"k")
+    sync()
+    (dest / "x").rename(tmp_path / "moved")
+    (dest / "x").symlink_to(tmp_path / "moved")
+    source.drop("x/a")
+    sync("--prune")
+    assert os.listdir(tmp_path / "moved") == ["a"]
+
+
+def test_only_costs_the_other_items_neither_their_work_nor_their_cache(sync, source, dest):
+    source.tar("cache.tar", {REF: b"first", "cache/blob": b"blob"}).file("a", b"a").file("b", b"b")
+    sync()
+    (dest / REF).write_bytes(b"the job's")
+    source.file("a", b"new a").file("b", b"new b")
+    (source.folder / "b").write_bytes(b"bad b")
+    sync(expect=4)
+    source.file("b", b"new b")
+    sync("--only", "./b")
+    assert sync()["bytes_fetched"] == 0
+    assert (dest / "a").read_bytes() == b"new a"
+
+
+def test_an_update_removes_the_indexes_that_it_outdates(stagein, sync, source, dest):
+    for name in "ab":
+        source.file(f"w/{name}.tar", tarball({f"{name}.jpg": b"j", f"{name}.txt": b"t"}))
+    sync()
+    written = stagein("index", dest, "--json").json["written"]
+    assert "w/sizes.json" in written
+    source.drop("w/b.tar")
+    assert "w/sizes.json" in sync("--prune")["log"]
+    assert tree_of(dest) == source.expected
 
 
 def test_mirrors_are_tried_in_order(sync, source, dest, tmp_path):

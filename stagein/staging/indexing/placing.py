@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 
 from stagein.destination.durable import flush, make_folders, write_atomically
-from stagein.destination.layout import encode_state, read_state
+from stagein.destination.loose_indexes import loose_indexes, remember_loose_indexes
 from stagein.model import STATE_FOLDER
 from stagein.staging.indexing.run import Indexing
 
@@ -18,15 +18,14 @@ _log = logging.getLogger(__name__)
 def place_index_files(run: Indexing, contents: Mapping[str, bytes]) -> list[str]:
     """Returns the paths that it wrote. It replaces only files that an earlier run wrote."""
     destination, scratch = run.destination, run.attempt.folder
-    ledger = destination.state / "indexed.json"
-    ours = (read_state(ledger) or {}).get("sha256", {})
+    ours = loose_indexes(destination)
     written = []
     for path, content in contents.items():
         file = destination.root / path
         present = file.read_bytes() if file.is_file() else b""
         if _says_the_same(present, content):
             continue
-        if os.path.lexists(file) and ours.get(path) != _sha256(present):
+        if os.path.lexists(file) and path not in ours:
             if not run.overwrite:
                 _log.warning(
                     "%s does not fit the shards that are here, so a loader may miss or delete "
@@ -44,7 +43,7 @@ def place_index_files(run: Indexing, contents: Mapping[str, bytes]) -> list[str]
         ours[path] = _sha256(content)
         written.append(path)
     if written:
-        write_atomically(ledger, encode_state({"sha256": ours}))
+        remember_loose_indexes(destination, ours)
     return written
 
 
