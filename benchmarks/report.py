@@ -16,9 +16,12 @@ Results = dict[str, dict[str, Any]]
 
 
 def machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", cpu)
+    sha = "with" if re.search(r"\bsha(_ni|2)\b", cpu) else "without"
     return (
-        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()} "
+        f"{sha} SHA instructions, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Python {platform.python_version()}"
     )
 

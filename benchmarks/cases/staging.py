@@ -1,5 +1,6 @@
 """A first stage, beside the stock tools."""
 
+import sys
 from collections.abc import Mapping
 
 from benchmarks.checks import remembered_sha256
@@ -45,17 +46,20 @@ def minio(lab: Lab) -> Race:
     hand = by_hand(lab, "s5cmd", url, data, env)
     bare = bare_copy(lab, "s5cmd cp", s5cmd(lab, url, "--concurrency", 8), data, env)
     other = bare_copy(lab, "rclone copy", rclone(lab, url), data, env)
+    hashing = [sys.executable, HERE / "hashing.py", data.source / "manifest.json"]
+    floor = Runner("sha256 alone, from memory", hashing, writes=False)
 
     def added(turn):
         return turn[flow.name].seconds - turn[ours.name].seconds
 
     return Race(
         f"{lab.gigabytes(TRANSFER_MEGABYTES)} from MinIO",
-        [ours, flow, hand, bare, other],
+        [ours, flow, hand, bare, other, floor],
         [
             speed_over(hand, ours, at_least=2.7),
             time_over(bare, ours, at_most=1.6),
             time_over(other, ours),
+            time_over(floor, ours),
             Figure("Time that a running Prefect server adds", "s", added, at_most=3),
             speed_over(hand, flow, at_least=1.8),
             memory_of(flow, at_most=600),

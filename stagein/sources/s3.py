@@ -127,7 +127,7 @@ class S3Source(WebSource):
         return f"{self._access.location.url}/{quote_name(self._prefix + name)}"
 
     def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
-        return self._access.sign(method, url.geturl())
+        return self._access.sign(method, url)
 
     def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
         location = self._access.location

@@ -6,15 +6,15 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
+from urllib.parse import SplitResult
 
 import botocore.session
 from botocore import UNSIGNED, exceptions
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 
 from stagein.errors import UsageError
 from stagein.sources.failures import Denied, describe, source_errors
+from stagein.sources.s3_signature import signed_headers
 from stagein.sources.waiting import interruptibly
 
 DEFAULT_REGION = "us-east-1"
@@ -81,7 +81,7 @@ class BucketAccess:
             find = botocore.session.Session().get_credentials
             self._credentials = interruptibly(find, self._stop)
 
-    def sign(self, method: str, url: str) -> Mapping[str, str]:
+    def sign(self, method: str, url: SplitResult) -> Mapping[str, str]:
         region, credentials = self.location.region, self._credentials
         if credentials is None:
             return {}
@@ -95,9 +95,7 @@ class BucketAccess:
                 f"{self._subject}: the AWS key or session token holds a line break or another "
                 "character that none has. Copy it again."
             )
-        request = AWSRequest(method, url)
-        S3SigV4Auth(keys, "s3", region).add_auth(request)
-        return dict(request.headers.items())
+        return signed_headers(method, url, region, keys.access_key, keys.secret_key, keys.token)
 
     def _locate(self, region: str | None) -> Location:
         """botocore knows the endpoint settings, and when a bucket may be a host name."""

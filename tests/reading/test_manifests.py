@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import resource
 
 import pytest
 
@@ -115,6 +116,15 @@ def changed(*keys, to):
 def test_a_wrong_manifest_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(ManifestError, match=re.escape(cause)):
         read(content)
+
+
+@pytest.mark.parametrize("unit", [b"[],", b"[", b'{"a":'])
+def test_a_bomb_is_refused_under_a_cap_on_memory(stagein, tmp_path, unit):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
+
+    (tmp_path / "manifest.json").write_bytes(b'{"files": [' + unit * ((100 << 20) // len(unit)))
+    assert "over 5,000,000 values" in stagein("plan", tmp_path, expect=2, preexec_fn=cap).stderr
 
 
 def test_a_huge_file_is_refused_without_being_read(tmp_path):
