@@ -17,8 +17,9 @@ def crashes_survived(trial, scene, folder, number):
     return int(result.stdout)
 
 
-def test_a_crash_at_every_change_to_the_disk(scene, tmp_path):
-    assert crashes_survived("every_change", scene, tmp_path, 1) > 50
+def test_a_crash_at_every_seventh_change_to_the_disk(scene, tmp_path):
+    """`make soak` takes every one."""
+    assert crashes_survived("every_change", scene, tmp_path, 7) > 10
 
 
 def test_kills_at_random_times(scene, tmp_path):
@@ -28,4 +29,4 @@ def test_kills_at_random_times(scene, tmp_path):
 def test_power_loss(scene, tmp_path):
     with mounted(make_image(tmp_path / "disk.img", 12)):
         pass  # skips where images cannot be mounted
-    assert crashes_survived("power_loss", scene, tmp_path, 11) > 3
+    assert crashes_survived("power_loss", scene, tmp_path, 31) > 3
