@@ -77,7 +77,7 @@ def _show(progress: Progress, ended: threading.Event) -> None:
 
 
 def _show_lines(progress: Progress, ended: threading.Event) -> None:
-    due = 0.0
+    due = time.monotonic() + 1  # an earlier rate means little
     while not ended.wait(0.5):
         phase, _ = progress.snapshot()
         if phase.done and time.monotonic() >= due and phase.done != phase.total:
