@@ -2,12 +2,12 @@
 
 import errno
 import fcntl
-import mmap
 import os
 from contextlib import suppress
 
 from stagein.destination.durable import drop_from_cache
 from stagein.model import PIECE_BYTES
+from stagein.transfer import pieces
 
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _ALIGNMENT = 4096
@@ -16,8 +16,7 @@ _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 def piece_buffer() -> memoryview:
-    """Page-aligned, as direct reads need it."""
-    return memoryview(mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE))
+    return memoryview(pieces.piece_buffer())
 
 
 def piece_count(size: int) -> int:

@@ -1,6 +1,8 @@
 """An item's objects, end to end, cut into pieces. A piece may span two objects."""
 
+import mmap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,6 +23,14 @@ class Piece:
     segments: list[Segment]
     data: memoryview
     on_disk: bool = False  # read back from an earlier attempt, with nothing fetched anew
+
+
+def piece_buffer() -> mmap.mmap:
+    """Page-aligned, as O_DIRECT needs. With huge pages, the disk gets few and large requests."""
+    buffer = mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with suppress(AttributeError, OSError):
+        buffer.madvise(mmap.MADV_HUGEPAGE)
+    return buffer
 
 
 def layout(objects: Sequence[SourceObject]) -> Iterator[list[Segment]]:

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from stagein import machine
 from stagein.model import PIECE_BYTES
+from stagein.transfer.pieces import piece_buffer
 
 SMALLEST = 10
 _GROW_BELOW, _SHRINK_ABOVE = 2.0, 3.0  # times the quickest piece
@@ -35,7 +36,7 @@ class Window:
             if self._lent >= self.size and not regardless:
                 return None
             self._lent += 1
-            return self._idle.pop() if self._idle else _new_buffer()
+            return self._idle.pop() if self._idle else piece_buffer()
 
     def give_back(self, buffer: mmap.mmap) -> None:
         with self._mutex:
@@ -58,12 +59,3 @@ class Window:
     def close(self) -> None:
         self.readers.shutdown(wait=False, cancel_futures=True)
         self._idle.clear()
-
-
-def _new_buffer() -> mmap.mmap:
-    buffer = mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    try:
-        buffer.madvise(mmap.MADV_HUGEPAGE)  # fewer pages to fault in, and to pin for O_DIRECT
-    except (AttributeError, OSError):
-        return buffer
-    return buffer
