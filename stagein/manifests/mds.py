@@ -9,7 +9,7 @@ from stagein.manifests import fields
 from stagein.manifests.context import ReadContext, names_at
 from stagein.model import Copy, Decompress, Digests, Item, Manifest, Sink, SourceObject
 from stagein.shards.files import MDS_CODECS, MDS_INDEX
-from stagein.shards.mds_entries import VERSION, Entry, infos_of, spec_for
+from stagein.shards.mds_entries import MAX_SHARD_BYTES, VERSION, Entry, infos_of, spec_for
 
 # What describes each format's samples. The loader fails on any other key, so no other is kept.
 _DESCRIPTIONS = {
@@ -19,7 +19,6 @@ _DESCRIPTIONS = {
     "tsv": ("column_names", "column_encodings", "newline"),
     "xsv": ("column_names", "column_encodings", "newline", "separator"),
 }
-_MAX_SHARD_BYTES = (1 << 32) - 1
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -74,7 +73,7 @@ def _entry(value: Any, where: str) -> Entry:
     for part in ("data",) if kind == "mds" else ("data", "meta"):
         raw, packed = f"raw_{part}", f"zip_{part}"
         entry[raw] = _info(written.get(raw), f"{where}.{raw}")
-        if entry[raw]["bytes"] > _MAX_SHARD_BYTES:
+        if entry[raw]["bytes"] > MAX_SHARD_BYTES:
             raise fields.invalid(f"{where}.{raw}.bytes", entry[raw]["bytes"], "under 4 GiB")
         entry[packed] = entry["compression"] and _info(written.get(packed), f"{where}.{packed}")
     return entry

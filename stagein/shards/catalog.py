@@ -51,7 +51,7 @@ class Catalog:
         self._folder = out / CATALOG_FOLDER
         self._shards: list[dict[str, Any]] = []
         self._pending: list[pa.Table] = []
-        self._pending_rows = self._next_index = self.samples = 0
+        self._pending_rows = self._next_index = 0
 
     def __enter__(self) -> Self:
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -81,10 +81,6 @@ class Catalog:
                 with (self._folder / "shards.parquet").open("wb") as file:
                     pq.write_table(pa.Table.from_pylist(self._shards, _SHARDS), file)
 
-    @property
-    def shards(self) -> int:
-        return len(self._shards)
-
     def add(self, shard: Shard, tables: Iterable[pa.Table], first_index: int | None = None) -> None:
         """Without `first_index`, its samples follow those of the shard before."""
         first = self._next_index = self._next_index if first_index is None else first_index
@@ -110,7 +106,6 @@ class Catalog:
         self._pending.append(pa.Table.from_arrays(columns, schema=_SAMPLES))
         self._next_index += count
         self._pending_rows += count
-        self.samples += count
         if self._pending_rows >= _ROW_GROUP:
             self._flush()
 

@@ -10,10 +10,8 @@ from stagein.archive import codecs
 from stagein.model import Chunks, ShardSpec
 from stagein.shards import mds_layout
 from stagein.shards.files import MDS_CODECS, Scan, damaged
-from stagein.shards.mds_entries import Entry, check_info, known_hashes, unpack
+from stagein.shards.mds_entries import MAX_SHARD_BYTES, Entry, check_info, known_hashes, unpack
 from stagein.shards.reading import Buffer, chunks_of, digests_of, mapped
-
-_MAX_SHARD_BYTES = (1 << 32) - 1
 
 
 def scan(file: Path, path: str, spec: ShardSpec) -> Scan:
@@ -56,7 +54,7 @@ def _scan_compressed(file: Path, path: str, entry: Entry | None, role: str) -> S
         raise damaged(path, f"is compressed with {codec!r}, says its index, which is no MDS codec")
     with tempfile.TemporaryFile() as spool:
         chunks = codecs.decompress(chunks_of(file), codec, path)
-        size = _spool(chunks, spool, info["bytes"] if info else _MAX_SHARD_BYTES, path)
+        size = _spool(chunks, spool, info["bytes"] if info else MAX_SHARD_BYTES, path)
         if info:
             check_info(f"{path}, decompressed,", size, {}, info)
         with mapped(spool) as raw:

@@ -12,6 +12,7 @@ from stagein.shards.reading import chunks_of, digests_of
 
 Entry = dict[str, Any]
 VERSION = 2
+MAX_SHARD_BYTES = (1 << 32) - 1  # its offsets have 32 bits
 # An entry's files. Those of the formats json, csv, tsv and xsv have their offsets in a .meta file.
 ROLES = ("raw_data", "zip_data", "raw_meta", "zip_meta")
 
