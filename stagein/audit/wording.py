@@ -96,7 +96,7 @@ def charted(result: AuditResult) -> list[Group]:
 
 def outcome(summary: AuditSummary) -> str:
     if not summary.ok:
-        return counted(summary.problems, "problem")
+        return counted(summary.problems, "problem") if summary.problems else "not finished"
     return f"{summary.repaired:,} repaired" if summary.repaired else "intact"
 
 

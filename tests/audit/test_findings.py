@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from stagein.audit import AuditJob, audit, last_audit, open_audit, run_in_threads
+from stagein.audit.wording import outcome
 from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.destination.receipt import read_marks, write_marks
@@ -93,6 +94,7 @@ def test_a_stopped_audit_proves_nothing_and_clears_no_mark(staged):
     with open_audit(AuditJob(staged.dest), stop=stop) as run:
         result = run.complete(lambda run: stop.set())
     assert isinstance(result.error, Cancelled)
+    assert outcome(result.summary) == "not finished"
     assert staged.not_ready() == {"plain/d.bin"}
     assert last_audit(destination) is None
 
