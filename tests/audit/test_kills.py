@@ -1,4 +1,5 @@
-"""A repair is killed before each of its changes to the disk in turn."""
+"""A repair of links is killed before each of its changes to the disk, and `check` must name what
+is still wrong. tests/crash has the repair of plain files and of whole items."""
 
 import itertools
 import multiprocessing
@@ -32,8 +33,6 @@ def repair_until(dest, last):
 
 def test_no_kill_leaves_a_wrong_byte_or_a_false_ready_and_the_next_repair_finishes(staged):
     flip(staged.dest / "tree/a.bin")
-    flip(staged.dest / "zipped/c.bin")
-    (staged.dest / "plain/d.bin").unlink()
     (staged.dest / "tree/latest").unlink()
     damaged = tree_of(staged.dest)
     processes = multiprocessing.get_context("forkserver")
@@ -58,4 +57,4 @@ def test_no_kill_leaves_a_wrong_byte_or_a_false_ready_and_the_next_repair_finish
         assert not copy.not_ready()
         assert not list(copy.dest.rglob("*.stagein-tmp"))
         shutil.rmtree(copy.dest)
-    assert last > 10
+    assert last > 5

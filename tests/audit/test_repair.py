@@ -167,6 +167,15 @@ def test_a_source_that_has_moved_can_be_named(staged, tmp_path):
     assert staged.repair(source=str(moved)) == 10_000
 
 
+def test_s3_gives_a_member_by_its_range_and_a_compressed_tarball_whole(s3, tmp_path):
+    source = write_source(tmp_path / "source", small_files(), split={"tree.tar": 20_000})
+    staged = stage(s3.upload(source), tmp_path / "dest")
+    (staged.dest / "tree/deep/b.bin").unlink()
+    flip(staged.dest / "zipped/c.bin")
+    header_and_member = 512 + 20_000
+    assert staged.repair() == header_and_member + (source / "zipped.tar.gz").stat().st_size
+
+
 def test_a_job_that_holds_the_data_defers_a_whole_item_but_not_a_piece(staged):
     flip(staged.dest / "plain/d.bin")
     flip(staged.dest / "zipped/c.bin")
