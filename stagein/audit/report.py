@@ -1,6 +1,7 @@
 """An audit's report, as HTML, Markdown and JSON."""
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,6 +87,12 @@ def renderer_for(file: Path) -> Callable[[AuditResult], str]:
     if file.suffix.lower() not in _RENDERERS:
         raise UsageError(f"The report {file} has no known form. End it in .html, .md or .json.")
     return _RENDERERS[file.suffix.lower()]
+
+
+def require_writable(report: Path) -> None:
+    """Found now, and not after hours of reading."""
+    if report.is_dir() or not (report.parent.is_dir() and os.access(report.parent, os.W_OK)):
+        raise UsageError(f"Cannot write {report}. Name a file in a writable folder.")
 
 
 def write_report(file: Path, result: AuditResult) -> None:

@@ -10,13 +10,12 @@ examples:
 """
 
 import argparse
-import os
 import socket
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stagein.audit import AuditJob, AuditResult, audit, wording, write_report
-from stagein.audit.report import renderer_for, report_fields
+from stagein.audit.report import renderer_for, report_fields, require_writable
 from stagein.cli.command import Outcome, Session, seconds_argument, size_argument
 from stagein.errors import StageinError, UsageError, bullets
 from stagein.units import counted, format_duration, format_size
@@ -61,7 +60,8 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
     )
     reports = [file.expanduser() for file in args.report]
     for file in reports:
-        _require_writable(file)
+        renderer_for(file)
+        require_writable(file)
     if args.no_prefect:
         result = audit(job, session.progress, session.stop)
     else:
@@ -92,13 +92,6 @@ def _repair_options(args: argparse.Namespace) -> "SyncOptions | None":
     from stagein.staging.job import SyncOptions  # a plain audit does not wait for it to load
 
     return SyncOptions(**given)
-
-
-def _require_writable(report: Path) -> None:
-    """Found now, and not after hours of reading."""
-    renderer_for(report)
-    if report.is_dir() or not (report.parent.is_dir() and os.access(report.parent, os.W_OK)):
-        raise UsageError(f"Cannot write the report {report}. Name a file in a writable folder.")
 
 
 def summary(result: AuditResult, reports: list[Path] | None = None) -> str:

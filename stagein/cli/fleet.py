@@ -17,6 +17,7 @@ import argparse
 import os
 from pathlib import Path
 
+from stagein.audit.report import require_writable
 from stagein.cli.command import Outcome, Session, seconds_argument
 from stagein.errors import UsageError
 from stagein.fleet.order import SWITCHES, Action
@@ -85,10 +86,8 @@ def _request(args: argparse.Namespace) -> Request:
         raise UsageError("Name whole nodes to forget: stagein fleet forget --node NAME")
     if args.verb == "serve" and (args.node or args.dataset):
         raise UsageError("Leave out --node and --dataset: each run in the UI chooses its own.")
-    if args.report and (args.report.is_dir() or not os.access(args.report.parent, os.W_OK)):
-        raise UsageError(
-            f"Cannot write {args.report}. Name a file in a folder that can be written."
-        )
+    if args.report:
+        require_writable(args.report)
     asked = _ACTIONS.get(args.verb)
     return Request(
         asked,
