@@ -156,12 +156,10 @@ class _Rollout:
             self._server.end(run.id, "CRASHED", "The node went offline during this run.")
 
     def _report_run(self, node: KnownNode, run: Run) -> None:
-        standings = self._server.standings_after(run.id)
-        standings = standings or self._server.standings([node.name])[node.name]
         error = (
             None if run.state == "COMPLETED" else run.message or f"Its run: {run.state.lower()}."
         )
-        self._report(node, run.id, standings, error=error)
+        self._report(node, run.id, self._server.standings_after(run.id), error=error)
 
     def _report(
         self,
@@ -172,6 +170,8 @@ class _Rollout:
         offline: bool = False,
         error: str | None = None,
     ) -> None:
+        if run_id and not standings:  # it has no summary, but may have changed what the node holds
+            standings = self._server.standings([node.name])[node.name]
         told = {standing.dataset: standing for standing in standings or self._posted[node.name]}
         shown = [told.get(name, Standing(name)) for name in _datasets(node, self._request)]
         state = judge(

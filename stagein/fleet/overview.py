@@ -95,7 +95,8 @@ class Overview:
 
 
 def _explained(report: NodeReport) -> bool:
-    return any(standing.error for standing in report.datasets)
+    """By a data set's own error, and not by one that is left from an earlier run."""
+    return any(one.error and one.error in (report.error or "") for one in report.datasets)
 
 
 def _findings(standing: Standing) -> Iterator[str]:

@@ -57,6 +57,7 @@ def world(tmp_path_factory, s3_server):
         yield SimpleNamespace(
             fleet=fleet,
             config=config,
+            labels=labels,
             expected=generated.expected,
             new_labels=lambda content: upload_version(s3_server, labels, {"labels.txt": content}),
         )
@@ -114,8 +115,7 @@ def test_the_server_needs_its_password(fleet, stagein):
 
 
 def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
-    dest = fleet.folder / "gpu-1/nemotron"
-    fleet.ending(fleet.ask("stage/gpu-1"))  # so far, Prefect has cached nothing of this node
+    dest = fleet.folder / "gpu-2/nemotron"  # gpu-1 staged with no server, so it has nothing cached
     next(dest.rglob("*val.bin")).unlink()
     page.goto(fleet.url)
     page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
@@ -123,7 +123,7 @@ def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
 
     def open_form():
         page.get_by_role("link", name="Deployments").first.click()
-        page.get_by_role("cell", name="gpu-1 stage").get_by_role("link", name="gpu-1").click()
+        page.get_by_role("cell", name="gpu-2 stage").get_by_role("link", name="gpu-2").click()
         page.get_by_role("button", name="Run", exact=True).click()
         page.get_by_role("menuitem", name="Custom run").click()
         for dataset in ("nemotron", "labels"):
@@ -194,6 +194,26 @@ def test_cancel_stops_a_transfer(world, fleet):
     world.new_labels(b"small again")
 
 
+def test_a_timeout_stops_a_transfer_and_shows_how_the_node_stood(world, fleet, stagein):
+    dest = fleet.folder / "gpu-3/labels"
+    before, earlier = tree_of(dest), len(fleet.runs("gpu-3"))
+    world.new_labels(bytes(20_000_000))
+    words = ("sync", "--node", "gpu-3", "--dataset", "labels", "--timeout", 5, "--json")
+    waiting = stagein.start("fleet", *words, env=fleet.env)
+    until(lambda: len(fleet.runs("gpu-3")) > earlier)
+    waiting.send_signal(signal.SIGSTOP)  # or a slow node would not begin within the timeout
+    until(lambda: fleet.told("gpu-3", "labels")["activity"] == "staging")
+    waiting.send_signal(signal.SIGCONT)
+
+    (node,) = stagein.finish(waiting, expect=1).json["nodes"]
+    assert (node["state"], node["error"]) == ("failed", "It did not finish in 5.0 s.")
+    assert node["datasets"][0]["activity"] == "staging"
+    assert fleet.state(node["flow_run_id"])["type"] == "CANCELLED"
+    until(lambda: "Stopped" in (fleet.told("gpu-3", "labels")["error"] or ""))
+    assert tree_of(dest) == before
+    world.new_labels(b"small again")
+
+
 def test_nothing_on_the_server_can_lead_a_node_outside_its_config(world, fleet):
     outside = fleet.folder / "outside"
     outside.mkdir()
@@ -230,17 +250,16 @@ def test_nothing_on_the_server_can_lead_a_node_outside_its_config(world, fleet):
     fleet.api("DELETE", "/admin/storage")
 
 
-def test_a_schedule_picks_up_a_new_manifest(world, fleet):
-    fleet.stop("gpu-3")
-    earlier = len(fleet.runs("gpu-3", "COMPLETED"))
-    fleet.start_node("gpu-3", f'{world.config}\ncron = "*/5 * * * * *"')
-    until(lambda: len(fleet.runs("gpu-3", "COMPLETED")) > earlier)  # the one at its start
+def test_a_passing_node_follows_its_schedule_and_is_then_forgotten(world, fleet, command):
+    config = f'[datasets.labels]\nsource = "{world.labels}"\ncron = "*/5 * * * * *"'
+    fleet.start_node("guest", config)
+    until(lambda: fleet.runs("guest", "COMPLETED"))  # the one at its start
     world.new_labels(b"by the schedule")
-    until(lambda: (fleet.folder / "gpu-3/labels/labels.txt").read_bytes() == b"by the schedule")
-    fleet.stop("gpu-3")
-    registered = fleet.log("gpu-3").count("Registered")
-    fleet.start_node("gpu-3", world.config)
-    until(lambda: fleet.log("gpu-3").count("Registered") > registered)
+    until(lambda: (fleet.folder / "guest/labels/labels.txt").read_bytes() == b"by the schedule")
+    fleet.stop("guest")
+    assert "Traceback" not in fleet.log("guest")
+    assert states(command("forget", "--node", "guest", "--json")) == {"guest": "forgotten"}
+    assert "No node is named 'guest'" in command("status", "--node", "guest", expect=2).stderr
 
 
 def test_an_audit_names_the_node_and_the_file(world, fleet, command, page):
@@ -314,13 +333,9 @@ def test_no_secret_reaches_the_server_or_a_log(fleet):
     assert "Traceback" not in logs
 
 
-def test_nodes_register_again_with_an_emptied_server(world, fleet, command):
-    fleet.stop("gpu-3")
-    assert states(command("forget", "--node", "gpu-3", "--json")) == {"gpu-3": "forgotten"}
-    assert "No node is named 'gpu-3'" in command("status", "--node", "gpu-3", expect=2).stderr
+def test_nodes_register_again_with_an_emptied_server(fleet, command):
     emptying = "DELETE FROM deployment; DELETE FROM artifact_collection; DELETE FROM artifact"
     fleet.database("psql", "-c", emptying)
-    fleet.start_node("gpu-3", world.config)
     for node in NODES:
         until(lambda node=node: fleet.told(node, "labels"))
     assert states(command("status", "--json")) == dict.fromkeys(NODES, "ready")

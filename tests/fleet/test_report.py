@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from stagein.fleet.overview import NodeReport, Overview
@@ -37,6 +39,16 @@ def test_a_files_name_stays_text(tmp_path):
         assert page.locator(".grid mark").inner_text() == "v2 differs"
 
 
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [("data: Disk full.", []), ("It did not finish in 30 s.", ["It did not finish in 30 s."])],
+)
+def test_a_runs_error_is_shown_unless_a_data_set_says_the_same(error, shown):
+    report = replace(node("a", "failed", "v1", error="Disk full."), error=error)
+    findings = [text for _, _, text in Overview("sync", 0, [report]).findings()]
+    assert findings == [*shown, "Last run: Disk full."]
+
+
 def test_only_a_table_of_this_format_is_read():
     standings = [Standing("data", "ready")]
     assert from_table(to_table(standings)) == standings
@@ -50,6 +62,7 @@ def test_only_a_table_of_this_format_is_read():
         (["status", "--repair"], "--repair is an option of `stagein fleet audit` only"),
         (["sync", "--at-a-time", "0"], "--at-a-time must be 1 or more"),
         (["status", "--report", "no/such/folder.html"], "Cannot write no/such/folder.html"),
+        (["status", "--report", f"{__file__}/fleet.html"], "in a writable folder"),
         (["forget"], "--node NAME"),
         (["status"], "Set PREFECT_API_URL"),
     ],
