@@ -66,6 +66,19 @@ def test_shards_of_each_format_are_found_and_other_files_ignored(sync, stagein, 
     assert stagein("check", dest, "--json").json["version"] == result.json["version"]
 
 
+def test_index_replaces_no_staged_file_and_nothing_under_a_job(sync, stagein, dest, tmp_path):
+    sync(transfer_source(tmp_path / "source", {"a.tar": pairs("a", "b"), "sizes.json": b"{}"}))
+    put(dest / "shardindex.json", b"a job's")
+    before = tree_of(dest)
+    stagein("hold", dest, "--", stagein.program, "index", dest, "--overwrite", expect=1)
+    assert tree_of(dest) == before
+
+    result = stagein("index", dest, "--overwrite", "--json")
+    assert result.json["written"] == ["shardindex.json"]
+    assert "sizes.json does not fit" in result.stderr
+    stagein("check", dest)
+
+
 def test_where_hashes_decide_a_mismatch_is_a_warning(sync, stagein, dest, tmp_path):
     files = {
         "train.bin": bytes(21),

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from stagein.destination.durable import flush, make_folders, write_atomically
 from stagein.destination.loose_indexes import loose_indexes, remember_loose_indexes
@@ -15,8 +15,10 @@ from stagein.staging.indexing.run import Indexing
 _log = logging.getLogger(__name__)
 
 
-def place_index_files(run: Indexing, contents: Mapping[str, bytes]) -> list[str]:
-    """Returns the paths that it wrote. It replaces only files that an earlier run wrote."""
+def place_index_files(
+    run: Indexing, contents: Mapping[str, bytes], staged: Container[str] = ()
+) -> list[str]:
+    """Returns the paths that it wrote. `staged` files are a part of a version, and always stay."""
     destination, scratch = run.destination, run.attempt.folder
     ours = loose_indexes(destination)
     written = []
@@ -24,6 +26,13 @@ def place_index_files(run: Indexing, contents: Mapping[str, bytes]) -> list[str]
         file = destination.root / path
         present = file.read_bytes() if file.is_file() else b""
         if _says_the_same(present, content):
+            continue
+        if path in staged:
+            _log.warning(
+                "%s does not fit the shards that are here, so a loader may miss or delete some. "
+                "It is kept, as the manifest gives it; mend it at the source.",
+                path,
+            )
             continue
         if os.path.lexists(file) and path not in ours:
             if not run.overwrite:

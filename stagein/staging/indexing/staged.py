@@ -2,9 +2,11 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import chain
 
 from stagein.destination import work
+from stagein.destination.hold import without_holders
 from stagein.destination.lock import Lease
 from stagein.destination.publish import publish
 from stagein.destination.readiness import record_problems
@@ -47,7 +49,7 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
     if origin.kind in ("transfer", "hub"):
         folder.catalog(run.attempt.data, {}, shards_only=False)
         # `sync` writes no index among such files, so these are no part of the version.
-        written = place_index_files(run, folder.index_files(as_staged=False))
+        written = _place_beside(run, folder.index_files(as_staged=False), data, origin.mutable)
     else:
         folder.catalog(run.attempt.data, dict.fromkeys(files), shards_only=True)
         contents = folder.index_files(as_staged=True)
@@ -62,6 +64,16 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
         version = finish_version(run.attempt, origin, data, folder.indexed)
         publish(run.destination, lease, version, overwrite=run.overwrite)
     return IndexResult(folder.indexed, written)
+
+
+def _place_beside(
+    run: Indexing, contents: dict[str, bytes], data: Sequence[Record], mutable: Sequence[str]
+) -> list[str]:
+    """A new file does a job no harm, but one that is replaced may be in use."""
+    staged = {e.path for e in _entries(data) if e.path in contents and not matches(e.path, mutable)}
+    waiting = "--overwrite may not replace an index"
+    with without_holders(run.destination, waiting) if run.overwrite else nullcontext():
+        return place_index_files(run, contents, staged)
 
 
 def _entries(records: Sequence[Record]) -> Iterator[FileEntry]:
