@@ -17,6 +17,7 @@ StageinError
 A message names the object, the cause and the next step, and holds no secret.
 """
 
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -90,6 +91,11 @@ class ItemsFailed(StageinError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.failures,)
+
+
+def raise_if_set(stop: threading.Event) -> None:
+    if stop.is_set():
+        raise Cancelled
 
 
 def bullets(lines: Iterable[str], most: int = SHOWN_IN_A_MESSAGE) -> str:

@@ -1,11 +1,13 @@
 """The hash functions that manifests name, and the piece hashes that receipts keep."""
 
 import hashlib
-from typing import Protocol
+import os
+from collections.abc import Callable
+from typing import IO, Protocol
 
 import xxhash
 
-from stagein.model import PIECE_BYTES
+from stagein.model import PIECE_BYTES, FileEntry
 
 GIT_BLOB = "git-sha1"
 PIECE_HASH_DIGITS = 16
@@ -56,3 +58,16 @@ class PieceHasher:
     def hexdigest(self) -> str:
         """The value of `FileEntry.pieces`; empty for an empty file."""
         return "".join(self._finished) + (self._current.hexdigest() if self._filled else "")
+
+
+def entry_for(
+    path: str, file: IO[bytes], on_bytes: Callable[[int], None] = lambda count: None
+) -> FileEntry:
+    """Hashes a file that is already on disk, whose place in the destination is `path`."""
+    sha256, pieces, before = hashlib.sha256(), PieceHasher(), os.fstat(file.fileno())
+    while chunk := file.read(min(PIECE_BYTES, before.st_size + 1)):
+        sha256.update(chunk)
+        pieces.update(chunk)
+        on_bytes(len(chunk))
+    digests = (sha256.hexdigest(), pieces.hexdigest())
+    return FileEntry(path, "file", before.st_size, before.st_mtime_ns, *digests)

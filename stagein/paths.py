@@ -1,5 +1,6 @@
 """Which names may be written under a destination, and how globs choose among them."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -8,6 +9,7 @@ from stagein.model import STATE_FOLDER
 MAX_NAME_BYTES = 255
 MAX_PATH_BYTES = 3072  # leaves room for the work area's own prefix under PATH_MAX
 MAX_PATH_DEPTH = 200
+_PLAIN = re.compile(r"[^/.\0][^/\0]*(?:/[^/.\0][^/\0]*)*").fullmatch
 
 
 def clean_path(name: str) -> str:
@@ -15,6 +17,9 @@ def clean_path(name: str) -> str:
 
     Raises ValueError with the reason if it may not be written, for the caller to put in context.
     """
+    plain = name.removeprefix("./")
+    if len(name) <= MAX_NAME_BYTES and name.isascii() and _PLAIN(plain):  # nearly every name
+        return plain
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
         raise ValueError("leaves the destination")

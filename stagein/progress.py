@@ -56,3 +56,17 @@ class Progress:
         with self._mutex:
             done = max(self._phase.done, min(self._received, self._phase.total or 0))
             return replace(self._phase, done=done), [replace(bar) for bar in self._bars.values()]
+
+
+class Meter:
+    """Counts the bytes fetched."""
+
+    def __init__(self, progress: Progress | None = None) -> None:
+        self.total = 0
+        self._progress = progress or Progress()
+        self._mutex = threading.Lock()
+
+    def add(self, count: int) -> None:
+        with self._mutex:
+            self.total += count
+        self._progress.receive(count)

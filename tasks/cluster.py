@@ -13,12 +13,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from stagein.errors import Cancelled, StageinError, UsageError
+from stagein.errors import Cancelled, StageinError, UsageError, raise_if_set
 from stagein.sources import redact
 from stagein.staging.executor import Crew
+from stagein.staging.remote import RemoteWorker
 from stagein.staging.run import Run
 from stagein.staging.steps import Step
-from stagein.staging.worker import RemoteWorker, raise_if_set
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.25
@@ -37,8 +37,9 @@ def connected(address: str) -> Iterator["Cluster"]:
         raise UsageError(
             "--dask needs the dask extra: install stagein[dask], or prefect-dask."
         ) from None
-    for library in ("distributed", "tornado"):
+    for library in ("distributed", "distributed.client", "tornado"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
+    logging.getLogger("asyncio").addFilter(_is_not_dasks)
     options = {"timeout": _CONNECT_SECONDS, "set_as_default": False}
     with ExitStack() as stack:
         try:
@@ -53,6 +54,12 @@ def connected(address: str) -> Iterator["Cluster"]:
                 + "Give the address of a scheduler that has workers, such as tcp://head:8786."
             ) from None
         yield Cluster(client)
+
+
+def _is_not_dasks(record: logging.LogRecord) -> bool:
+    """A result that was lost with its worker leaves an exception that Dask never collects."""
+    kind = record.exc_info and record.exc_info[0]
+    return not (kind and kind.__module__.startswith("distributed"))
 
 
 class Cluster:

@@ -6,6 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
+from stagein import machine
 from stagein.audit.ahead import map_ahead
 from stagein.audit.disk import piece_length
 from stagein.audit.inspector import is_piece_of
@@ -13,7 +14,7 @@ from stagein.errors import HashMismatch
 from stagein.model import PIECE_BYTES, FileEntry, Item
 from stagein.sources import Source
 
-_CONNECTIONS = 8
+_CONNECTIONS = max(8, machine.cores())
 _PIECES_AHEAD = 4  # for each file
 _TRIES = 2
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
+from stagein import machine
 from stagein.audit.custody import Custody
 from stagein.audit.fixes import beyond_ranges, bytes_in, way_for
 from stagein.audit.inspector import Damage, Inspector
@@ -15,16 +16,15 @@ from stagein.audit.mending import Mender, Obstructed
 from stagein.audit.refetch import Refetcher
 from stagein.audit.restage import read_same_manifest, restage, staging_job
 from stagein.destination.durable import disk_errors
-from stagein.errors import ItemsFailed, StageinError
+from stagein.errors import ItemsFailed, StageinError, raise_if_set
 from stagein.model import Copy, Item, Manifest, Untar
 from stagein.paths import matches
-from stagein.progress import Progress
+from stagein.progress import Meter, Progress
 from stagein.sources import ReadPolicy, open_source
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
-from stagein.staging.worker import Meter, raise_if_set
 
-_FILES_AT_ONCE = 8
+_FILES_AT_ONCE = max(8, machine.cores())
 
 
 class Repair:

@@ -12,11 +12,10 @@ from stagein.destination.records import Record, version_of
 from stagein.errors import DataError, NotReady, SourceError
 from stagein.manifests.locate import digest_of
 from stagein.model import Manifest
-from stagein.progress import Progress
+from stagein.progress import Meter, Progress
 from stagein.staging.executor import ThreadExecutor
 from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
 from stagein.staging.run import open_run, read_manifest
-from stagein.staging.worker import Meter
 
 T = TypeVar("T")
 

@@ -18,6 +18,7 @@ _MOST_SINGLE_FLUSHES = 48
 _ADVICE = {
     errno.ENOSPC: "Make room and run the same command: finished work is kept.",
     errno.EDQUOT: "Make room in your quota and run the same command: finished work is kept.",
+    errno.ECHILD: "Check the node's disk and memory, then run the same command.",
     errno.EROFS: "Choose a destination on a writable file system.",
     errno.EACCES: "Give this user access there, or choose another destination.",
     errno.EPERM: "Give this user access there, or choose another destination.",

@@ -99,7 +99,8 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
         only and set(map(plain_glob, only)) <= set(receipt.origin.only)
     ):
         flags = " ".join(f"--only {glob!r}" for glob in receipt.origin.only)
-        readiness.problems.append(Problem(".", f"only a part is staged, with {flags}"))
+        why = f"only a part is staged, with {flags}; give the same here to check that part"
+        readiness.problems.append(Problem(".", why))
     if expect is not None and expect.strip().lower() != receipt.version:
         readiness.problems.append(Problem(".", f"holds version {receipt.version}, not {expect}"))
     marks = read_marks(destination)

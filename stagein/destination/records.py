@@ -9,7 +9,7 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
@@ -60,7 +60,7 @@ class Record(NamedTuple):
 
     def _decoded(self, line: bytes) -> list[FileEntry]:
         try:
-            return list(map(FileEntry._make, _decode(line.decode())[0]))
+            return list(_entries_in(line))
         except (ValueError, TypeError):
             raise DamagedState(self.list_file) from None
 
@@ -79,6 +79,25 @@ class Record(NamedTuple):
                 yield line
 
 
+class EntryBlock(NamedTuple):
+    """One line of a record's entries, with what they add to its header."""
+
+    line: bytes
+    files: int
+    size: int
+    digest: int
+
+    @classmethod
+    def of(cls, entries: Sequence[FileEntry]) -> "EntryBlock":
+        files = [entry for entry in entries if entry.kind != "folder"]
+        data = (entry for entry in files if not entry.path.startswith(f"{STATE_FOLDER}/"))
+        size, digest = sum(entry.size for entry in files), sum(map(_entry_digest, data))
+        return cls(_line(entries) if entries else b"", len(files), size, digest)
+
+    def entries(self) -> Iterator[FileEntry]:
+        return _entries_in(self.line) if self.line else iter(())
+
+
 class EntryList:
     """Collects one item's entries in flat memory."""
 
@@ -94,15 +113,13 @@ class EntryList:
         if replaces:
             self._superseded[entry.path] = self._superseded.get(entry.path, 0) + 1
         self._pending.append(entry)
-        if entry.kind != "folder":
-            self._files += 1
-            self._size += entry.size
-            if not entry.path.startswith(f"{STATE_FOLDER}/"):
-                self._digest += _entry_digest(entry)
         if len(self._pending) == _ENTRIES_IN_A_LINE:
-            self._spill = self._spill or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
-            self._spill.write(_line(self._pending))
-            self._pending = []
+            self._spill_pending()
+
+    def add_block(self, block: EntryBlock) -> None:
+        """None of its entries replaces another."""
+        self._spill_pending()
+        self._spill_block(block)
 
     def entries(self) -> Iterator[FileEntry]:
         """Those that stand so far. Add none until the iteration ends."""
@@ -123,29 +140,41 @@ class EntryList:
             finally:
                 standing.close()
             return
-        tail = _line(self._pending) if self._pending else b""
+        tail = EntryBlock.of(self._pending)
         spilled = self._spill.seek(0, 2) if self._spill else 0
         header = header._replace(
-            files=self._files,
-            size=self._size,
-            digest=f"{self._digest % _DIGEST_MODULUS:x}",
-            list_bytes=spilled + len(tail),
+            files=self._files + tail.files,
+            size=self._size + tail.size,
+            digest=f"{(self._digest + tail.digest) % _DIGEST_MODULUS:x}",
+            list_bytes=spilled + len(tail.line),
         )
         out.write(_line(header))
         if self._spill:
             self._spill.seek(0)
             shutil.copyfileobj(self._spill, out)
-        out.write(tail)
+        out.write(tail.line)
 
     def close(self) -> None:
         if self._spill:
             self._spill.close()
 
+    def _spill_pending(self) -> None:
+        self._spill_block(EntryBlock.of(self._pending))
+        self._pending = []
+
+    def _spill_block(self, block: EntryBlock) -> None:
+        if block.line:
+            self._spill = self._spill or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
+            self._spill.write(block.line)
+            self._files += block.files
+            self._size += block.size
+            self._digest += block.digest
+
     def _all_added(self) -> Iterator[FileEntry]:
         if self._spill:
             self._spill.seek(0)
             for line in self._spill:
-                yield from (FileEntry(*fields) for fields in json.loads(line))
+                yield from _entries_in(line)
         yield from self._pending
 
 
@@ -171,6 +200,10 @@ def version_of(records: Iterable[Record]) -> str:
     """Depends on paths and contents alone: not on the node, nor on how the data was packed."""
     total = sum(int(record.header.digest, 16) for record in records)
     return hashlib.sha256((total % _DIGEST_MODULUS).to_bytes(32)).hexdigest()[:12]
+
+
+def _entries_in(line: bytes) -> Iterator[FileEntry]:
+    return map(FileEntry._make, _decode(line.decode())[0])
 
 
 def _entry_digest(entry: FileEntry) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stagein.model import Manifest, ShardSpec
+from stagein.processes import Processes
 from stagein.shards.cut import cut_samples
 from stagein.shards.files import Indexed, StagedFile, could_hold_samples
 
@@ -21,12 +22,14 @@ __all__ = [
 ]
 
 
-def check_shard(file: Path, path: str, spec: ShardSpec, notes: Path) -> None:
+def check_shard(
+    file: Path, path: str, spec: ShardSpec, notes: Path, processes: Processes | None = None
+) -> None:
     """Raise DataError unless `file` is as `spec` says. Keeps the scan under `notes`."""
     from stagein.shards import notes as saved
     from stagein.shards.scanning import scan_file
 
-    saved.save(notes, file, path, spec, scan_file(file, path, spec))
+    saved.save(notes, file, path, spec, scan_file(file, path, spec, processes))
 
 
 def build_indexes(

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from stagein.destination.durable import disk_errors
 from stagein.model import ShardSpec
+from stagein.processes import Processes
 from stagein.shards import datacomp, mds, notes, tokens, webdataset
 from stagein.shards.files import Scan, Shard
 from stagein.shards.tar_samples import list_samples
@@ -16,14 +17,15 @@ from stagein.shards.workers import Workers
 _PROCESS_BYTES = 2 << 20
 
 
-def scan_file(file: Path, path: str, spec: ShardSpec, workers: Workers | None = None) -> Scan:
+def scan_file(file: Path, path: str, spec: ShardSpec, processes: Processes | None = None) -> Scan:
     with disk_errors(path):
         if spec.format == "mds":
             return mds.scan(file, path, spec)
         if spec.format == "datacomp":
             return datacomp.scan(file, path)
-        if workers and file.stat().st_size >= _PROCESS_BYTES:
-            return webdataset.as_scan(workers.in_process(list_samples, file, path, spec.samples))
+        if processes and processes.width > 1 and file.stat().st_size >= _PROCESS_BYTES:
+            listing = processes.submit(list_samples, file, path, spec.samples)
+            return webdataset.as_scan(listing.result())
         return webdataset.as_scan(list_samples(file, path, spec.samples))
 
 
@@ -33,7 +35,7 @@ def scan_shard(shard: Shard, workers: Workers) -> Scan:
         with disk_errors(file.path):
             return tokens.scan(shard)
     noted = file.notes and notes.load(file.notes, file.location, file.path, shard.spec)
-    return noted or scan_file(file.location, file.path, shard.spec, workers)
+    return noted or scan_file(file.location, file.path, shard.spec, workers.processes)
 
 
 def rows_of(shard: Shard, scan: Scan) -> Iterable[pa.Table]:

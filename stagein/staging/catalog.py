@@ -1,8 +1,6 @@
 """Builds a version's indexes and catalogs in the work area, and records them like any file."""
 
-import hashlib
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -14,8 +12,8 @@ from stagein.destination.publish import Version
 from stagein.destination.receipt import Origin
 from stagein.destination.records import EntryList, Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
-from stagein.hashing import PieceHasher
-from stagein.model import PIECE_BYTES, STATE_FOLDER, FileEntry, Manifest
+from stagein.hashing import entry_for
+from stagein.model import STATE_FOLDER, FileEntry, Manifest
 from stagein.paths import matches
 from stagein.shards import Indexed, StagedFile, build_indexes, could_hold_samples
 
@@ -87,11 +85,5 @@ def _paths_under(root: Path) -> list[str]:
 
 
 def _entry_of(root: Path, path: str) -> FileEntry:
-    sha256, pieces = hashlib.sha256(), PieceHasher()
     with (root / path).open("rb") as file:
-        while chunk := file.read(PIECE_BYTES):
-            sha256.update(chunk)
-            pieces.update(chunk)
-        found = os.fstat(file.fileno())
-    digests = (sha256.hexdigest(), pieces.hexdigest())
-    return FileEntry(path, "file", found.st_size, found.st_mtime_ns, *digests)
+        return entry_for(path, file)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
-THREADS_IN_A_BATCH = 8
+THREADS_IN_A_BATCH = 32
 FEWEST, MOST = 3, 64
 _IDLE_BELOW, _BUSY_ABOVE = 0.5, 0.7  # of one core
 _LOOK_EVERY_SECONDS = 0.2

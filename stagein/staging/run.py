@@ -16,18 +16,20 @@ from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import Receipt, read_marks
 from stagein.destination.records import Record
 from stagein.destination.room import Room
-from stagein.errors import DestinationError, ItemsFailed, StageinError
+from stagein.errors import DestinationError, ItemsFailed, StageinError, raise_if_set
 from stagein.manifests.locate import load
 from stagein.model import Manifest
-from stagein.progress import Progress
+from stagein.processes import Processes
+from stagein.progress import Meter, Progress
 from stagein.sources import ReadPolicy, Source, open_source
 from stagein.staging.catalog import catalog
 from stagein.staging.executor import Executor, ThreadExecutor
 from stagein.staging.job import Job
 from stagein.staging.plan import make_plan, select
+from stagein.staging.remote import BatchHelpers, RemoteWorker
 from stagein.staging.space import claim_room
 from stagein.staging.steps import steps_of
-from stagein.staging.worker import Meter, RemoteWorker, Worker, raise_if_set
+from stagein.staging.worker import Worker
 from stagein.transfer.stream import Link
 from stagein.transfer.window import Window
 
@@ -66,19 +68,29 @@ class Run:
         self._room = Room(job.destination.work, job.options.min_free)
         self.plan = make_plan(job, manifest, source)
         self.steps = steps_of(job, self.plan)
-        link = Link(source, window, self._room, self._checkpoint)
-        self.worker = Worker(job.destination, link, progress, job.can_resume)
+        self._processes = Processes()
+        self._remote = RemoteWorker(job.destination, job.options, manifest.data_urls)
+        link = Link(source, window, self._room, self._checkpoint, self._processes)
+        helpers = BatchHelpers(self._remote, link, meter, self.steps)
+        self.worker = Worker(job.destination, link, progress, job.can_resume, helpers.bring)
+        self._has_begun = False
         self.is_idle = self._has_nothing_to_do()
 
     def remote_worker(self) -> RemoteWorker:
         """For steps on a cluster, whose bytes the executor adds to `meter`."""
         self._room.release()
-        return RemoteWorker(self.job.destination, self.job.options, self.plan.manifest.data_urls)
+        return self._remote
+
+    def begin_fetching(self) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            self.progress.start("fetch", self.plan.bytes_to_fetch)
 
     def complete(self, executor: Executor) -> SyncResult:
-        """Failures are in the result. If an executor broke, another can do what is left."""
-        self.progress.start("fetch", self.plan.bytes_to_fetch)
+        """Failures are in the result."""
+        self.begin_fetching()
         errors = executor.run_steps(self)
+        self._processes.close()  # so that nothing writes while the records are read
         records: dict[str, Record] = {}
         published = error = None
         try:
@@ -105,6 +117,7 @@ class Run:
             claim_room(self.job, self.plan, self._room)
 
     def close(self) -> None:
+        self._processes.close()
         self._room.release()
         work.clear_if_empty(self.job.destination)
 

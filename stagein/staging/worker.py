@@ -1,42 +1,28 @@
-"""Carries out steps, in this process or on a cluster. Its results are records on the disk."""
+"""Carries out steps. Its results are records on the disk."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from functools import partial
 
 from stagein.destination.collisions import in_the_way
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import Destination
-from stagein.destination.room import Room
 from stagein.destination.work import Attempt
-from stagein.errors import Cancelled, ItemsFailed, StageinError
+from stagein.errors import ItemsFailed, StageinError
 from stagein.model import Item
 from stagein.progress import Bar, Progress
-from stagein.sources import ReadPolicy, open_source
-from stagein.staging.job import SyncOptions
 from stagein.staging.pace import Pace
 from stagein.staging.plan import Pending
 from stagein.staging.steps import Step
 from stagein.transfer.adopt import adopt
 from stagein.transfer.fetch import Fetch
 from stagein.transfer.stream import Link
-from stagein.transfer.window import Window
 
+# With this many of a batch out of reach in a row, the rest do not each wait to find that out.
+MOST_OUT_OF_REACH = 8
 
-class Meter:
-    """Counts the bytes fetched."""
-
-    def __init__(self, progress: Progress | None = None) -> None:
-        self.total = 0
-        self._progress = progress or Progress()
-        self._mutex = threading.Lock()
-
-    def add(self, count: int) -> None:
-        with self._mutex:
-            self.total += count
-        self._progress.receive(count)
+# Has the first try at a batch, and returns the identities that it has committed.
+Helpers = Callable[[Sequence[Pending]], set[str]]
 
 
 class Worker:
@@ -46,14 +32,15 @@ class Worker:
         link: Link,
         progress: Progress,
         resumes: Callable[[Item], bool],
+        helpers: Helpers = lambda pending: set(),
     ) -> None:
         self._destination, self._link, self._progress = destination, link, progress
-        self._resumes, self._pace = resumes, Pace()
-        self._committed: set[str] = set()
+        self._resumes, self._helpers, self._pace = resumes, helpers, Pace()
+        self.committed: set[str] = set()
 
     def run(self, step: Step) -> None:
         """Raises ItemsFailed or Cancelled. Run again, it does only what is left."""
-        left = [todo for todo in step.pending if todo.item.identity not in self._committed]
+        left = self._uncommitted(step.pending)
         if not left:
             return
         failures: dict[str, StageinError] = {}
@@ -61,11 +48,9 @@ class Worker:
         with self._progress.bar(step.title, step.size) as bar:
             if adoptable := [todo for todo in left if todo.adoptable]:
                 self._attempt(adoptable, partial(self._adopt, bar), failures)
-            left = [
-                todo
-                for todo in left
-                if todo.item.identity not in self._committed and todo.item.path not in failures
-            ]
+            left = [todo for todo in self._uncommitted(left) if todo.item.path not in failures]
+            if len(left) > 1:
+                left = self._left_by_helpers(left, bar)
             if left:
                 resumable = len(left) == 1 and self._resumes(left[0].item)
                 resumes = left[0].item.identity if resumable else None
@@ -74,6 +59,17 @@ class Worker:
         if failures:
             raise ItemsFailed(failures)
 
+    def _uncommitted(self, pending: Sequence[Pending]) -> list[Pending]:
+        return [todo for todo in pending if todo.item.identity not in self.committed]
+
+    def _left_by_helpers(self, batch: list[Pending], bar: Bar) -> list[Pending]:
+        with disk_errors(batch[0].item.path):
+            brought = self._helpers([todo for todo in batch if not todo.refusal])
+        self.committed.update(brought)
+        size = sum(todo.item.size or 0 for todo in batch if todo.item.identity in brought)
+        self._progress.advance(size, bar)
+        return self._uncommitted(batch)
+
     def _attempt(
         self,
         pending: Sequence[Pending],
@@ -81,13 +77,22 @@ class Worker:
         failures: dict[str, StageinError],
         resumes: str | None = None,
     ) -> None:
+        out_of_reach: list[StageinError] = []
+
         def bring_one(attempt: Attempt, todo: Pending) -> None:
+            if len(latest := out_of_reach.copy()) >= MOST_OUT_OF_REACH:
+                failures[todo.item.path] = latest[-1]
+                return
             try:
                 self._link.checkpoint()
                 with disk_errors(todo.item.path):
                     bring(attempt, todo)
             except StageinError as error:
                 failures[todo.item.path] = error
+                if error.may_pass:
+                    out_of_reach.append(error)
+            else:
+                out_of_reach.clear()
 
         try:
             with disk_errors(pending[0].item.path), self._committing(resumes) as attempt:
@@ -106,7 +111,7 @@ class Worker:
             yield attempt
             if attempt.recorded:
                 attempt.commit()
-                self._committed.update(attempt.recorded)
+                self.committed.update(attempt.recorded)
         finally:
             attempt.close()
 
@@ -123,27 +128,3 @@ class Worker:
         if todo.refusal:
             raise todo.refusal
         Fetch(todo.item, attempt, self._link, partial(self._progress.advance, bar=bar)).run()
-
-
-@dataclass(frozen=True)
-class RemoteWorker:
-    """Can be pickled, for a process that sees the destination at the same path."""
-
-    destination: Destination
-    options: SyncOptions
-    data_urls: tuple[str, ...] = field(repr=False)
-
-    def run(self, step: Step, stop: threading.Event | None = None) -> int:
-        """Returns the bytes fetched. It resumes no file: a lost worker may still be writing."""
-        meter, stop = Meter(), stop or threading.Event()
-        policy = ReadPolicy(self.options.stall_timeout, self.options.limit_rate, stop, meter.add)
-        room = Room(self.destination.work, self.options.min_free)
-        with closing(open_source(self.data_urls, policy)) as source, closing(Window()) as window:
-            link = Link(source, window, room, partial(raise_if_set, stop))
-            Worker(self.destination, link, Progress(), resumes=lambda _: False).run(step)
-        return meter.total
-
-
-def raise_if_set(stop: threading.Event) -> None:
-    if stop.is_set():
-        raise Cancelled

@@ -1,6 +1,5 @@
 """Takes a file that is already in its place, if it verifies, so that it need not be fetched."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from contextlib import closing
@@ -8,8 +7,8 @@ from pathlib import Path
 
 from stagein.destination.records import EntryList
 from stagein.destination.work import Attempt
-from stagein.hashing import PieceHasher
-from stagein.model import PIECE_BYTES, FileEntry, Item
+from stagein.hashing import entry_for
+from stagein.model import Item
 from stagein.transfer.fetch import header_for
 
 
@@ -25,19 +24,13 @@ def adopt(item: Item, root: Path, attempt: Attempt, on_bytes: Callable[[int], No
     except OSError:
         file.unlink(missing_ok=True)
         return None
-    sha256, pieces = hashlib.sha256(), PieceHasher()
     with reader:
-        before = os.fstat(reader.fileno())
-        while chunk := reader.read(min(PIECE_BYTES, before.st_size + 1)):
-            sha256.update(chunk)
-            pieces.update(chunk)
-            on_bytes(len(chunk))
-    if sha256.hexdigest() != item.sha256:
+        entry = entry_for(item.path, reader, on_bytes)
+    if entry.sha256 != item.sha256:
         file.unlink()
-        on_bytes(-before.st_size)
+        on_bytes(-entry.size)
         return False
-    digests = (item.sha256, pieces.hexdigest())
     with closing(EntryList(attempt.folder)) as entries:
-        entries.add(FileEntry(item.path, "file", before.st_size, before.st_mtime_ns, *digests))
+        entries.add(entry)
         attempt.record(header_for(item), entries)
     return True

@@ -111,12 +111,14 @@ class Fetch:
                 raise
 
     def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
-        item, room = self.item, self.link.room
+        item, room, processes = self.item, self.link.room, self.link.processes
         chunks = (piece.data for piece in stream.pieces if piece.data)
         if isinstance(item.sink, Untar):
             self.attempt.empty()
             root, pulse = self.attempt.data, self.link.checkpoint
-            extract(chunks, item.path, item.sink, root, room, entries, pulse=pulse)
+            extract(
+                chunks, item.path, item.sink, root, room, entries, pulse=pulse, processes=processes
+            )
         elif isinstance(item.sink, Decompress):
             file.unlink(missing_ok=True)
             entries.add(sinks.expand(chunks, item, item.sink, file, room))
@@ -127,7 +129,7 @@ class Fetch:
             entries.add(sinks.copy(stream, item, file, room, log))
         stream.finish()
         if item.shard:
-            check_shard(file, item.path, item.shard, self.attempt.notes)
+            check_shard(file, item.path, item.shard, self.attempt.notes, processes)
 
     def _advance(self, count: int) -> None:
         self._progress += count

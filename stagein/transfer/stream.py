@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from stagein.destination.room import Room
 from stagein.model import PIECE_BYTES, Item, SourceObject
+from stagein.processes import Processes
 from stagein.sources import ObjectReader, Source
 from stagein.transfer.digests import StreamDigests
 from stagein.transfer.pieces import Piece, layout
@@ -31,6 +32,7 @@ class Link:
     window: Window
     room: Room
     checkpoint: Callable[[], None]  # raises if the run must not go on
+    processes: Processes | None = None
 
     def open(self, stored: SourceObject) -> ObjectReader:
         """Where a hash decides, any version that the source has now is worth a try."""

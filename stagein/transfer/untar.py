@@ -12,10 +12,11 @@ from stagein.destination.room import Room
 from stagein.errors import DataError
 from stagein.model import Chunks, FileEntry, Untar
 from stagein.paths import printable
+from stagein.processes import Processes
 from stagein.transfer.untar_ledger import Ledger, open_ledger
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
 from stagein.transfer.untar_sparse import write_sparse
-from stagein.transfer.untar_tree import Tree, whole_blocks
+from stagein.transfer.untar_tree import RefusedLater, Tree, whole_blocks
 from stagein.transfer.writer import write_file
 from stagein.units import format_size
 
@@ -34,6 +35,7 @@ def extract(
     entries: EntryList,
     *,
     pulse: Callable[[], None] = lambda: None,
+    processes: Processes | None = None,
 ) -> None:
     """Unpack under `root`, which stands for the destination, into an empty `entries`.
 
@@ -46,7 +48,7 @@ def extract(
     root = root.absolute()
     root.mkdir(parents=True, exist_ok=True)
     with open_ledger(root, entries) as ledger:
-        tree = Tree(root, room, ledger)
+        tree = Tree(root, room, ledger, processes)
         try:
             _Extraction(stream, not codec, tree, ledger, room, pulse=pulse).run(sink)
         except BaseException:
@@ -84,12 +86,14 @@ class _Extraction:
                 if not path.startswith(under_top):
                     check_outside_top(path, member.kind == "folder", top)
                 self._write(member, path, folder)
+            self._tree.settle()
             if self._links_rely_on_folders:
                 for entry in self._ledger.files_and_links():
                     if entry.link_target:
                         subject = entry.path
                         check_link(entry.path, entry.link_target, self._ledger.has_folder)
-        except ValueError as reason:
+        except (ValueError, RefusedLater) as reason:
+            subject = reason.path if isinstance(reason, RefusedLater) else subject
             raise DataError(
                 f"{self._stream.name}: its member {printable(subject[:300])!r} {reason}. "
                 "Nothing of it was kept. Correct the tarball or the manifest at the source."
@@ -118,7 +122,7 @@ class _Extraction:
         mode = member.mode & 0o777 | stat.S_IRUSR
         offset = member.data_offset if self._is_plain else None
         if member.size <= SMALL_FILE_BYTES and member.sparse is None:
-            self._tree.small_file(path, self._stream.content(), mode, mtime_ns, offset)
+            self._tree.small_file((path, self._stream.content(), mode, mtime_ns, offset))
         else:
             self._tree.large_file(
                 path, lambda file: self._fill(file, path, member, offset), mode, mtime_ns
@@ -149,6 +153,7 @@ class _Extraction:
             original_path = place(folder, target)
         except ValueError as reason:
             raise ValueError(f"{link}, which {reason}") from None
+        self._tree.settle()
         original = self._ledger.find(original_path)
         if original is None or original.kind == "folder":
             raise ValueError(f"{link}, which is no earlier file of this tarball")

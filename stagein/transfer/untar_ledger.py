@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stagein.destination.durable import TEMPORARY_SUFFIX
-from stagein.destination.records import EntryList
+from stagein.destination.records import EntryBlock, EntryList
 from stagein.model import FileEntry
 
 _SCHEMA = """
@@ -30,6 +30,11 @@ class Ledger:
     def add(self, entry: FileEntry, replaces: bool) -> None:
         self._entries.add(entry, replaces)
         if self._files_are_indexed:
+            self._index(entry)
+
+    def add_block(self, block: EntryBlock) -> None:
+        self._entries.add_block(block)
+        for entry in block.entries() if self._files_are_indexed else ():
             self._index(entry)
 
     def add_folder(self, entry: FileEntry, replaces: bool, made: bool) -> None:

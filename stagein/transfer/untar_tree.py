@@ -1,9 +1,8 @@
 """Writes a tarball's files, links and folders: never through a link, never over another's file."""
 
-import hashlib
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -11,13 +10,13 @@ from typing import TypeVar
 from stagein.destination.durable import flush_file_system
 from stagein.destination.room import Room
 from stagein.errors import DestinationError
-from stagein.hashing import piece_hash
 from stagein.model import FileEntry
 from stagein.paths import printable
+from stagein.processes import Processes
+from stagein.transfer.untar_batches import NEW_FILE, Batches, SmallFile, Written, fill
 from stagein.transfer.untar_ledger import Ledger
 
 DISK_BLOCK = 4096
-_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _REMEMBERED_FOLDERS = 10_000
 _SPARE_INODES = 64  # so that a run that must stop can still write its records
 _INODES_BETWEEN_LOOKS = 1024
@@ -30,17 +29,29 @@ def whole_blocks(size: int) -> int:
     return (size + DISK_BLOCK - 1) & -DISK_BLOCK
 
 
-class Tree:
-    """Paths are clean and relative to `root`. One that cannot be written raises ValueError."""
+class RefusedLater(Exception):
+    """A small file's ValueError, which shows once its batch is written."""
 
-    def __init__(self, root: Path, room: Room, ledger: Ledger) -> None:
+    def __init__(self, path: str, reason: ValueError) -> None:
+        super().__init__(str(reason))
+        self.path = path
+
+
+class Tree:
+    """Paths are clean and relative to `root`. One that cannot be written raises ValueError.
+
+    Small files are written later, and several at once. Whatever could depend on one of them waits
+    for them all, so the result is that of writing in order.
+    """
+
+    def __init__(self, root: Path, room: Room, ledger: Ledger, processes: Processes | None) -> None:
         self._root, self._prefix = root, f"{root}/"
         self._room, self._ledger = room, ledger
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
         self._unlisted: str | None = None  # on disk, but not yet in the ledger
         self._replaces = False
-        self._last_mtime: tuple[int | None, int] = (None, 0)  # as asked, and as the disk kept it
+        self._batches = Batches(self._prefix, processes)
 
     def folder(self, path: str, mtime_ns: int = 0, is_member: bool = False) -> None:
         if path in self._real_folders:
@@ -52,31 +63,26 @@ class Tree:
             self._real_folders = {""}
         self._real_folders.add(path)
 
-    def small_file(
-        self, path: str, content: bytes, mode: int, mtime_ns: int, offset: int | None
-    ) -> None:
-        size = len(content)
-        self._room.take(whole_blocks(size) or DISK_BLOCK)
-        descriptor = self._create(path, lambda file: os.open(file, _NEW_FILE, mode))
-        try:
-            written = 0
-            while written < size:
-                written += os.write(descriptor, content[written:])
-            os.utime(descriptor, ns=(mtime_ns, mtime_ns))
-            if mtime_ns != self._last_mtime[0]:
-                self._last_mtime = mtime_ns, os.fstat(descriptor).st_mtime_ns
-        finally:
-            os.close(descriptor)
-        sha256, pieces = hashlib.sha256(content).hexdigest(), piece_hash(content) if size else ""
-        self._list(FileEntry(path, "file", size, self._last_mtime[1], sha256, pieces, None, offset))
+    def small_file(self, file: SmallFile) -> None:
+        path = file[0]
+        if path in self._batches.paths:
+            self.settle()
+        self._prepare(path)
+        self._room.take(whole_blocks(len(file[1])) or DISK_BLOCK)
+        if self._batches.add(file):
+            self._list_batches(self._batches.due())
+
+    def settle(self) -> None:
+        """Afterwards, every file so far is on disk and in the ledger."""
+        self._list_batches(self._batches.all())
 
     def large_file(
-        self, path: str, fill: Callable[[str], FileEntry], mode: int, mtime_ns: int
+        self, path: str, write: Callable[[str], FileEntry], mode: int, mtime_ns: int
     ) -> None:
-        """`fill` writes and hashes the file, and takes the room for it."""
-        os.close(self._create(path, lambda file: os.open(file, _NEW_FILE, mode | stat.S_IWUSR)))
+        """`write` writes and hashes the file, and takes the room for it."""
+        os.close(self._create(path, lambda file: os.open(file, NEW_FILE, mode | stat.S_IWUSR)))
         file = self._prefix + path
-        entry = fill(file)
+        entry = write(file)
         if not mode & stat.S_IWUSR:
             os.chmod(file, os.stat(file).st_mode & mode)
         self._list(entry._replace(mtime_ns=_set_mtime(file, mtime_ns)))
@@ -103,8 +109,8 @@ class Tree:
             os.utime(folder, ns=(mtime_ns, mtime_ns))
 
     def remove(self) -> None:
-        if self._unlisted:
-            self._unlink(self._unlisted)
+        for unlisted in [*self._batches.abandon(), *filter(None, [self._unlisted])]:
+            self._unlink(unlisted)
         for entry in self._ledger.files_and_links():
             self._unlink(entry.path)
         for path in self._ledger.made_folders():
@@ -112,6 +118,8 @@ class Tree:
                 os.rmdir(self._prefix + os.fsdecode(path))
 
     def _make_folder(self, path: str, mtime_ns: int, is_member: bool) -> None:
+        if path in self._batches.paths:
+            self.settle()
         self._room.take(DISK_BLOCK)
         self._take_inode()
         folder, made, replaces = self._prefix + path, True, False
@@ -130,11 +138,33 @@ class Tree:
                 ) from None
         self._ledger.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces, made)
 
-    def _create(self, path: str, make: Callable[[str], _T]) -> _T:
-        """`make` must fail if the name exists, so that it follows no link."""
+    def _list_batches(self, landed: Iterable[Written]) -> None:
+        for batch, block in landed:
+            self._ledger.add_block(block)
+            self._count(block.size)
+            for file in batch[block.files :]:
+                self._write_alone(file)
+
+    def _write_alone(self, file: SmallFile) -> None:
+        path, _, mode, _, _ = file
+        try:
+            descriptor = self._take_name(path, lambda name: os.open(name, NEW_FILE, mode))
+        except ValueError as reason:
+            raise RefusedLater(path, reason) from None
+        self._list(fill(descriptor, file))
+
+    def _prepare(self, path: str) -> None:
         if (parent := path.rpartition("/")[0]) not in self._real_folders:
             self.folder(parent)
         self._take_inode()
+
+    def _create(self, path: str, make: Callable[[str], _T]) -> _T:
+        self.settle()
+        self._prepare(path)
+        return self._take_name(path, make)
+
+    def _take_name(self, path: str, make: Callable[[str], _T]) -> _T:
+        """`make` must fail if the name exists, so that it follows no link."""
         try:
             made, self._replaces = make(self._prefix + path), False
         except FileExistsError:
@@ -154,7 +184,10 @@ class Tree:
     def _list(self, entry: FileEntry) -> None:
         self._ledger.add(entry, self._replaces)
         self._unlisted = None
-        self._unflushed += entry.size
+        self._count(entry.size)
+
+    def _count(self, size: int) -> None:
+        self._unflushed += size
         if self._unflushed > _FLUSH_EVERY_BYTES:
             flush_file_system(self._root)
             self._unflushed = 0
@@ -162,13 +195,18 @@ class Tree:
     def _take_inode(self) -> None:
         if not self._inodes:
             usage = os.statvfs(self._root)
+            if usage.f_files and usage.f_favail <= _SPARE_INODES + len(self._batches.paths):
+                self.settle()  # they have their inodes then, and the count is exact
+                usage = os.statvfs(self._root)
             if usage.f_files and usage.f_favail <= _SPARE_INODES:
                 raise DestinationError(
                     f"Too few inodes on the destination's disk to unpack a tarball: "
                     f"{usage.f_favail:,} free. Remove files there, or choose another disk."
                 )
-            free = usage.f_favail - _SPARE_INODES if usage.f_files else _INODES_BETWEEN_LOOKS
-            self._inodes = min(free, _INODES_BETWEEN_LOOKS)
+            free = usage.f_favail - _SPARE_INODES - len(self._batches.paths)
+            self._inodes = _INODES_BETWEEN_LOOKS
+            if usage.f_files:
+                self._inodes = min(free, _INODES_BETWEEN_LOOKS)
         self._inodes -= 1
 
     def _unlink(self, path: str) -> None:

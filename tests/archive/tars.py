@@ -53,8 +53,17 @@ def chunked(data, size=777):
         yield buffer[: len(part)]
 
 
-def unpack(data, root, *, min_free=0, pulse=lambda: None, **sink):
+def unpack(data, root, *, min_free=0, pulse=lambda: None, processes=None, **sink):
     with closing(EntryList(root.parent)) as entries:
         room = Room(root.parent, min_free)
-        extract(chunked(data, 70_001), "data.tar", Untar(**sink), root, room, entries, pulse=pulse)
+        extract(
+            chunked(data, 70_001),
+            "data.tar",
+            Untar(**sink),
+            root,
+            room,
+            entries,
+            pulse=pulse,
+            processes=processes,
+        )
         return list(entries.entries())

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 
+from stagein import machine
 from stagein.destination import lock
 from stagein.destination.layout import Destination
 from stagein.destination.room import Room
@@ -208,3 +209,20 @@ def test_dirty_pages_are_flushed_as_a_file_is_written(tmp_path, monkeypatch):
     chunks = (bytes(MIB) for _ in range(2 * FLUSH_EVERY_BYTES // MIB + 1))
     write_file(tmp_path / "f", "f", chunks, Room(tmp_path), None)
     assert flushed_at == [FLUSH_EVERY_BYTES, 2 * FLUSH_EVERY_BYTES]
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        (["250000 100000"], 3),
+        (["max 100000"], 64),
+        (["50000", "100000"], 1),
+        (["-1", "100000"], 64),
+    ],
+)
+def test_a_containers_quota_bounds_the_cores(files, cores, tmp_path, monkeypatch):
+    for number, text in enumerate(files):
+        (tmp_path / str(number)).write_text(f"{text}\n")
+    monkeypatch.setattr(machine, "_CPU_QUOTAS", [sorted(tmp_path.iterdir())])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    assert machine.cores() == cores

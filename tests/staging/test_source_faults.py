@@ -6,6 +6,9 @@ import math
 
 import pytest
 
+from stagein.sources import retry
+from stagein.staging import executor, run
+from stagein.staging.job import Job
 from tests.support import faults
 from tests.support.faulty import FileServer, S3Proxy
 from tests.support.handmade import MIB, noise, sha256, tarball
@@ -229,3 +232,17 @@ def test_a_secret_reaches_no_output_and_no_file(stagein, source, dest, server):
     assert secret in server.script.requests("a")[0].query
     assert not [run for run in runs if secret in run.stdout + run.stderr]
     assert not [f for f in dest.rglob("*") if f.is_file() and secret.encode() in f.read_bytes()]
+
+
+def test_a_source_that_goes_down_is_not_asked_for_each_of_a_batch(
+    source, server, dest, monkeypatch
+):
+    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(executor, "RETRY_DELAYS", ())
+    names = [f"f{number}" for number in range(250)]
+    for name in names:
+        source.file(name, b"x")
+        server.script.add(faults.status(503), name, times=math.inf)
+    result = run.sync(Job(server.url, dest))
+    assert (result.failed, result.error.may_pass) == (250, True)
+    assert 0 < sum(bool(server.script.requests(name)) for name in names) < 50
