@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from stagein.errors import SourceError, UsageError
@@ -29,6 +30,7 @@ _quiet_until: dict[Origin, float] = {}
 _quiet_lock = threading.Lock()
 
 
+@lru_cache(maxsize=16)
 def parse_url(url: str) -> SplitResult:
     """An HTTP URL that a person wrote, checked and escaped."""
     try:

@@ -10,7 +10,7 @@ import ssl
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
@@ -35,10 +35,16 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, url: SplitResult) -> "Origin":
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise ValueError("not an http:// or https:// URL with a host")
-        host = url.hostname if url.hostname.isascii() else url.hostname.encode("idna").decode()
-        return cls(url.scheme, host, url.port or (443 if url.scheme == "https" else 80))
+        return _origin_of(url.scheme, url.netloc)
+
+
+@lru_cache(maxsize=64)
+def _origin_of(scheme: str, netloc: str) -> Origin:
+    url = SplitResult(scheme, netloc, "", "", "")
+    if scheme not in ("http", "https") or not url.hostname:
+        raise ValueError("not an http:// or https:// URL with a host")
+    host = url.hostname if url.hostname.isascii() else url.hostname.encode("idna").decode()
+    return Origin(scheme, host, url.port or (443 if scheme == "https" else 80))
 
 
 def basic_credentials(url: SplitResult) -> str | None:
@@ -170,7 +176,7 @@ class Connections:
         except ssl.SSLCertVerificationError as error:
             raise SourceError(
                 f"The certificate of {origin.host} is not trusted: {error.verify_message}. "
-                "If a private authority signed it, set SSL_CERT_FILE to that authority's file."
+                f"If a private authority signed it, {self._how_to_trust}."
             ) from None
         except (OSError, HTTPException, UnicodeError) as error:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
@@ -181,6 +187,12 @@ class Connections:
 
     def _watched_response(self, sock: socket.socket, method: str) -> HTTPResponse:
         return HTTPResponse(WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
+
+    @property
+    def _how_to_trust(self) -> str:
+        if self._ca_bundle:  # which takes the place of SSL_CERT_FILE
+            return f"add that authority to {self._ca_bundle}"
+        return "set SSL_CERT_FILE to that authority's file"
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

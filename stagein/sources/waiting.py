@@ -6,10 +6,11 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from stagein import machine
 from stagein.errors import Cancelled
 
 POLL_SECONDS = 0.2
-NAMES_AT_ONCE = 16
+NAMES_AT_ONCE = max(16, machine.cores())
 
 T = TypeVar("T")
 

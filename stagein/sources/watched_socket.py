@@ -5,7 +5,8 @@ import socket
 import ssl
 import struct
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from stagein.sources.base import ReadPolicy
 from stagein.sources.waiting import POLL_SECONDS, pause
@@ -13,6 +14,7 @@ from stagein.sources.waiting import POLL_SECONDS, pause
 # Fewer bytes than this in a stall time-out are a trickle, not progress.
 PROGRESS_BYTES = 16 << 10
 READ_AHEAD_BYTES = 8 << 10
+_TLS_RECORD_BYTES = 16 << 10
 
 
 def wake_regularly(sock: socket.socket) -> None:
@@ -33,7 +35,6 @@ class WatchedSocket(io.RawIOBase):
         self._policy = policy
         self._waited = 0.0
         self._received = 0
-        self._in_one_call = 0 if isinstance(sock, ssl.SSLSocket) else socket.MSG_WAITALL
         # While a file of it is open, a socket outlives the close that ends a last response.
         self._keeps_open = sock.makefile("rb", buffering=0)
 
@@ -45,12 +46,12 @@ class WatchedSocket(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         # A larger buffer is the caller's own, and all of its bytes are due.
-        flags = self._in_one_call if len(buffer) > READ_AHEAD_BYTES else 0
+        receive = self._receive_all if len(buffer) > READ_AHEAD_BYTES else self._sock.recv_into
         while self._waited < self._policy.stall_timeout:
             pause(0, self._policy.stop)
             started = time.monotonic()
             try:
-                count = self._sock.recv_into(buffer, 0, flags)
+                count = receive(buffer)
             except (TimeoutError, BlockingIOError):
                 continue
             finally:
@@ -60,6 +61,22 @@ class WatchedSocket(io.RawIOBase):
                 self._waited, self._received = 0.0, 0
             return count
         raise TimeoutError(f"no progress for {self._policy.stall_timeout:g} s")
+
+    def _receive_all(self, buffer: memoryview) -> int:
+        """Less, if the peer pauses. TLS gives a record at a time, so its loop is kept short."""
+        if not isinstance(self._sock, ssl.SSLSocket):
+            return self._sock.recv_into(buffer, 0, socket.MSG_WAITALL)
+        read = cast("Callable[[int, memoryview], int]", self._sock.read)
+        size, filled, is_stopped = len(buffer), 0, self._policy.stop.is_set
+        try:
+            while True:
+                filled += (count := read(size - filled, buffer[filled:]))
+                if count < _TLS_RECORD_BYTES or filled == size or is_stopped():
+                    return filled
+        except TimeoutError:
+            if not filled:
+                raise
+            return filled
 
     def close(self) -> None:
         self._keeps_open.close()

@@ -7,9 +7,9 @@ import select
 import socket
 import socketserver
 import ssl
-import subprocess
 import threading
 
+import certifi
 import pytest
 
 from stagein.errors import SourceError, SourceUnavailable, UsageError
@@ -18,6 +18,7 @@ from tests.sources.reading import CONTENT, NAME, PIECES, assert_stops, fetch
 from tests.support import faults
 from tests.support.command import require
 from tests.support.faulty import FileServer
+from tests.support.servers import self_signed
 
 BASIC = "Basic " + base64.b64encode(b"me:s@cret").decode()
 
@@ -116,10 +117,7 @@ def test_a_dead_or_unusable_proxy_is_named(server, opened):
 @pytest.fixture
 def tls_server(folder, tmp_path):
     require("openssl")
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*words.split(), *files], check=True, capture_output=True)
+    certificate, key = self_signed(tmp_path)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
     for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
@@ -138,6 +136,12 @@ def test_a_private_authority_is_trusted_only_when_named(tls_server, opened, vari
     rule = tls_server.script.add(faults.stall(), nth=2)
     assert fetch(opened(tls_server.url, stall_timeout=0.5)) == CONTENT
     assert rule.hits == 1
+
+
+def test_the_advice_names_a_bundle_that_overrides_the_usual_variable(tls_server, opened):
+    os.environ["REQUESTS_CA_BUNDLE"] = certifi.where()
+    with pytest.raises(SourceError, match=f"add that authority to {certifi.where()}"):
+        fetch(opened(tls_server.url))
 
 
 def test_https_goes_through_a_tunnel(tls_server, opened):
