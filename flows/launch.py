@@ -5,7 +5,6 @@ Prefect takes seconds to import, so it is imported only once it is known to be n
 
 import logging
 import threading
-from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from stagein.flows.call import FlowCall, ServerUnusable
@@ -32,29 +31,28 @@ def sync_with_prefect(
 ) -> "SyncResult":
     """Runs the flow "stage". `flow_run_id` is None if no server was needed, or none would do."""
     from stagein.flows.crew import open_run_with_crew
+    from stagein.flows.head_start import head_start
     from stagein.staging.executor import ThreadExecutor
 
     progress, stop = progress or Progress(), stop or threading.Event()
 
-    def call(body: Callable[[], "SyncResult"]) -> FlowCall["SyncResult"]:
-        root, node = job.destination.root, job.options.node
-        return FlowCall("stage", root, node, job.shown_source, body, lambda done: done.error)
+    def body() -> "SyncResult":
+        from stagein.flows.stage import take_over_in_flow
 
-    def whole() -> "SyncResult":
-        from stagein.flows.stage import stage_in_flow
+        return take_over_in_flow(job, early, progress, stop)
 
-        return stage_in_flow(job, progress=progress, stop=stop, dask_address=dask_address)
-
-    def rest() -> "SyncResult":
-        from stagein.flows.stage import complete_in_flow
-
-        return complete_in_flow(run, crew)
-
-    url = configured_server()
-    if url and (result := _on_configured(url, call(whole), stop)):
-        return result
-    with open_run_with_crew(job, progress, stop, dask_address) as (run, crew):
-        if not url and not run.is_idle and (result := _on_embedded(call(rest), progress, stop)):
+    root, node = job.destination.root, job.options.node
+    call = FlowCall("stage", root, node, job.shown_source, body, lambda done: done.error)
+    if dask_address is not None:
+        import_prefect()  # not in two threads at once
+    if job.options.replace:
+        configured_server()  # a bad setting must show before the old files are deleted
+    with head_start(open_run_with_crew(job, progress, stop, dask_address), stop) as early:
+        url = configured_server()
+        if url and (result := _on_configured(url, call, stop)):
+            return result
+        run, crew = early.run_and_crew()
+        if not url and not run.is_idle and (result := _on_embedded(call, stop)):
             return result
         return run.complete(ThreadExecutor(crew))
 
@@ -78,7 +76,8 @@ def audit_with_prefect(
     else:
         with open_audit(job, progress, stop):  # no server is started only to report bad input
             pass
-        result = _on_embedded(call, progress, stop)
+        progress.start("start Prefect")
+        result = _on_embedded(call, stop)
     return result or audit(job, progress, stop)
 
 
@@ -93,8 +92,7 @@ def _on_configured(url: str, call: FlowCall[R], stop: threading.Event) -> R | No
         return None
 
 
-def _on_embedded(call: FlowCall[R], progress: Progress, stop: threading.Event) -> R | None:
-    progress.start("start Prefect")
+def _on_embedded(call: FlowCall[R], stop: threading.Event) -> R | None:
     try:
         with embedded_server(stop) as server:
             _log.info("Starting an embedded Prefect server. `stagein ui` shows its runs.")

@@ -6,7 +6,7 @@ Nothing here holds up the data. One thread talks to the server, and may fail or 
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import copy_context
 from uuid import UUID
@@ -153,7 +153,12 @@ class _LogsToServer(APILogHandler):
 
 
 @contextmanager
-def reporting(subject: str, progress: Progress, stop: threading.Event) -> Iterator[Report]:
+def reporting(
+    subject: str,
+    progress: Progress,
+    stop: threading.Event,
+    earlier_logs: Sequence[logging.LogRecord] = (),
+) -> Iterator[Report]:
     """Reports to the current flow run, and sets `stop` when that is cancelled."""
     context = FlowRunContext.get()
     if not context or not context.flow_run:
@@ -161,6 +166,8 @@ def reporting(subject: str, progress: Progress, stop: threading.Event) -> Iterat
     logger, handler = logging.getLogger("stagein"), _LogsToServer()
     if not logger.level:
         logger.setLevel(logging.INFO)
+    for record in list(earlier_logs):
+        handler.handle(record)
     logger.addHandler(handler)
     report = Report(context.flow_run.id, subject, progress, stop)
     try:

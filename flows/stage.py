@@ -1,11 +1,14 @@
 """The stage flow: lock and plan, a task for each item, then catalog and publish."""
 
 import threading
-import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from logging import LogRecord
 
 from stagein.errors import StageinError
 from stagein.flows.crew import open_run_with_crew
+from stagein.flows.head_start import HeadStart
 from stagein.flows.markdown import sync_summary
 from stagein.flows.report import Report, reporting
 from stagein.progress import Progress
@@ -27,24 +30,34 @@ def stage_in_flow(
     What is known before the first byte is raised; later failures are in the result.
     """
     progress, stop = progress or Progress(), stop or threading.Event()
-    with reporting(str(job.destination.root), progress, stop) as report:
+    with (
+        _reporting(job, progress, stop) as report,
+        open_run_with_crew(job, progress, stop, dask_address) as (run, crew),
+    ):
+        return _complete(run, crew, report)
+
+
+def take_over_in_flow(
+    job: Job, early: HeadStart, progress: Progress, stop: threading.Event
+) -> SyncResult:
+    """The same, for a run that began before there was a flow run."""
+    with _reporting(job, progress, stop, early.logs) as report:
+        return _complete(*early.run_and_crew(), report)
+
+
+@contextmanager
+def _reporting(
+    job: Job, progress: Progress, stop: threading.Event, earlier: Sequence[LogRecord] = ()
+) -> Iterator[Report]:
+    with reporting(str(job.destination.root), progress, stop, earlier) as report:
         try:
-            with open_run_with_crew(job, progress, stop, dask_address) as (run, crew):
-                return _complete(run, crew, report)
+            yield report
         except StageinError as error:
             report.conclude(sync_summary(job, SyncResult(error=error)), is_complete=False)
             raise
 
 
-def complete_in_flow(run: Run, crew: Crew) -> SyncResult:
-    """The same, for a run that was planned before there was a flow run."""
-    with reporting(str(run.job.destination.root), run.progress, run.stop) as report:
-        return _complete(run, crew, report)
-
-
 def _complete(run: Run, crew: Crew, report: Report) -> SyncResult:
-    began = time.monotonic()  # the server's start is no part of the transfer
     result = run.complete(TaskExecutor(run, crew))
-    result = replace(result, seconds=time.monotonic() - began)
     report.conclude(sync_summary(run.job, result), is_complete=not result.error)
     return replace(result, flow_run_id=str(report.flow_run_id))

@@ -119,6 +119,13 @@ def test_a_missing_manifest_is_a_failed_run(stagein, api, tmp_path, dest):
     assert (state["name"], state["message"]) == ("Failed", result.json["error"])
 
 
+def test_a_warning_from_before_the_flow_run_is_in_its_log(stagein, api, transfer_source, dest):
+    stagein("sync", transfer_source.source, dest, "--no-prefect")
+    revise(transfer_source.source, created="last week")
+    run_id = stagein("sync", transfer_source.source, dest, "--json").json["flow_run_id"]
+    assert eventually(lambda: api.logs(run_id).count("Cannot tell whether this manifest")) == 1
+
+
 def test_names_stay_text(stagein, api, transfer_source, tmp_path):
     name = "{work} `x` ![a](b) <img src=c>.txt"
     dest = tmp_path / os.fsdecode(b"{dest} \xff")
