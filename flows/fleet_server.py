@@ -22,6 +22,7 @@ NODE_TAG = "stagein-node"
 FLEET_TAG = "stagein-fleet"
 _STANDINGS_KEY = "stagein-node-"
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+_BUSY_PAUSES = (0.2, 0.5, 1.0)
 _PAGE = 200
 _HTTP = {
     "timeout": httpx.Timeout(20, connect=3),
@@ -172,10 +173,21 @@ class Server:
     def _call(self, method: Any, path: Any, body: object = None) -> Any:
         # Callers ask again in their own time; the client's back-off would take minutes.
         with self._errors(), temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
-            response = self._client.request(method, path, json=body)
+            response = self._request(method, path, body)
             date = response.headers.get("date")
             self._clock = parsedate_to_datetime(date).timestamp() if date else time.time()
             return response.json() if response.content else None
+
+    def _request(self, method: Any, path: Any, body: object) -> httpx.Response:
+        """503 is how the server says that its database was busy, and that it did nothing."""
+        for seconds in _BUSY_PAUSES:
+            try:
+                return self._client.request(method, path, json=body)
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                    raise
+            time.sleep(seconds)
+        return self._client.request(method, path, json=body)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

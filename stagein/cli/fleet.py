@@ -19,7 +19,7 @@ from pathlib import Path
 
 from stagein.audit.report import require_writable
 from stagein.cli.command import Outcome, Session, seconds_argument
-from stagein.errors import UsageError
+from stagein.errors import StageinError, UsageError
 from stagein.fleet.order import SWITCHES, Action
 from stagein.fleet.request import AT_A_TIME, OFFLINE_AFTER_SECONDS, Request
 from stagein.units import counted
@@ -70,9 +70,13 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
         nodes = [{"node": name, "state": "forgotten"} for name in forget(request)]
         return Outcome(f"Forgot {counted(len(nodes), 'node')}.", {"nodes": nodes})
     overview = roll_out(request, session.stop)
+    error: StageinError | None = overview.error
     if args.report:
-        write_html(overview, args.report)
-    return Outcome(as_text(overview), overview.as_json(), overview.error)
+        try:
+            write_html(overview, args.report)
+        except StageinError as failure:  # what the nodes did is still worth showing
+            error = failure
+    return Outcome(as_text(overview), overview.as_json(), error)
 
 
 def _request(args: argparse.Namespace) -> Request:

@@ -4,9 +4,10 @@ import threading
 
 import pytest
 
-from tests.flows.support import Line, warnings_of
+from tests.flows.support import Line, eventually, warnings_of
 from tests.support import faults
 from tests.support.environment import NOTHING_LISTENS
+from tests.support.faulty import S3Proxy
 from tests.support.trees import tree_of
 
 
@@ -27,13 +28,42 @@ def test_down_at_the_start(url, stagein, transfer_source, dest):
 @pytest.mark.parametrize("fate", [Line.die, Line.freeze])
 def test_lost_in_mid_run(fate, stagein, api, web, transfer_source, dest):
     line, once = Line(api.url), threading.Lock()
-    web.script.add(faults.call(lambda: once.acquire(blocking=False) and fate(line)), "hf_cache.tar")
+
+    def once_the_flow_runs():
+        if once.acquire(blocking=False):
+            run_id = eventually(lambda: api.latest_run_for(dest))["id"]
+            api.ended_tasks(run_id, 1)
+            fate(line)
+
+    web.script.add(faults.call(once_the_flow_runs), "hf_cache.tar")
     try:
-        result = stagein("sync", web.url, dest, "--json", env=line.env, timeout=60)
+        result = stagein("sync", web.url, dest, "--json", "--stall-timeout", 120, env=line.env)
     finally:
         line.die()
     assert_staged_with_one_warning(result, "stopped answering", dest, transfer_source)
     assert result.json["flow_run_id"]
+
+
+def test_the_data_does_not_wait_for_the_server(stagein, api, web, transfer_source, dest):
+    line = Line(api.url)
+    line.freeze()
+    try:
+        process = stagein.start("sync", web.url, dest, env=line.env)
+        eventually(lambda: web.script.requests("hf_cache.tar"))
+        process.terminate()
+        result = stagein.finish(process, expect=143)
+    finally:
+        line.die()
+    assert not warnings_of(result)  # it had not given the server up
+
+
+def test_a_busy_server_is_asked_again(stagein, prefect_server):
+    with S3Proxy(prefect_server.url) as proxy:
+        busy = proxy.script.add(faults.status(503), times=2, methods=("POST",))
+        env = {"PREFECT_API_URL": f"{proxy.url}/api"}
+        result = stagein("fleet", "forget", "--node", "unknown", env=env, expect=2)
+    assert busy.hits == 2
+    assert "unknown" in result.stderr
 
 
 def test_a_home_that_cannot_be_used(stagein, transfer_source, dest, tmp_path):
