@@ -134,7 +134,6 @@ class Manifest:
     items: tuple[Item, ...]  # shards come in the order of their samples
     data_urls: tuple[str, ...]  # where the objects are, tried in order; may hold secrets
     samples: int | None = None
-    details: str = "{}"  # JSON for the indexes of this kind, such as totals by group
     complete: bool = True  # False if the items cannot be known from the manifest alone
 
 

@@ -92,7 +92,7 @@ def _locate(
     if None in listings:
         raise SourceError(
             f"{source.url} cannot be listed, and the manifest names only folders. "
-            "Allow listing there, or give a source that can be listed with --from."
+            "A web server never can be. Allow listing in a bucket, or name a copy with --from."
         )
     missing = [
         f"{folder.path}: 0 rows, but the manifest says {folder.samples:,}"
