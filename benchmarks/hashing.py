@@ -15,6 +15,8 @@ BLOCK = bytes(8 << 20)
 
 def lanes(manifest: dict) -> list[int]:
     """A join's first part is a prefix of the whole. A tarball's members are hashed too."""
+    if "shards" in manifest:
+        return [shard["raw_data"]["bytes"] for shard in manifest["shards"]]
     joins = manifest["joins"].values()
     firsts = {join["parts"][0] for join in joins}
     files = [entry for name, entry in manifest["files"].items() if name not in firsts]

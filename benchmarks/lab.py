@@ -34,6 +34,11 @@ def loaders(*args: object) -> list[object]:
     raise BenchmarkError("the loaders are not installed: run `make loaders`")
 
 
+def hashing_alone(manifest: Path) -> Runner:
+    command = [sys.executable, HERE / "hashing.py", manifest]
+    return Runner("sha256 alone, from memory", command, writes=False)
+
+
 def loader_start_up(output: str) -> float:
     return json.loads(output)["start_up"]
 
@@ -98,6 +103,18 @@ class Lab(contextlib.ExitStack):
         health = f"{endpoint}/minio/health/live"
         self.enter_context(servers.running(command, health, self.work / "proxy.log"))
         return self.minio.env | {"AWS_ENDPOINT_URL": endpoint, "S3_ENDPOINT_URL": endpoint}
+
+    def over_https(self, folder: Path) -> tuple[str, dict[str, str]]:
+        """The folder's URL at an nginx with TLS, and the environment that trusts it."""
+        program("nginx")
+        (certificate, key), address = (
+            servers.self_signed(self.work),
+            f"127.0.0.1:{servers.free_port()}",
+        )
+        tls = f'listen {address} ssl; ssl_certificate "{certificate}"; ssl_certificate_key "{key}";'
+        nginx = self.enter_context(servers.nginx_server(self.work / "nginx-tls", tls))
+        url = replace(nginx, url=f"https://{address}").serve(folder)
+        return url, {"REQUESTS_CA_BUNDLE": str(certificate)}
 
     def in_minio(self, generated: Generated) -> str:
         """The source's URL. It is uploaded the first time only."""

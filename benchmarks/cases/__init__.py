@@ -1,6 +1,6 @@
 """Each case sets up a race. Its docstring is its line in `--help`."""
 
-from benchmarks.cases import growth, shards, staging, upkeep
+from benchmarks.cases import growth, scaling, shards, staging, upkeep
 
 CASES = {
     case.__name__.replace("_", "-"): case
@@ -18,6 +18,7 @@ CASES = {
         growth.grow_bytes,
         growth.grow_files,
         growth.grow_members,
-        growth.cores,
+        scaling.cores,
+        scaling.lock,
     )
 }

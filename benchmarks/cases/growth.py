@@ -1,12 +1,8 @@
-"""How time and memory follow the size of the work, and the number of cores."""
+"""How time and memory follow the size of the work."""
 
-import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
-from benchmarks.cases.shards import index_tars, stage_mds
-from benchmarks.lab import Lab, evict, program, warm
-from benchmarks.measure import BenchmarkError
+from benchmarks.lab import Lab, evict, warm
 from benchmarks.race import Figure, Race, Runner, memory_of, time_ratio
 from tests.support.trees import Generated
 
@@ -65,32 +61,3 @@ def grow_members(lab: Lab) -> Race:
     """time and memory at 100,000 and at 1,000,000 members of a tarball"""
     small, large = (counted(lab, lab.inputs.tarball, n, "members") for n in (100_000, 1_000_000))
     return tenfold("Ten times the members of a tarball", small, large)
-
-
-def cores(lab: Lab) -> Race:
-    """each stage on one core and on two, from a folder so that no server takes a share"""
-    cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
-    if len(cpus) < 2:
-        raise BenchmarkError("it needs two cores")
-    transfer = lab.inputs.transfer(2000)
-    stages = {
-        "a transfer source": lab.sync(transfer, warm(transfer)),
-        "small files": counted(lab, lab.inputs.objects, 10_000, "files"),
-        "a tarball of small files": counted(lab, lab.inputs.tarball, 100_000, "members"),
-        "MDS": stage_mds(lab),
-        "index": index_tars(lab),
-        "audit": lab.audit(lab.staged(transfer, transfer.source, {})),
-    }
-    runners, figures = [], []
-    for stage, runner in stages.items():
-        one, two = (
-            replace(
-                runner,
-                name=f"{stage}, {name}",
-                command=[program("taskset"), "-c", ",".join(cpus[:count]), *runner.command],
-            )
-            for count, name in ((1, "one core"), (2, "two cores"))
-        )
-        runners += [one, two]
-        figures.append(time_ratio(f"Speed on two cores over one: {stage}", one, two))
-    return Race("From one core to two", runners, figures, runs=1, charted=False)

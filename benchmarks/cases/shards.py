@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from benchmarks.checks import check_catalog, check_json
-from benchmarks.lab import Lab, loader_start_up, loaders, warm
+from benchmarks.lab import Lab, hashing_alone, loader_start_up, loaders, warm
 from benchmarks.race import Race, Runner, memory_of, speed_over
 
 WEBDATASET_MEGABYTES = 1500
@@ -48,7 +48,9 @@ def mds(lab: Lab) -> Race:
     peer = lab.writer("prepare_shard", command, data.expected, besides=["index.json"])
     peer = replace(peer, uncounted=loader_start_up)
     title = f"Staging {lab.gigabytes(MDS_MEGABYTES)} of MDS"
-    return Race(title, [ours, peer], [speed_over(peer, ours, at_least=2)])
+    floor = hashing_alone(data.source / "index.json")
+    figures = [speed_over(peer, ours, at_least=2), speed_over(peer, floor)]
+    return Race(title, [ours, peer, floor], figures)
 
 
 def documents(lab: Lab) -> Race:

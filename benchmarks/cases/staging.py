@@ -1,10 +1,9 @@
 """A first stage, beside the stock tools."""
 
-import sys
 from collections.abc import Mapping
 
 from benchmarks.checks import remembered_sha256
-from benchmarks.lab import HERE, Lab, program, warm
+from benchmarks.lab import HERE, Lab, hashing_alone, program, warm
 from benchmarks.race import Figure, Race, Runner, memory_of, speed_over, time_over
 from tests.support.trees import Generated, tree_of
 
@@ -46,8 +45,7 @@ def minio(lab: Lab) -> Race:
     hand = by_hand(lab, "s5cmd", url, data, env)
     bare = bare_copy(lab, "s5cmd cp", s5cmd(lab, url, "--concurrency", 8), data, env)
     other = bare_copy(lab, "rclone copy", rclone(lab, url), data, env)
-    hashing = [sys.executable, HERE / "hashing.py", data.source / "manifest.json"]
-    floor = Runner("sha256 alone, from memory", hashing, writes=False)
+    floor = hashing_alone(data.source / "manifest.json")
 
     def added(turn):
         return turn[flow.name].seconds - turn[ours.name].seconds
