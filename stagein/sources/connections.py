@@ -18,6 +18,7 @@ from urllib.parse import SplitResult, unquote_to_bytes
 from stagein.errors import Cancelled, SourceError, UsageError
 from stagein.sources.base import ReadPolicy
 from stagein.sources.failures import Hiccup, describe
+from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
 from stagein.sources.waiting import interruptibly
 from stagein.sources.watched_socket import WatchedSocket, wake_regularly
@@ -186,7 +187,8 @@ class Connections:
         return connection
 
     def _watched_response(self, sock: socket.socket, method: str) -> HTTPResponse:
-        return HTTPResponse(WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
+        kind = PlainResponse if method == "GET" else HTTPResponse
+        return kind(WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
 
     @property
     def _how_to_trust(self) -> str:

@@ -5,12 +5,14 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
 import botocore.session
 from botocore import UNSIGNED, exceptions
 from botocore.config import Config
+from botocore.loaders import create_loader
 
 from stagein.errors import UsageError
 from stagein.sources.failures import Denied, describe, source_errors
@@ -18,6 +20,7 @@ from stagein.sources.s3_signature import signed_headers
 from stagein.sources.waiting import interruptibly
 
 DEFAULT_REGION = "us-east-1"
+_loader_for = cache(create_loader)  # reading the service models is most of what a session costs
 
 
 class Location(NamedTuple):
@@ -48,6 +51,9 @@ class BucketAccess:
         self._subject = subject
         self._stop = stop
         self._session = botocore.session.Session()
+        with _aws_errors(subject):
+            loader = _loader_for(self._session.get_config_variable("data_path"))
+        self._session.register_component("data_loader", loader)
         self._lock = threading.Lock()
         self._location: Location | None = None
         self._credentials: Any = None

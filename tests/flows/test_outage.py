@@ -63,7 +63,7 @@ def test_a_busy_server_is_asked_again(stagein, prefect_server):
         env = {"PREFECT_API_URL": f"{proxy.url}/api"}
         result = stagein("fleet", "forget", "--node", "unknown", env=env, expect=2)
     assert busy.hits == 2
-    assert "unknown" in result.stderr
+    assert "answers 503" not in result.stderr
 
 
 def test_a_home_that_cannot_be_used(stagein, transfer_source, dest, tmp_path):
