@@ -67,7 +67,7 @@ def _work(line: Connection) -> None:
             line.recv()
         stop.set()
         time.sleep(STOP_WITHIN_SECONDS)
-        os.killpg(0, signal.SIGKILL)  # its own session, with any processes that index shards
+        os.killpg(0, signal.SIGKILL)  # its own session; its helpers end when it does
 
     def tell(step: Step) -> None:
         with suppress(OSError):

@@ -3,10 +3,13 @@
 Prefect takes seconds to import, so it is imported only once it is known to be needed.
 """
 
+import importlib
 import logging
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
+from stagein.errors import Cancelled
 from stagein.flows.call import FlowCall, ServerUnusable
 from stagein.flows.configured import configured_server, import_prefect
 from stagein.flows.embedded import await_start, embedded_server
@@ -44,16 +47,19 @@ def sync_with_prefect(
     root, node = job.destination.root, job.options.node
     call = FlowCall("stage", root, node, job.shown_source, body, lambda done: done.error)
     if dask_address is not None:
-        import_prefect()  # not in two threads at once
+        import_prefect()
+        importlib.import_module("stagein.flows.supervise")  # not while Dask imports Prefect too
     if job.options.replace:
         configured_server()  # a bad setting must show before the old files are deleted
     with head_start(open_run_with_crew(job, progress, stop, dask_address), stop) as early:
-        url = configured_server()
-        if url and (result := _on_configured(url, call, stop)):
-            return result
+        with suppress(Cancelled):  # before there was a flow run; the result counts what was done
+            if url := configured_server():
+                result = _on_configured(url, call, stop)
+            else:
+                result = None if early.run_and_crew()[0].is_idle else _on_embedded(call, stop)
+            if result:
+                return result
         run, crew = early.run_and_crew()
-        if not url and not run.is_idle and (result := _on_embedded(call, stop)):
-            return result
         return run.complete(ThreadExecutor(crew))
 
 

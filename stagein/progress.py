@@ -58,7 +58,7 @@ class Progress:
             return replace(self._phase, done=done), [replace(bar) for bar in self._bars.values()]
 
 
-class Meter:
+class Tally:
     """Counts the bytes fetched."""
 
     def __init__(self, progress: Progress | None = None) -> None:

@@ -87,7 +87,7 @@ class Cluster:
                 ) from None
             if isinstance(outcome, StageinError):
                 raise outcome
-            run.meter.add(outcome)
+            run.tally.add(outcome)
             run.progress.advance(step.size, bar)
 
     def _hand_over(self, run: Run, parcel: "_Parcel") -> int | StageinError:

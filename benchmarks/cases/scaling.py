@@ -69,15 +69,14 @@ def lock(lab: Lab) -> Race:
 def sampled(lab: Lab, runner: Runner, amount: int, unit: str) -> tuple[Runner, Figure]:
     """The work, over the time for which the first process held its lock, less imports."""
     samples = lab.work / "samples.txt"
-    spy = [program("py-spy"), "record", "--gil", "--nonblocking", "--format", "raw"]
-    spy += ["--rate", SAMPLES_A_SECOND, "--output", samples, "--"]
+    record = f"{program('py-spy')} record --gil --nonblocking --format raw -r {SAMPLES_A_SECOND}"
+    spy = ["sh", "-c", f'"$@" & sleep 0.3; {record} -o "$0" --pid $! >&2; wait $!', samples]
     rates = []
 
     def check(output: str) -> None:
-        runner.check(
-            "".join(line for line in output.splitlines() if not line.startswith("py-spy>"))
-        )
+        runner.check(output)
         stacks = [line for line in samples.read_text().splitlines() if "importlib" not in line]
+        samples.unlink()
         held = max(1, sum(int(line.rpartition(" ")[2]) for line in stacks)) / SAMPLES_A_SECOND
         rates.append(lab.inputs.scaled(amount) / held)
 

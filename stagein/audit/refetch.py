@@ -1,12 +1,12 @@
 """Fetches single pieces of a staged file, each checked against the receipt."""
 
-import tarfile
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from stagein import machine
+from stagein.archive.headers import BLOCK, BadHeader, has_checksum, permissions
 from stagein.audit.ahead import map_ahead
 from stagein.audit.disk import piece_length
 from stagein.audit.inspector import is_piece_of
@@ -17,6 +17,7 @@ from stagein.sources import Source
 _CONNECTIONS = max(8, machine.cores())
 _PIECES_AHEAD = 4  # for each file
 _TRIES = 2
+_MODE_FIELD = slice(100, 108)
 
 
 class Refetcher:
@@ -63,12 +64,11 @@ class Original:
         """The receipt keeps no modes, but a member's header lies just before its bytes."""
         if self.entry.offset is None:
             return 0o666
-        header = self._read(self.entry.offset - tarfile.BLOCKSIZE, tarfile.BLOCKSIZE)
-        try:
-            member = tarfile.TarInfo.frombuf(bytes(header), "utf-8", "surrogateescape")
-        except tarfile.HeaderError:
-            return None
-        return member.mode & 0o777
+        header = bytes(self._read(self.entry.offset - BLOCK, BLOCK))
+        with suppress(BadHeader):
+            if has_checksum(header):
+                return permissions(header[_MODE_FIELD]) & 0o777
+        return None
 
     def _read(self, start: int, length: int) -> memoryview:
         """A range of the item's objects, end to end."""

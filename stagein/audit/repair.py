@@ -19,7 +19,7 @@ from stagein.destination.durable import disk_errors
 from stagein.errors import ItemsFailed, StageinError, raise_if_set
 from stagein.model import Copy, Item, Manifest, Untar
 from stagein.paths import matches
-from stagein.progress import Meter, Progress
+from stagein.progress import Progress, Tally
 from stagein.sources import ReadPolicy, open_source
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
@@ -44,7 +44,7 @@ class Repair:
         min_free = job.options.min_free if job.options else 0
         self._mender = Mender(job.destination, min_free, self._checkpoint)
         self.left = dict(found)
-        self.meter = Meter()
+        self.tally = Tally()
 
     def run(self) -> None:
         try:
@@ -77,7 +77,7 @@ class Repair:
             same_file[self._mender.identity_of(damage.entry)].append(damage)
         self._progress.start("repair", sum(bytes_in(names[0]) for names in same_file.values()))
         options = staging.options
-        policy = ReadPolicy(options.stall_timeout, options.limit_rate, self._stop, self.meter.add)
+        policy = ReadPolicy(options.stall_timeout, options.limit_rate, self._stop, self.tally.add)
         with (
             closing(open_source(manifest.data_urls, policy)) as source,
             closing(Refetcher(source, self._progress.advance)) as refetcher,
@@ -132,7 +132,7 @@ class Repair:
         custody = self._custody
         receipt, before = custody.receipt, {record.header for record in custody.records}
         with custody.lent():
-            restage(staging, receipt, self.meter, self._progress, self._stop)
+            restage(staging, receipt, self.tally, self._progress, self._stop)
         items = {damage.item for damage in self.left.values()}
         fresh = [r for r in custody.records if r.header not in before or r.header.item in items]
         self._progress.start("audit", sum(record.header.size for record in fresh))

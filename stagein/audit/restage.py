@@ -12,7 +12,7 @@ from stagein.destination.records import Record, version_of
 from stagein.errors import DataError, NotReady, SourceError
 from stagein.manifests.locate import digest_of
 from stagein.model import Manifest
-from stagein.progress import Meter, Progress
+from stagein.progress import Progress, Tally
 from stagein.staging.executor import ThreadExecutor
 from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
 from stagein.staging.run import open_run, read_manifest
@@ -49,7 +49,7 @@ def read_same_manifest(job: Job, receipt: Receipt, stop: threading.Event) -> Man
 
 
 def restage(
-    job: Job, receipt: Receipt, meter: Meter, progress: Progress, stop: threading.Event
+    job: Job, receipt: Receipt, tally: Tally, progress: Progress, stop: threading.Event
 ) -> None:
     """The marks say which items. The indexes and catalogs are built anew in any case."""
     with open_run(job, progress, stop) as run:
@@ -61,7 +61,7 @@ def restage(
             )
         _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         result = run.complete(_SameDataOnly(job, plan.published))
-    meter.add(result.bytes_fetched)
+    tally.add(result.bytes_fetched)
     if result.error:
         raise result.error
 

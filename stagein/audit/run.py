@@ -122,8 +122,8 @@ class AuditRun:
             with disk_errors(f"Cannot repair {self.job.destination.root}"):
                 repair.run()
         except StageinError as error:
-            return repair.left, repair.meter.total, error
-        return repair.left, repair.meter.total, None
+            return repair.left, repair.tally.total, error
+        return repair.left, repair.tally.total, None
 
     def _findings(self, damage: Iterable[Damage]) -> list[Finding]:
         return findings_of(list(damage), self._custody.records, self._custody.receipt.origin)

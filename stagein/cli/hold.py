@@ -16,7 +16,8 @@ from typing import NoReturn
 from stagein.cli import check as check_command
 from stagein.cli.command import Outcome, Session
 from stagein.destination.durable import disk_errors
-from stagein.destination.hold import keep_while_this_process_lives, take_hold
+from stagein.destination.hold import take_hold
+from stagein.destination.hold_keeper import keep_while_this_process_lives
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import Problem, Readiness, check
 from stagein.errors import UsageError

@@ -3,11 +3,9 @@ that lock exclusively, so no file changes under a job."""
 
 import fcntl
 import os
-import select
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from stagein.destination.durable import opened
@@ -43,36 +41,6 @@ def take_hold(destination: Destination) -> int | None:
             return None
         raise
     return descriptor
-
-
-def keep_while_this_process_lives(hold: int) -> None:
-    """A job may close every descriptor it is given, so a small process keeps a copy for it."""
-    job = os.getpid()
-    if first := os.fork():
-        os.waitpid(first, 0)
-        return
-    try:
-        os.setsid()
-        os.chdir("/")
-        os.closerange(0, hold)
-        os.closerange(hold + 1, os.sysconf("SC_OPEN_MAX"))
-        wait_for_job = _watch(job)
-        if not os.fork():  # once more, so as not to be a child that the job would wait for
-            wait_for_job()
-    finally:
-        os._exit(0)
-
-
-def _watch(pid: int) -> Callable[[], object]:
-    def poll() -> None:
-        while True:
-            os.kill(pid, 0)  # raises once it is gone
-            time.sleep(0.5)
-
-    try:
-        return partial(select.select, [os.pidfd_open(pid)], [], [])
-    except (AttributeError, OSError):
-        return poll
 
 
 def is_held(destination: Destination) -> bool:

@@ -1,13 +1,14 @@
 """Reading one shard of any format."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
 from stagein.destination.durable import disk_errors
 from stagein.model import ShardSpec
-from stagein.processes import Processes
+from stagein.processes import NotStarted, Processes
 from stagein.shards import datacomp, mds, notes, tokens, webdataset
 from stagein.shards.files import Scan, Shard
 from stagein.shards.tar_samples import list_samples
@@ -23,9 +24,10 @@ def scan_file(file: Path, path: str, spec: ShardSpec, processes: Processes | Non
             return mds.scan(file, path, spec)
         if spec.format == "datacomp":
             return datacomp.scan(file, path)
-        if processes and processes.width > 1 and file.stat().st_size >= _PROCESS_BYTES:
-            listing = processes.submit(list_samples, file, path, spec.samples)
-            return webdataset.as_scan(listing.result())
+        if processes and processes.is_of_use and file.stat().st_size >= _PROCESS_BYTES:
+            with suppress(NotStarted):
+                listing = processes.submit(list_samples, file, path, spec.samples)
+                return webdataset.as_scan(listing.result())
         return webdataset.as_scan(list_samples(file, path, spec.samples))
 
 

@@ -48,6 +48,11 @@ class Source(ABC):
         """The commit that is read, for a source that has commits."""
         return None
 
+    @property
+    def leading_mirror(self) -> int:
+        """Among the URLs that it was opened with, the first that is in reach."""
+        return 0
+
     @abstractmethod
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         """The size, tag and any digests that the source vouches for. Missing names are left out."""

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from stat import S_ISDIR, S_ISREG
 
+from stagein.errors import raise_if_set
 from stagein.model import SourceObject
 from stagein.sources.base import ObjectReader, Source
 from stagein.sources.failures import changed, resized, source_errors
 from stagein.sources.meter import Meter
 from stagein.sources.retry import RetryingReader
 from stagein.sources.urls import as_prefix
-from stagein.sources.waiting import pause
 
 
 class LocalSource(Source):
@@ -38,7 +38,7 @@ class LocalSource(Source):
         return RetryingReader(_FileReader(path, stored, self._meter), path, self._meter.policy.stop)
 
     def _status(self, name: str) -> os.stat_result | None:
-        pause(0, self._meter.policy.stop)
+        raise_if_set(self._meter.policy.stop)
         path = os.path.join(self.url, name)
         with source_errors(path):
             try:

@@ -37,6 +37,10 @@ class Mirrors(Source):
     def revision(self) -> str | None:
         return next(self._answers(lambda mirror: mirror.revision))
 
+    @property
+    def leading_mirror(self) -> int:
+        return self._mirrors.index(self._in_order()[0])
+
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found: dict[str, SourceObject] = {}
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from stagein.errors import SourceUnavailable
+from stagein.errors import SourceUnavailable, raise_if_set
 from stagein.sources.base import ObjectReader
 from stagein.sources.failures import Hiccup
 from stagein.sources.waiting import pause
@@ -29,7 +29,7 @@ class Throttled(Hiccup):
 def retrying(attempt: Callable[[], T], subject: str, stop: threading.Event) -> T:
     attempts, started = 0, time.monotonic()
     while True:
-        pause(0, stop)
+        raise_if_set(stop)
         try:
             return attempt()
         except SourceUnavailable as error:

@@ -7,10 +7,11 @@ from typing import Protocol
 
 import xxhash
 
+from stagein.errors import raise_if_set
 from stagein.sources.base import ObjectReader
 from stagein.sources.failures import Hiccup, changed
 from stagein.sources.meter import Meter
-from stagein.sources.waiting import POLL_SECONDS, pause
+from stagein.sources.waiting import POLL_SECONDS
 
 # How long a read ahead of the stream waits for an earlier one, before those bytes are skipped.
 GRACE_SECONDS = 0.25
@@ -73,7 +74,7 @@ class SequentialReader(ObjectReader):
             self._waiting.append(offset)
             try:
                 while not self._is_next(offset, arrived):
-                    pause(0, self._meter.policy.stop)
+                    raise_if_set(self._meter.policy.stop)
                     self._turn.wait(POLL_SECONDS)
                 self._is_busy = True
             finally:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from stagein import machine
-from stagein.errors import Cancelled
+from stagein.errors import Cancelled, raise_if_set
 
 POLL_SECONDS = 0.2
 NAMES_AT_ONCE = max(16, machine.cores())
@@ -57,12 +57,12 @@ def interruptibly(
         except BaseException as error:
             outcome.set_exception(error)
 
-    pause(0, stop)
+    raise_if_set(stop)
     started = time.monotonic()
     threading.Thread(target=run, name="stagein-source", daemon=True).start()
     try:
         while not wait([outcome], POLL_SECONDS).done:
-            pause(0, stop)
+            raise_if_set(stop)
             if timeout is not None and time.monotonic() - started > timeout:
                 raise TimeoutError(f"no answer for {timeout:g} s")
         return outcome.result()

@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any, cast
 
+from stagein.errors import raise_if_set
 from stagein.sources.base import ReadPolicy
-from stagein.sources.waiting import POLL_SECONDS, pause
+from stagein.sources.waiting import POLL_SECONDS
 
 # Fewer bytes than this in a stall time-out are a trickle, not progress.
 PROGRESS_BYTES = 16 << 10
@@ -48,7 +49,7 @@ class WatchedSocket(io.RawIOBase):
         # A larger buffer is the caller's own, and all of its bytes are due.
         receive = self._receive_all if len(buffer) > READ_AHEAD_BYTES else self._sock.recv_into
         while self._waited < self._policy.stall_timeout:
-            pause(0, self._policy.stop)
+            raise_if_set(self._policy.stop)
             started = time.monotonic()
             try:
                 count = receive(buffer)

@@ -8,7 +8,7 @@ which holds.
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -21,6 +21,7 @@ _LOOK_EVERY_SECONDS = 0.2
 class Pace:
     def __init__(self) -> None:
         self.limit = 2 * FEWEST
+        self._pool = ThreadPoolExecutor(MOST, "tiny")
         self._active = 0
         self._turn = threading.Condition()
         self._looked = (time.monotonic(), time.process_time())
@@ -28,8 +29,8 @@ class Pace:
     def each(self, action: Callable[[T], None], items: Iterable[T]) -> None:
         """Calls that run at the same time share the limit."""
         queue = iter(list(items))
-        with ThreadPoolExecutor(THREADS_IN_A_BATCH) as pool:
-            threads = [pool.submit(self._work, action, queue) for _ in range(THREADS_IN_A_BATCH)]
+        threads = [self._pool.submit(self._work, action, queue) for _ in range(THREADS_IN_A_BATCH)]
+        wait(threads)
         for thread in threads:
             thread.result()
 

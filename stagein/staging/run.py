@@ -20,13 +20,14 @@ from stagein.errors import DestinationError, ItemsFailed, StageinError, raise_if
 from stagein.manifests.locate import load
 from stagein.model import Manifest
 from stagein.processes import Processes
-from stagein.progress import Meter, Progress
+from stagein.progress import Progress, Tally
 from stagein.sources import ReadPolicy, Source, open_source
 from stagein.staging.catalog import catalog
 from stagein.staging.executor import Executor, ThreadExecutor
+from stagein.staging.helpers import BatchHelpers
 from stagein.staging.job import Job
 from stagein.staging.plan import make_plan, select
-from stagein.staging.remote import BatchHelpers, RemoteWorker
+from stagein.staging.remote import RemoteWorker
 from stagein.staging.space import claim_room
 from stagein.staging.steps import steps_of
 from stagein.staging.worker import Worker
@@ -59,11 +60,11 @@ class Run:
         source: Source,
         lease: Lease,
         window: Window,
-        meter: Meter,
+        tally: Tally,
         progress: Progress,
         stop: threading.Event,
     ) -> None:
-        self.job, self.progress, self.stop, self.meter = job, progress, stop, meter
+        self.job, self.progress, self.stop, self.tally = job, progress, stop, tally
         self._lease, self._started = lease, time.monotonic()
         self._room = Room(job.destination.work, job.options.min_free)
         self.plan = make_plan(job, manifest, source)
@@ -71,13 +72,13 @@ class Run:
         self._processes = Processes()
         self._remote = RemoteWorker(job.destination, job.options, manifest.data_urls)
         link = Link(source, window, self._room, self._checkpoint, self._processes)
-        helpers = BatchHelpers(self._remote, link, meter, self.steps)
-        self.worker = Worker(job.destination, link, progress, job.can_resume, helpers.bring)
+        self._helpers = BatchHelpers(self._remote, link, tally, self.steps)
+        self.worker = Worker(job.destination, link, progress, job.can_resume, self._helpers.bring)
         self._has_begun = False
         self.is_idle = self._has_nothing_to_do()
 
     def remote_worker(self) -> RemoteWorker:
-        """For steps on a cluster, whose bytes the executor adds to `meter`."""
+        """For steps on a cluster, whose bytes the executor adds to `tally`."""
         self._room.release()
         return self._remote
 
@@ -89,8 +90,10 @@ class Run:
     def complete(self, executor: Executor) -> SyncResult:
         """Failures are in the result."""
         self.begin_fetching()
+        if self.worker.committed and len(self.worker.committed) == len(self.plan.pending):
+            self._started += time.monotonic() - self.worker.committed_at  # it waited for a server
         errors = executor.run_steps(self)
-        self._processes.close()  # so that nothing writes while the records are read
+        self._end_processes()  # so that nothing writes while the records are read
         records: dict[str, Record] = {}
         published = error = None
         try:
@@ -117,9 +120,13 @@ class Run:
             claim_room(self.job, self.plan, self._room)
 
     def close(self) -> None:
-        self._processes.close()
+        self._end_processes()
         self._room.release()
         work.clear_if_empty(self.job.destination)
+
+    def _end_processes(self) -> None:
+        self._helpers.close()
+        self._processes.close()
 
     def _checkpoint(self) -> None:
         raise_if_set(self.stop)
@@ -196,7 +203,7 @@ class Run:
             staged=staged,
             cached=len(self.plan.present),
             failed=len(self.plan.pending) - staged,
-            bytes_fetched=self.meter.total,
+            bytes_fetched=self.tally.total,
             seconds=time.monotonic() - self._started,
             receipt=self.plan.receipt,
             error=error,
@@ -224,7 +231,7 @@ def open_run(
 ) -> Iterator[Run]:
     """Raises whatever can be known before the first byte. Setting `stop` cancels the run."""
     progress, stop = progress or Progress(), stop or threading.Event()
-    meter = Meter(progress)
+    tally = Tally(progress)
     destination, options = job.destination, job.options
     if os.path.exists(destination.journal):  # a publish that was cut off needs no source
         with locked(destination, stop), disk_errors("Cannot finish the last publish"):
@@ -236,13 +243,13 @@ def open_run(
             journal.replay(destination)
         if lease.waited:
             manifest = read_manifest(job, stop)
-        policy = ReadPolicy(options.stall_timeout, options.limit_rate, stop, meter.add)
+        policy = ReadPolicy(options.stall_timeout, options.limit_rate, stop, tally.add)
         with (
             closing(open_source(manifest.data_urls, policy)) as source,
             closing(Window()) as window,
         ):
             with disk_errors(destination.root):
-                run = Run(job, manifest, source, lease, window, meter, progress, stop)
+                run = Run(job, manifest, source, lease, window, tally, progress, stop)
             with closing(run):
                 with disk_errors(destination.root):
                     run.prepare_work_area()

@@ -1,6 +1,7 @@
 """Carries out steps. Its results are records on the disk."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -37,6 +38,7 @@ class Worker:
         self._destination, self._link, self._progress = destination, link, progress
         self._resumes, self._helpers, self._pace = resumes, helpers, Pace()
         self.committed: set[str] = set()
+        self.committed_at = time.monotonic()
 
     def run(self, step: Step) -> None:
         """Raises ItemsFailed or Cancelled. Run again, it does only what is left."""
@@ -59,13 +61,17 @@ class Worker:
         if failures:
             raise ItemsFailed(failures)
 
+    def _note(self, committed: Iterable[str]) -> None:
+        self.committed_at = time.monotonic()
+        self.committed.update(committed)
+
     def _uncommitted(self, pending: Sequence[Pending]) -> list[Pending]:
         return [todo for todo in pending if todo.item.identity not in self.committed]
 
     def _left_by_helpers(self, batch: list[Pending], bar: Bar) -> list[Pending]:
         with disk_errors(batch[0].item.path):
             brought = self._helpers([todo for todo in batch if not todo.refusal])
-        self.committed.update(brought)
+        self._note(brought)
         size = sum(todo.item.size or 0 for todo in batch if todo.item.identity in brought)
         self._progress.advance(size, bar)
         return self._uncommitted(batch)
@@ -111,7 +117,7 @@ class Worker:
             yield attempt
             if attempt.recorded:
                 attempt.commit()
-                self.committed.update(attempt.recorded)
+                self._note(attempt.recorded)
         finally:
             attempt.close()
 

@@ -2,7 +2,6 @@
 
 import stat
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from stagein.archive.codecs import decompress, sniff
@@ -40,8 +39,8 @@ def extract(
     """Unpack under `root`, which stands for the destination, into an empty `entries`.
 
     The result is GNU tar's, less owners and special mode bits; the owner can always read it.
-    A failure removes what was written. `pulse` is called during long work that pulls no chunk,
-    and may raise to stop it.
+    `root` is this tarball's alone, and the caller's to remove after a failure. `pulse` is called
+    during long work that pulls no chunk, and may raise to stop it.
     """
     codec, chunks = sniff(chunks)
     stream = TarStream(decompress(chunks, codec, name) if codec else chunks, name)
@@ -51,10 +50,8 @@ def extract(
         tree = Tree(root, room, ledger, processes)
         try:
             _Extraction(stream, not codec, tree, ledger, room, pulse=pulse).run(sink)
-        except BaseException:
-            with suppress(Exception):  # on a full disk the lists themselves may be cut
-                tree.remove()
-            raise
+        finally:
+            tree.abandon()
 
 
 class _Extraction:

@@ -4,14 +4,14 @@ import hashlib
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import NamedTuple
 
 from stagein.destination.records import EntryBlock
 from stagein.hashing import piece_hash
 from stagein.model import FileEntry
-from stagein.processes import Processes
+from stagein.processes import NotStarted, Processes
 
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # so it follows no link
 BATCH_FILES = 1000
@@ -62,7 +62,7 @@ class Batches:
     def __init__(self, prefix: str, processes: Processes | None) -> None:
         self.paths: set[str] = set()
         self._prefix = prefix
-        self._processes = processes if processes and processes.width > 1 else None
+        self._processes = processes
         self._open: list[SmallFile] = []
         self._open_bytes = self._added = 0
         self._sent: deque[tuple[Sequence[SmallFile], Future[EntryBlock]]] = deque()
@@ -76,7 +76,10 @@ class Batches:
         return len(self._open) == BATCH_FILES or self._open_bytes >= BATCH_BYTES
 
     def due(self) -> Iterator[Written]:
-        if not self._processes or self._added <= FILES_BEFORE_PROCESSES:
+        if (
+            not (self._processes and self._processes.is_of_use)
+            or self._added <= FILES_BEFORE_PROCESSES
+        ):
             yield from self.all()
             return
         batch = self._close_batch()
@@ -90,11 +93,9 @@ class Batches:
         if batch := self._close_batch():
             yield self._written(batch, write_batch(self._prefix, batch))
 
-    def abandon(self) -> Iterator[str]:
-        """The paths that were written and have not come back."""
-        for batch, future in self._sent:
-            if not future.cancel() and not future.exception():
-                yield from (file[0] for file in batch[: future.result().files])
+    def abandon(self) -> None:
+        """Afterwards, no process writes for this tarball."""
+        wait([future for _, future in self._sent if not future.cancel()])
 
     def _close_batch(self) -> list[SmallFile]:
         batch, self._open, self._open_bytes = self._open, [], 0
@@ -105,7 +106,11 @@ class Batches:
 
     def _land(self) -> Written:
         batch, future = self._sent.popleft()
-        return self._written(batch, future.result())
+        try:
+            block = future.result()
+        except NotStarted:
+            block = write_batch(self._prefix, batch)
+        return self._written(batch, block)
 
     def _written(self, batch: Sequence[SmallFile], block: EntryBlock) -> Written:
         self.paths.difference_update([file[0] for file in batch])

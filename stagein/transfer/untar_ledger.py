@@ -16,7 +16,7 @@ from stagein.model import FileEntry
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
     PRAGMA synchronous = OFF;
-    CREATE TABLE folders (path BLOB PRIMARY KEY, made, mode, mtime_ns) WITHOUT ROWID;
+    CREATE TABLE folders (path BLOB PRIMARY KEY, mode, mtime_ns) WITHOUT ROWID;
     CREATE TABLE files (path BLOB PRIMARY KEY, entry) WITHOUT ROWID;
     BEGIN;
 """
@@ -37,10 +37,10 @@ class Ledger:
         for entry in block.entries() if self._files_are_indexed else ():
             self._index(entry)
 
-    def add_folder(self, entry: FileEntry, replaces: bool, made: bool) -> None:
+    def add_folder(self, entry: FileEntry, replaces: bool) -> None:
         self.add(entry, replaces)
         self._database.execute(
-            "INSERT INTO folders VALUES (?, ?, NULL, NULL)", (os.fsencode(entry.path), made)
+            "INSERT INTO folders VALUES (?, NULL, NULL)", (os.fsencode(entry.path),)
         )
 
     def describe_folder(self, path: str, mode: int, mtime_ns: int) -> None:
@@ -70,11 +70,6 @@ class Ledger:
         """Path, mode and mtime of those that are members."""
         query = "SELECT path, mode, mtime_ns FROM folders WHERE mode IS NOT NULL"
         return self._database.execute(query)
-
-    def made_folders(self) -> Iterator[bytes]:
-        """Children first."""
-        query = "SELECT path FROM folders WHERE made ORDER BY path DESC"
-        return (path for (path,) in self._database.execute(query))
 
     def _index(self, entry: FileEntry) -> None:
         self._database.execute(

@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,7 +48,6 @@ class Tree:
         self._room, self._ledger = room, ledger
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
-        self._unlisted: str | None = None  # on disk, but not yet in the ledger
         self._replaces = False
         self._batches = Batches(self._prefix, processes)
 
@@ -108,35 +106,27 @@ class Tree:
                 os.chmod(folder, wanted)
             os.utime(folder, ns=(mtime_ns, mtime_ns))
 
-    def remove(self) -> None:
-        for unlisted in [*self._batches.abandon(), *filter(None, [self._unlisted])]:
-            self._unlink(unlisted)
-        for entry in self._ledger.files_and_links():
-            self._unlink(entry.path)
-        for path in self._ledger.made_folders():
-            with suppress(OSError):  # another item has files in it
-                os.rmdir(self._prefix + os.fsdecode(path))
+    def abandon(self) -> None:
+        self._batches.abandon()
 
     def _make_folder(self, path: str, mtime_ns: int, is_member: bool) -> None:
         if path in self._batches.paths:
             self.settle()
         self._room.take(DISK_BLOCK)
         self._take_inode()
-        folder, made, replaces = self._prefix + path, True, False
+        folder, replaces = self._prefix + path, False
         try:
             os.mkdir(folder)
         except FileExistsError:
-            if stat.S_ISDIR(os.lstat(folder).st_mode):
-                made = False
-            elif is_member:
+            # A disk that ignores case may have this folder under another spelling.
+            if replaces := not stat.S_ISDIR(os.lstat(folder).st_mode):
+                if not is_member:
+                    raise ValueError(
+                        f"lies under {printable(path)}, which is a link or a file"
+                    ) from None
                 self._clear(path)
                 os.mkdir(folder)
-                replaces = True
-            else:
-                raise ValueError(
-                    f"lies under {printable(path)}, which is a link or a file"
-                ) from None
-        self._ledger.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces, made)
+        self._ledger.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
 
     def _list_batches(self, landed: Iterable[Written]) -> None:
         for batch, block in landed:
@@ -170,7 +160,6 @@ class Tree:
         except FileExistsError:
             self._clear(path)
             made, self._replaces = make(self._prefix + path), True
-        self._unlisted = path
         return made
 
     def _clear(self, path: str) -> None:
@@ -183,7 +172,6 @@ class Tree:
 
     def _list(self, entry: FileEntry) -> None:
         self._ledger.add(entry, self._replaces)
-        self._unlisted = None
         self._count(entry.size)
 
     def _count(self, size: int) -> None:
@@ -208,10 +196,6 @@ class Tree:
             if usage.f_files:
                 self._inodes = min(free, _INODES_BETWEEN_LOOKS)
         self._inodes -= 1
-
-    def _unlink(self, path: str) -> None:
-        with suppress(OSError):
-            os.unlink(self._prefix + path)
 
 
 def _set_mtime(file: str, mtime_ns: int) -> int:

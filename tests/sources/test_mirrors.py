@@ -41,6 +41,7 @@ def test_a_dead_mirror_is_waited_for_once(server, folder, opened, caplog):
     assert fetch(source) == CONTENT
     assert len(source.list()) == 1
     assert not server.script.log
+    assert source.leading_mirror == 1
     assert caplog.text.count("A mirror failed") == 1
 
 

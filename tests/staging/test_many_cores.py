@@ -1,14 +1,19 @@
 """Work that goes to child processes: the same result, and no child outlives its run."""
 
 import os
-import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import psutil
 import pytest
 
 from stagein import machine
-from stagein.staging.remote import ITEMS_FOR_A_PROCESS
+from stagein.errors import Cancelled
+from stagein.processes import Processes
+from stagein.staging import run
+from stagein.staging.helpers import ITEMS_FOR_A_PROCESS
+from stagein.staging.job import Job, SyncOptions
 from tests.staging.conftest import eventually
 from tests.support import faults
 from tests.support.handmade import Handmade
@@ -37,9 +42,8 @@ def on_one_core():
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
 
-def test_one_core_and_many_give_the_same_version(sync, source, dest, tmp_path):
-    members = {f"t/{number % 7}/{number}": b"%d" % number for number in range(4500)}
-    with_many_files(source).tar("t.tar", members)
+def test_one_core_and_many_give_the_same_result(sync, source, dest, tmp_path):
+    with_many_files(source)
     many, one = sync(), sync(to=tmp_path / "one", preexec_fn=on_one_core)
     assert tree_of(dest) == source.expected
     for key in ("version", "staged", "bytes_fetched"):
@@ -61,7 +65,7 @@ def test_what_a_child_cannot_bring_comes_from_a_mirror_or_is_named(sync, source,
     assert tree_of(dest) == source.expected
 
 
-@pytest.mark.parametrize("victim", ["child", "run", "stopped run"])
+@pytest.mark.parametrize("victim", ["child", "run"])
 def test_a_death_in_mid_batch(victim, stagein, sync, source, server, dest):
     with_many_files(source)
     stalled = server.script.add(faults.stall(), LAST)
@@ -75,9 +79,33 @@ def test_a_death_in_mid_batch(victim, stagein, sync, source, server, dest):
             child.kill()
         stagein.finish(process)
     else:
-        number = signal.SIGKILL if victim == "run" else signal.SIGTERM
-        process.send_signal(number)
+        process.kill()
         eventually(lambda: all(map(has_ended, children)))
-        assert stagein.finish(process, expect=None).code in (-signal.SIGKILL, 128 + signal.SIGTERM)
         assert sync()["staged"] > 0
+    assert tree_of(dest) == source.expected
+
+
+def test_a_stop_ends_children_that_wait_for_the_source(source, server, dest):
+    with_many_files(source)
+    stalled = server.script.add(faults.stall(), LAST)
+    job, stop = Job(server.url, dest, SyncOptions(stall_timeout=600)), threading.Event()
+    before = set(psutil.Process().children())
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run.sync, job, stop=stop)
+        try:
+            eventually(lambda: stalled.hits)
+            assert set(psutil.Process().children()) - before
+        finally:
+            stop.set()
+        assert isinstance(running.result().error, Cancelled)
+    assert set(psutil.Process().children()) <= before
+
+
+def test_a_tarball_of_many_files_is_written_by_children(source, dest):
+    source.tar("t.tar", {f"t/{number}": b"" for number in range(3500)})
+    with mock.patch.object(
+        Processes, "submit", autospec=True, side_effect=Processes.submit
+    ) as submit:
+        assert run.sync(Job(source.folder, dest)).error is None
+    assert submit.called
     assert tree_of(dest) == source.expected

@@ -137,6 +137,7 @@ def test_an_unsafe_member_publishes_nothing(sync, source, dest, members):
     source.tar("t.tar", {"fine": b"f"} | members)
     assert next(iter(members)) in sync(expect=4)["error"]
     assert tree_of(dest) == {}
+    assert not list(dest.rglob("fine"))  # nor in the work area
 
 
 @pytest.mark.parametrize(
