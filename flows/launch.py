@@ -3,7 +3,6 @@
 Prefect takes seconds to import, so it is imported only once it is known to be needed.
 """
 
-import importlib
 import logging
 import threading
 from contextlib import suppress
@@ -46,9 +45,13 @@ def sync_with_prefect(
 
     root, node = job.destination.root, job.options.node
     call = FlowCall("stage", root, node, job.shown_source, body, lambda done: done.error)
-    if dask_address is not None:
+    if (
+        dask_address is not None
+    ):  # connecting uses Prefect, which two threads must not import at once
         import_prefect()
-        importlib.import_module("stagein.flows.supervise")  # not while Dask imports Prefect too
+        from stagein.flows.supervise import quiet_prefect
+
+        quiet_prefect()
     if job.options.replace:
         configured_server()  # a bad setting must show before the old files are deleted
     with head_start(open_run_with_crew(job, progress, stop, dask_address), stop) as early:
