@@ -45,9 +45,8 @@ def sync_with_prefect(
 
     root, node = job.destination.root, job.options.node
     call = FlowCall("stage", root, node, job.shown_source, body, lambda done: done.error)
-    if (
-        dask_address is not None
-    ):  # connecting uses Prefect, which two threads must not import at once
+    if dask_address is not None:
+        # Connecting uses Prefect, which two threads must not import at once.
         import_prefect()
         from stagein.flows.supervise import quiet_prefect
 
