@@ -8,19 +8,13 @@ import psutil
 import pytest
 
 from tests.flows.support import Api, eventually, warnings_of
-from tests.support.command import Stagein
+from tests.support.command import Stagein, has_ended
 from tests.support.environment import NOTHING_LISTENS
 from tests.support.trees import tree_of
 
 
 def server_of(process):
     return eventually(psutil.Process(process.pid).children)[0]
-
-
-def has_ended(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_a_life_of_the_embedded_server(stagein, transfer_source, tmp_path, monkeypatch):

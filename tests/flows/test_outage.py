@@ -37,7 +37,7 @@ def test_lost_in_mid_run(fate, stagein, api, web, transfer_source, dest):
 
     web.script.add(faults.call(once_the_flow_runs), "hf_cache.tar")
     try:
-        result = stagein("sync", web.url, dest, "--json", "--stall-timeout", 120, env=line.env)
+        result = stagein("sync", web.url, dest, "--json", env=line.env, timeout=60)
     finally:
         line.die()
     assert_staged_with_one_warning(result, "stopped answering", dest, transfer_source)

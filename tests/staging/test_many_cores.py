@@ -16,6 +16,7 @@ from stagein.staging.helpers import ITEMS_FOR_A_PROCESS
 from stagein.staging.job import Job, SyncOptions
 from tests.staging.conftest import eventually
 from tests.support import faults
+from tests.support.command import has_ended
 from tests.support.handmade import Handmade
 from tests.support.trees import tree_of
 
@@ -29,13 +30,6 @@ def with_many_files(source):
         for number in range(COUNT):
             source.file(f"d{number % 10}/{number}", b"%d" % number)
     return source.save()
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def on_one_core():

@@ -1,5 +1,6 @@
 """Run the real command line, and find the other programs that a test needs."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
+import psutil
 import pytest
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
@@ -37,6 +39,12 @@ def require(program: str) -> str:
 def require_loaders() -> str:
     """The Python of the environment that holds the real loaders."""
     return os.environ.get("STAGEIN_LOADERS_PYTHON") or missing("STAGEIN_LOADERS_PYTHON")
+
+
+def has_ended(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
 
 
 @dataclass(frozen=True)
