@@ -107,10 +107,8 @@ class Lab(contextlib.ExitStack):
     def over_https(self, folder: Path) -> tuple[str, dict[str, str]]:
         """The folder's URL at an nginx with TLS, and the environment that trusts it."""
         program("nginx")
-        (certificate, key), address = (
-            servers.self_signed(self.work),
-            f"127.0.0.1:{servers.free_port()}",
-        )
+        certificate, key = servers.self_signed(self.work)
+        address = f"127.0.0.1:{servers.free_port()}"
         tls = f'listen {address} ssl; ssl_certificate "{certificate}"; ssl_certificate_key "{key}";'
         nginx = self.enter_context(servers.nginx_server(self.work / "nginx-tls", tls))
         url = replace(nginx, url=f"https://{address}").serve(folder)

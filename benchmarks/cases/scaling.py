@@ -1,6 +1,7 @@
 """Which stages gain from more cores, and where the interpreter's lock would end that."""
 
 import os
+import shlex
 from dataclasses import replace
 
 from benchmarks.cases.growth import counted
@@ -69,7 +70,8 @@ def lock(lab: Lab) -> Race:
 def sampled(lab: Lab, runner: Runner, amount: int, unit: str) -> tuple[Runner, Figure]:
     """The work, over the time for which the first process held its lock, less imports."""
     samples = lab.work / "samples.txt"
-    record = f"{program('py-spy')} record --gil --nonblocking --format raw -r {SAMPLES_A_SECOND}"
+    py_spy = shlex.quote(program("py-spy"))
+    record = f"{py_spy} record --gil --nonblocking --format raw -r {SAMPLES_A_SECOND}"
     spy = ["sh", "-c", f'"$@" & sleep 0.3; {record} -o "$0" --pid $! >&2; wait $!', samples]
     rates = []
 
