@@ -14,19 +14,23 @@ ifneq ($(wildcard $(LOADERS)/.installed),)
 export STAGEIN_LOADERS_PYTHON ?= $(CURDIR)/$(LOADERS)/bin/python
 endif
 
-.PHONY: demo fleet-demo install dev lint test bench soak fuzz loaders lock
+.PHONY: demo fleet-demo install dev lint quick test bench soak fuzz loaders lock
 
 demo: install
 	$(BIN)/stagein demo $(ARGS)
 
 fleet-demo: install
-	$(BIN)/python -m stagein.deployments.demo $(ARGS)
+	$(BIN)/python examples/fleet_demo.py $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict -p stagein
 	$(BIN)/lint-imports
+
+# Lint, and the tests that need no server and are not slow.
+quick: lint
+	$(BIN)/python -m pytest --numprocesses 2 -m "not server and not slow" $(ARGS)
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)

@@ -1,1 +1,1 @@
-"""How flows are served: a node, the fleet commands, and a demo. Also files to deploy a node."""
+"""The deployments of a node and of the fleet commands, and example files to deploy with."""

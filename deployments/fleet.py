@@ -8,13 +8,14 @@ from prefect import serve
 from prefect.deployments.runner import RunnerDeployment
 from prefect.types.entrypoint import EntrypointType
 
-from stagein.flows.fleet import REPORT_VARIABLE, fleet_audit, fleet_status, fleet_sync
-from stagein.flows.fleet_server import FLEET_TAG, Server
+from stagein.fleet.client import FLEET_TAG, FleetClient
+from stagein.fleet.rollout import REPORT_VARIABLE
+from stagein.flows.fleet import fleet_audit, fleet_status, fleet_sync
 
 
 def serve_fleet(report: Path | None) -> None:
     """Until SIGTERM or Ctrl-C."""
-    Server().nodes()  # so that a server out of reach is one clear error
+    FleetClient().nodes()  # so that a server out of reach is one clear error
     if report:
         os.environ[REPORT_VARIABLE] = str(report.absolute())
     by_module = EntrypointType.MODULE_PATH

@@ -1,1 +1,1 @@
-"""Prefect flows, and how a command starts one. Importing this package loads no Prefect."""
+"""The Prefect flows. Importing this package loads no Prefect."""

@@ -1,25 +1,63 @@
-"""The audit flow: a task for each share of the files, then the report as an artifact."""
+"""The flow `audit`: a task for each share of the files, a repair if asked for, and the report."""
 
+import inspect
 import threading
+from collections.abc import Callable, Sequence
 
-from stagein.audit.job import AuditJob
-from stagein.audit.markdown import render_markdown
-from stagein.audit.result import AuditResult
-from stagein.audit.run import open_audit
-from stagein.flows.report import reporting
-from stagein.progress import Progress
-from stagein.tasks.audit import run_as_tasks
+from prefect import flow
+
+from stagein.audit import AuditJob, AuditResult, open_audit, render_markdown
+from stagein.errors import result_or_raise
+from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secrets
+from stagein.orchestration.reporting import reporting
+from stagein.orchestration.tasks import errors_as_states, run_all
+from stagein.progress import Progress, progress_scope
+from stagein.runtime.cancellation import cancel_scope
+from stagein.tasks import audit as tasks
+
+
+@hiding_secrets
+@flow(name="audit", flow_run_name=dest_on_node, **FLOW_OPTIONS)
+@errors_as_states
+def audit(
+    dest: str,
+    sha256: bool = False,
+    repair: bool = False,
+    node: str | None = None,
+    source: str | None = None,
+    mirrors: Sequence[str] = (),
+    overwrite: bool = False,
+    min_free: int | str | None = None,
+    limit_rate: int | str | None = None,
+    stall_timeout: float | None = None,
+) -> AuditResult:
+    """Read every byte of a staged folder from the disk, and compare it with what was staged.
+
+    Args:
+        dest: The staged folder, on the machine that runs this flow.
+        sha256: Compute each file's sha256, in place of its pieces' hashes. Slower on large files.
+        repair: Fetch again what is damaged.
+        node: This machine's name in the report. By default its host name.
+        source: For a repair: the manifest, if it has moved or its URL holds a secret.
+        mirrors: For a repair: where the data is now.
+        overwrite: For a repair: move what is in the way to .stagein/displaced/.
+        min_free: For a repair: disk to leave free, such as 50G.
+        limit_rate: For a repair: bytes a second, such as 200M.
+        stall_timeout: For a repair: seconds without progress after which a connection is dropped.
+    """
+    job = AuditJob.from_keywords(**locals())
+    with reporting(job.destination.root, render_markdown) as report, open_audit(job) as run:
+        run_all(lambda step: tasks.audit, run, run.steps)
+        run.mark_damage()
+        if run.needs_repair:
+            tasks.repair(run)
+        return report.conclude(run.conclude())
 
 
 def audit_in_flow(
     job: AuditJob, *, progress: Progress | None = None, stop: threading.Event | None = None
 ) -> AuditResult:
-    """Audits as a part of the current flow run. Cancelling that run sets `stop`."""
-    progress, stop = progress or Progress(), stop or threading.Event()
-    with (
-        reporting(str(job.destination.root), progress, stop) as report,
-        open_audit(job, progress, stop) as run,
-    ):
-        result = run.complete(run_as_tasks)
-        report.conclude(render_markdown(result), is_complete=result.finished)
-        return result
+    """Runs the tasks of `audit` in the caller's own flow run. Cancelling that run sets `stop`."""
+    with cancel_scope(stop), progress_scope(progress):
+        body: Callable[..., AuditResult] = inspect.unwrap(audit.fn)
+        return result_or_raise(body, **job.keywords)

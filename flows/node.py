@@ -1,74 +1,47 @@
-"""The flows behind `stage/NODE` and `audit/NODE`."""
+"""The flows behind `stage/NODE` and `audit/NODE`. They take only names from the node's config."""
 
-import logging
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
-from uuid import UUID
 
-from prefect import flow, get_run_logger
-from prefect.client.schemas.actions import ArtifactCreate
-from prefect.client.schemas.objects import State, StateType
-from prefect.events.worker import EventsWorker
-from prefect.flow_engine import run_flow
-from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+from prefect import Flow, State, flow
 
-from stagein.fleet.status import to_table
-from stagein.flows.node_work import Work, verdict
-from stagein.flows.server import explain, impatient_client
-from stagein.flows.supervise import quiet_prefect
-
-log = logging.getLogger(__name__)
+from stagein.fleet.execution import current_node_run
+from stagein.flows.audit import audit_in_flow
+from stagein.flows.stage import stage_in_flow
+from stagein.orchestration.flows import FLOW_OPTIONS
 
 
-def run_as_flow(work: Work, run_id: str) -> None:
-    """As the flow run that the server has made. If that fails, the node does what is left."""
+@flow(name="stage", **FLOW_OPTIONS)
+def stage_node(datasets: Sequence[str], force: bool = False, dry_run: bool = False) -> State[Any]:
+    """Stage data sets, or bring them up to date. One that fails does not stop the next.
 
-    def body() -> State[Any]:
-        if not work.attempts:  # once only, whatever retries the server has set
-            work.carry_out(with_tasks=_server_answers)
-            _summarize(work, run_id)
-        kind, message = verdict(work.attempts)
-        return State(type=StateType(kind), message=message)
-
-    node_flow = flow(
-        name=work.order.action,
-        flow_run_name=f"{work.order.action} {', '.join(work.order.names)} on {work.config.node}",
-        retries=0,
-        persist_result=False,
-        # Or the server could name a default storage, which is a path to write to.
-        result_storage=get_current_settings().results.local_storage_path,
-    )(body)
-    quiet_prefect()
-    # The node warns of a lost server, once. This would say it again.
-    logging.getLogger("stagein.flows.report").disabled = True
-    try:
-        with impatient_client() as client:
-            flow_run = client.read_flow_run(UUID(run_id))
-        flow_run.parameters = {}  # the order has all that was taken from them
-        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 2}):
-            run_flow(node_flow, flow_run, {}, return_type="state")
-        for worker in (EventsWorker, APILogWorker):
-            worker.drain_all()
-    except Exception as error:
-        log.debug("Prefect: %s", explain(error))
+    Args:
+        datasets: Which data sets. None chosen means all.
+        force: Stage again, cached or not.
+        dry_run: Show what would be fetched, and change nothing.
+    """
+    node = current_node_run()
+    for name in datasets:
+        if dry_run:
+            node.preview(name, force)
+        else:
+            node.stage(name, force, stage_in_flow)
+    return node.conclude()
 
 
-def _server_answers() -> bool:
-    with suppress(Exception), impatient_client() as client:
-        return client.hello().is_success
-    return False
+@flow(name="audit", **FLOW_OPTIONS)
+def audit_node(datasets: Sequence[str], sha256: bool = False, repair: bool = False) -> State[Any]:
+    """Read every byte of data sets again. One that fails does not stop the next.
+
+    Args:
+        datasets: Which data sets. None chosen means all.
+        sha256: Recompute the manifest's own hashes. Slower on large files.
+        repair: Fetch again what is damaged.
+    """
+    node = current_node_run()
+    for name in datasets:
+        node.audit(name, sha256, repair, audit_in_flow)
+    return node.conclude()
 
 
-def _summarize(work: Work, run_id: str) -> None:
-    for attempt in work.attempts:
-        level = logging.ERROR if attempt.error else logging.INFO
-        get_run_logger().log(level, "%s", verdict([attempt])[1])
-    summary = ArtifactCreate(
-        type="table",
-        data=to_table(work.standings),
-        description=f"The data sets on `{work.config.node}` after this run.",
-        flow_run_id=UUID(run_id),
-    )
-    with suppress(Exception), impatient_client() as client:
-        client.create_artifact(summary)
+NODE_FLOWS: dict[str, Flow[..., Any]] = {"stage": stage_node, "audit": audit_node}

@@ -1,21 +1,72 @@
-"""The stage flow: lock and plan, a task for each item, then catalog and publish."""
+"""The flow `stage`: plan, a task for each item, catalog, publish."""
 
+import inspect
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from logging import LogRecord
+from collections.abc import Callable, Sequence
 
-from stagein.errors import StageinError
-from stagein.flows.crew import open_run_with_crew
-from stagein.flows.head_start import HeadStart
-from stagein.flows.markdown import sync_summary
-from stagein.flows.report import Report, reporting
-from stagein.progress import Progress
-from stagein.staging.executor import Crew
+from prefect import flow
+
+from stagein.errors import result_or_raise
+from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secrets
+from stagein.orchestration.reporting import reporting_sync
+from stagein.orchestration.tasks import errors_as_states, run_all
+from stagein.progress import Progress, progress_scope
+from stagein.runtime.cancellation import cancel_scope
 from stagein.staging.job import Job
-from stagein.staging.run import Run, SyncResult
-from stagein.tasks.stage import TaskExecutor
+from stagein.staging.sync import SyncResult, SyncRun
+from stagein.tasks import stage as tasks
+
+
+@hiding_secrets
+@flow(name="stage", flow_run_name=dest_on_node, **FLOW_OPTIONS)
+@errors_as_states
+def stage(
+    source: str,
+    dest: str,
+    mirrors: Sequence[str] = (),
+    node: str | None = None,
+    only: Sequence[str] = (),
+    force: bool = False,
+    prune: bool = False,
+    overwrite: bool = False,
+    replace: bool = False,
+    allow_older: bool = False,
+    keep_compressed: bool = False,
+    mutable: Sequence[str] = (),
+    min_free: int | str = 0,
+    limit_rate: int | str | None = None,
+    stall_timeout: float = 30,
+    dask: str | None = None,
+) -> SyncResult:
+    """Stage a manifest's data into a folder, or bring that folder up to date.
+
+    Args:
+        source: A manifest or its folder: a path, or an s3://, https://, hf:// or fsspec URL.
+        dest: The folder that will hold the data, on the machine that runs this flow.
+        mirrors: Where the data is, if not beside the manifest. They are tried in order.
+        node: This machine's name in the receipt and the catalogs. By default its host name.
+        only: Globs that choose items. None means all.
+        force: Stage again, cached or not.
+        prune: Remove files that stagein wrote and the manifest no longer names.
+        overwrite: Move someone else's file that is in the way to .stagein/displaced/.
+        replace: If an update does not fit beside the old files, delete those first.
+        allow_older: Accept an older `created` from the same `host`.
+        keep_compressed: Keep MDS shards compressed, in place of raw.
+        mutable: Globs of the files that jobs may change.
+        min_free: Disk to leave free, such as 50G.
+        limit_rate: Bytes a second over all connections, such as 200M.
+        stall_timeout: Seconds without progress after which a connection is dropped.
+        dask: The address of a Dask scheduler whose workers all see `dest`.
+    """
+    job = Job.from_keywords(**locals())
+    with reporting_sync(job) as report, SyncRun(job, report.flow_run_id) as run:
+        steps = tasks.plan(run)
+        failures = run_all(tasks.for_step, run, steps)  # pull, join or extract
+        run.require_complete(failures)
+        if not run.is_up_to_date:
+            tasks.catalog(run)
+            tasks.publish(run)
+        return report.conclude(run.result)
 
 
 def stage_in_flow(
@@ -25,39 +76,10 @@ def stage_in_flow(
     stop: threading.Event | None = None,
     dask_address: str | None = None,
 ) -> SyncResult:
-    """Stages `job` as a part of the current flow run. Cancelling that run sets `stop`.
+    """Runs the tasks of `stage` in the caller's own flow run. Cancelling that run sets `stop`.
 
-    What is known before the first byte is raised; later failures are in the result.
+    What is known before the first byte is raised; a later failure is the result's `error`.
     """
-    progress, stop = progress or Progress(), stop or threading.Event()
-    with (
-        _reporting(job, progress, stop) as report,
-        open_run_with_crew(job, progress, stop, dask_address) as (run, crew),
-    ):
-        return _complete(run, crew, report)
-
-
-def take_over_in_flow(
-    job: Job, early: HeadStart, progress: Progress, stop: threading.Event
-) -> SyncResult:
-    """The same, for a run that began before there was a flow run."""
-    with _reporting(job, progress, stop, early.logs) as report:
-        return _complete(*early.run_and_crew(), report)
-
-
-@contextmanager
-def _reporting(
-    job: Job, progress: Progress, stop: threading.Event, earlier: Sequence[LogRecord] = ()
-) -> Iterator[Report]:
-    with reporting(str(job.destination.root), progress, stop, earlier) as report:
-        try:
-            yield report
-        except StageinError as error:
-            report.conclude(sync_summary(job, SyncResult(error=error)), is_complete=False)
-            raise
-
-
-def _complete(run: Run, crew: Crew, report: Report) -> SyncResult:
-    result = run.complete(TaskExecutor(run, crew))
-    report.conclude(sync_summary(run.job, result), is_complete=not result.error)
-    return replace(result, flow_run_id=str(report.flow_run_id))
+    with cancel_scope(stop), progress_scope(progress):
+        body: Callable[..., SyncResult] = inspect.unwrap(stage.fn)
+        return result_or_raise(body, **job.on_dask(dask_address).keywords)

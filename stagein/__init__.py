@@ -1,3 +1,45 @@
-"""stagein gets training data onto GPU nodes, whole and fast."""
+"""stagein gets training data onto GPU nodes, whole and fast.
+
+    stagein.sync("s3://corpora/nemotron", "/scratch/nemotron", prune=True)
+    with stagein.hold("/scratch/nemotron") as data:
+        train(data.version)
+
+Each name is imported when it is first used, so that importing this package costs nothing.
+"""
+
+# ruff: noqa: F405
 
 __version__ = "0.1.0"
+__all__ = [
+    "Cancelled",
+    "DataError",
+    "DestinationError",
+    "HashMismatch",
+    "Held",
+    "ItemsFailed",
+    "ManifestError",
+    "NotReady",
+    "SourceChanged",
+    "SourceError",
+    "SourceUnavailable",
+    "StageinError",
+    "UsageError",
+    "audit",
+    "check",
+    "hold",
+    "plan",
+    "sync",
+]
+
+TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
+if TYPE_CHECKING:
+    from stagein.api import audit, check, hold, plan, sync
+    from stagein.errors import *  # noqa: F403
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'stagein' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module("stagein.api" if name.islower() else "stagein.errors"), name)

@@ -6,7 +6,7 @@ StageinError
 ├── UsageError           bad arguments or config
 │   └── ManifestError
 ├── SourceError          missing or denied
-│   ├── SourceUnavailable    may pass: resets, time-outs, 5xx
+│   ├── SourceUnavailable    transient: resets, time-outs, 5xx
 │   └── SourceChanged        replaced while it was being read
 ├── DataError            does not match its manifest, or is unsafe
 │   └── HashMismatch
@@ -17,18 +17,18 @@ StageinError
 A message names the object, the cause and the next step, and holds no secret.
 """
 
-import threading
-from collections.abc import Iterable, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
 
 SHOWN_IN_A_MESSAGE = 20
+R = TypeVar("R")
 
 
 class StageinError(Exception):
-    @property
-    def may_pass(self) -> bool:
-        """Whether trying again later can succeed."""
-        return False
+    is_transient = False  # whether a retry can succeed
+    max_wait = math.inf  # seconds for which a transient error is worth retrying
+    result: Any = None  # what the run had done, if it failed after planning
 
 
 class NotReady(StageinError):
@@ -52,9 +52,7 @@ class SourceError(StageinError):
 
 
 class SourceUnavailable(SourceError):
-    @property
-    def may_pass(self) -> bool:
-        return True
+    is_transient = True
 
 
 class SourceChanged(SourceError):
@@ -84,18 +82,21 @@ class ItemsFailed(StageinError):
         causes = list(dict.fromkeys(map(str, self.failures.values())))
         heading = f"{len(self.failures)} items failed:"
         super().__init__(causes[0] if len(causes) == 1 else heading + bullets(causes))
-
-    @property
-    def may_pass(self) -> bool:
-        return any(error.may_pass for error in self.failures.values())
+        waits = [error.max_wait for error in self.failures.values() if error.is_transient]
+        self.is_transient, self.max_wait = bool(waits), max(waits, default=0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.failures,)
 
 
-def raise_if_set(stop: threading.Event) -> None:
-    if stop.is_set():
-        raise Cancelled
+def result_or_raise(run: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+    """Calls `run`. Of an error that carries the run's result, that result is returned."""
+    try:
+        return run(*args, **kwargs)
+    except StageinError as error:
+        if error.result is None:
+            raise
+        return cast("R", error.result)
 
 
 def bullets(lines: Iterable[str], most: int = SHOWN_IN_A_MESSAGE) -> str:

@@ -56,3 +56,8 @@ def printable(text: str) -> str:
     if text.isascii():
         return text
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def shortened(path: str, most: int = 300) -> str:
+    """A path for a title. It may be ten times as long as any list of runs can show."""
+    return printable(path if len(path) <= most else f"{path[: most // 2]}…{path[-most // 2 :]}")

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 
@@ -56,6 +57,23 @@ class Progress:
         with self._mutex:
             done = max(self._phase.done, min(self._received, self._phase.total or 0))
             return replace(self._phase, done=done), [replace(bar) for bar in self._bars.values()]
+
+
+_current: ContextVar[Progress] = ContextVar("progress")
+
+
+@contextmanager
+def progress_scope(progress: Progress | None = None) -> Iterator[Progress]:
+    """Makes the work inside report to `progress`, or by default where it reports already."""
+    token = _current.set(progress or current_progress())
+    try:
+        yield _current.get()
+    finally:
+        _current.reset(token)
+
+
+def current_progress() -> Progress:
+    return _current.get(None) or Progress()
 
 
 class Tally:

@@ -5,6 +5,15 @@ import re
 from stagein.errors import UsageError
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i)?)?b?(?:/s)?\s*", re.IGNORECASE)
+_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h)?\s*")
+_UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def parse_duration(text: object) -> float:
+    """In seconds, from `30`, `30s`, `10m` or `2h`."""
+    if not (match := _DURATION.fullmatch(str(text))):
+        raise UsageError(f'{text!r} is not a length of time. Write it like 30, "10m" or "2h".')
+    return float(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 def parse_size(text: str | int) -> int:

@@ -1,1 +1,1 @@
-"""Prefect tasks, and their retry and cache policy. They are thin: the core does the work."""
+"""The Prefect tasks, with their retry and cache policy. Each calls one phase of the core."""

@@ -1,14 +1,19 @@
-"""The tasks of an audit: one for each step. Nothing is cached, since reading again is the point."""
+"""The tasks of the flow `audit`. Nothing is cached, since reading again is the point."""
 
-from functools import partial
+from prefect import task
 
-from stagein.audit.run import AuditRun
-from stagein.tasks.work import Work, run_all, run_once
-
-read_again = run_once.with_options(name="audit")
+from stagein.audit import AuditRun, AuditStep
+from stagein.orchestration.tasks import UNCACHED, errors_as_states, state_for
 
 
-def run_as_tasks(run: AuditRun) -> None:
-    """A step that fails here is left to the audit itself, which tries it again and reports."""
-    works = (Work(step.title, partial(run.run_step, step), run.stop) for step in run.steps)
-    run_all(((read_again, work) for work in works), run.parallel_steps, run.stop)
+@task(task_run_name="{step.title}", retries=0, **UNCACHED)
+@errors_as_states
+def audit(run: AuditRun, step: AuditStep) -> None:
+    """Read a share of the files, and compare them with their records. Damage is no failure."""
+    run.run_step(step)
+
+
+@task(task_run_name="repair", retries=0, **UNCACHED)
+def repair(run: AuditRun) -> object:
+    """Fetch again what is damaged. If that fails, the flow still reports what was found."""
+    return state_for(error) if (error := run.repair()) else None

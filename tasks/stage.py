@@ -1,72 +1,85 @@
-"""The tasks of a sync: one for each step, then catalog and publish."""
+"""The tasks of the flow `stage`.
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+The flow looks them up here when it runs, so `pull = pull.with_options(...)` on this module changes
+what it does.
+"""
 
-from prefect import task
-from prefect.settings import get_current_settings
+from functools import cache
+from typing import Any
 
-from stagein.errors import StageinError
-from stagein.staging.executor import RETRY_DELAYS, Crew, is_worth_retrying
-from stagein.staging.run import Run
-from stagein.tasks.work import (
-    Ending,
-    Work,
-    WorkTask,
-    current_work,
-    run_all,
-    run_once,
-    title_of_work,
-)
+from prefect import State, Task, task
+from prefect.client.schemas.objects import TaskRun
+from prefect.context import TaskRunContext
 
-T = TypeVar("T")
+from stagein.orchestration.tasks import CACHED, UNCACHED, errors_as_states
+from stagein.staging import retry
+from stagein.staging.steps import Step
+from stagein.staging.sync import SyncRun
 
 
-def _may_succeed_later(*_: Any, **__: Any) -> bool:
-    error = current_work().error
-    return error is not None and is_worth_retrying(error)
+def is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
+    """The retry condition: an outage may end, but a wrong hash or a full disk will not."""
+    return isinstance(state.data, Exception) and retry.should_retry(task_run.name, state.data)
 
 
-@task(
-    name="item",
-    task_run_name=title_of_work,
-    retries=len(RETRY_DELAYS),
-    retry_delay_seconds=0,  # Work.attempt pauses
-    retry_condition_fn=_may_succeed_later,
-    cache_key_fn=lambda _, parameters: f"stagein-{parameters['work'].cache_key}",
-    refresh_cache=False,
-    persist_result=True,
-    result_serializer="json",
-    # Named, so that a look-up never depends on the server or on its default storage.
-    result_storage=get_current_settings().results.local_storage_path,
-)
-def intact_item(work: Work[Any]) -> Ending:
-    return work.attempt()
+def cache_key(context: TaskRunContext, parameters: dict[str, Any]) -> str:
+    """Covers the manifest's `host` and `created`, the node, the destination and the items."""
+    return f"stagein-{parameters['step'].cache_key}"
 
 
-# Only the disk can say that a stored result still holds.
-missing_item = intact_item.with_options(refresh_cache=True)
+RETRIED: dict[str, Any] = {
+    "retries": retry.RETRIES,
+    "retry_delay_seconds": retry.DELAYS,
+    "retry_jitter_factor": retry.JITTER,
+    "retry_condition_fn": is_transient,
+}
 
 
-class TaskExecutor:
-    """Executes a run as tasks of the current flow run."""
+@task(task_run_name="plan", **RETRIED, **UNCACHED)
+def plan(run: SyncRun) -> list[Step]:
+    """Read the manifest, lock the destination, see what is missing, and reserve the disk."""
+    return run.prepare()
 
-    def __init__(self, run: Run, crew: Crew) -> None:
-        self._stop, self._crew = run.stop, crew
 
-    def run_steps(self, run: Run) -> list[StageinError]:
-        assignments: list[tuple[WorkTask, Work[Any]]] = [
-            (
-                intact_item if step.is_intact else missing_item,
-                Work(step.title, partial(self._crew.run, step), run.stop, step.cache_key),
-            )
-            for step in run.steps
-        ]
-        return run_all(assignments, self._crew.width, run.stop)
+@task(task_run_name="{step.title}", cache_key_fn=cache_key, **RETRIED, **CACHED)
+@errors_as_states
+def pull(run: SyncRun, step: Step) -> None:
+    """Fetch and verify one object, or a batch of small ones."""
+    run.transfer(step)
 
-    def call(self, name: str, action: Callable[[], T]) -> T:
-        work = Work(name, action, self._stop)
-        for error in run_all([(run_once.with_options(name=name), work)], 1, self._stop):
-            raise error
-        return work.value
+
+@task(task_run_name="{step.title}", cache_key_fn=cache_key, **RETRIED, **CACHED)
+@errors_as_states
+def join(run: SyncRun, step: Step) -> None:
+    """Fetch a file's parts into that one file, and verify each part and the whole."""
+    run.transfer(step)
+
+
+@task(task_run_name="{step.title}", cache_key_fn=cache_key, **RETRIED, **CACHED)
+@errors_as_states
+def extract(run: SyncRun, step: Step) -> None:
+    """Unpack a tarball as it arrives, and verify it."""
+    run.transfer(step)
+
+
+@task(task_run_name="catalog", **RETRIED, **UNCACHED)
+def catalog(run: SyncRun) -> None:
+    """Write the loaders' indexes and the Parquet catalogs."""
+    run.catalog()
+
+
+@task(task_run_name="publish", retries=0, **UNCACHED)
+def publish(run: SyncRun) -> None:
+    """Move the verified version into place, all or nothing."""
+    run.publish()
+
+
+def for_step(step: Step) -> Task[..., Any]:
+    """The step's task. A cached result counts only while the step's files are intact on disk."""
+    chosen: Task[..., Any] = {"pull": pull, "join": join, "extract": extract}[step.verb]
+    return chosen if step.is_intact else _refreshing(chosen)
+
+
+@cache
+def _refreshing(cached: Task[..., Any]) -> Task[..., Any]:
+    return cached.with_options(refresh_cache=True)

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from stagein.processes import Processes
+from stagein.runtime.processes import Processes
 
 
 def test_a_child_that_dies_is_reported_and_replaced():

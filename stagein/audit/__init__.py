@@ -1,11 +1,15 @@
 """Reads every staged byte again, mends what is damaged, and reports on it."""
 
+import sys
+from types import ModuleType
+from typing import Any
+
 from stagein.audit.history import audits_folder, last_audit
 from stagein.audit.job import AuditJob
 from stagein.audit.markdown import render_markdown
 from stagein.audit.report import render_html, render_json, write_report
 from stagein.audit.result import AuditResult, AuditSummary, Finding
-from stagein.audit.run import AuditRun, audit, open_audit, run_in_threads
+from stagein.audit.sequence import AuditRun, audit, open_audit
 from stagein.audit.steps import AuditStep
 
 __all__ = [
@@ -22,6 +26,17 @@ __all__ = [
     "render_html",
     "render_json",
     "render_markdown",
-    "run_in_threads",
     "write_report",
 ]
+
+
+class _CallablePackage(ModuleType):
+    """`stagein.audit` is both this package and the function that `import stagein` offers."""
+
+    def __call__(self, *args: Any, **options: Any) -> AuditResult:
+        from stagein import api
+
+        return api.audit(*args, **options)
+
+
+sys.modules[__name__].__class__ = _CallablePackage

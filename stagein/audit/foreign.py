@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,18 +9,19 @@ from pathlib import Path
 from stagein.destination.ownership import Ownership
 from stagein.destination.records import Record
 from stagein.model import STATE_FOLDER
+from stagein.runtime.cancellation import is_cancelled
 
 _log = logging.getLogger(__name__)
 
 
-def foreign_files(root: Path, published: Sequence[Record], stop: threading.Event) -> list[str]:
+def foreign_files(root: Path, published: Sequence[Record]) -> list[str]:
     with closing(Ownership(published)) as owners:
-        return sorted(path for path in _files_and_links(root, stop) if owners.of(path) is None)
+        return sorted(path for path in _files_and_links(root) if owners.of(path) is None)
 
 
-def _files_and_links(root: Path, stop: threading.Event) -> Iterator[str]:
+def _files_and_links(root: Path) -> Iterator[str]:
     folders = [""]
-    while folders and not stop.is_set():
+    while folders and not is_cancelled():
         folder = folders.pop()
         try:
             with os.scandir(f"{root}/{folder}") as children:

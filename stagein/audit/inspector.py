@@ -5,24 +5,21 @@ import os
 import stat
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from stagein import machine
-from stagein.audit.ahead import map_ahead
 from stagein.audit.disk import DiskFile, piece_buffer, piece_count, piece_length
 from stagein.audit.result import Harm
 from stagein.destination.readiness import entry_problem
-from stagein.errors import Cancelled
 from stagein.hashing import PIECE_HASH_DIGITS, piece_hash
 from stagein.model import PIECE_BYTES, FileEntry
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.threads import ThreadPool, io_threads
 from stagein.units import counted
 
 OnBytes = Callable[[int], None]
-_FEWEST_READERS = 8  # a disk gives its full speed only with several reads waiting
 _BUFFERS_FOR_SHA256 = 3
 
 
@@ -50,10 +47,10 @@ class _Reading(NamedTuple):
 class Inspector:
     """Thread-safe. Its callers share one pool of readers, so one large file can use every core."""
 
-    def __init__(self, root: Path, sha256: bool, stop: threading.Event) -> None:
-        self._root, self._sha256, self._stop = str(root), sha256, stop
-        self.readers = max(_FEWEST_READERS, machine.cores())
-        self._pool = ThreadPoolExecutor(self.readers, thread_name_prefix="read")
+    def __init__(self, root: Path, sha256: bool) -> None:
+        self._root, self._sha256 = str(root), sha256
+        self.readers = io_threads()
+        self._pool = ThreadPool(self.readers)
         self._own = threading.local()
 
     def close(self) -> None:
@@ -67,7 +64,7 @@ class Inspector:
         suspects: Sequence[int] | None = None,
     ) -> Damage | None:
         """With `suspects`, the other pieces are known to be right."""
-        self._raise_if_stopped()
+        raise_if_cancelled()
         location = f"{self._root}/{entry.path}"
         problem = entry_problem(self._root, entry)
         every = range(piece_count(entry.size))
@@ -100,7 +97,7 @@ class Inspector:
 
         if entry.size <= PIECE_BYTES:
             return _tally(zip(numbers, map(judge, numbers), strict=True))
-        with closing(map_ahead(self._pool, judge, numbers, 2 * self.readers)) as verdicts:
+        with closing(self._pool.imap(judge, numbers, 2 * self.readers)) as verdicts:
             return _tally(zip(numbers, verdicts, strict=True))
 
     def _by_sha256(self, file: DiskFile, entry: FileEntry, on_bytes: OnBytes) -> _Reading:
@@ -127,11 +124,11 @@ class Inspector:
         elif count:
             ring = [piece_buffer() for _ in range(_BUFFERS_FOR_SHA256)]
             reads = (partial(self._read, file, n, ring[n % len(ring)]) for n in range(count))
-            yield from map_ahead(self._pool, lambda read: read(), reads, len(ring))
+            yield from self._pool.imap(lambda read: read(), reads, len(ring))
 
     def _read(self, file: DiskFile, number: int, buffer: memoryview) -> memoryview | OSError:
         """One bad sector must not hide the state of the other pieces."""
-        self._raise_if_stopped()
+        raise_if_cancelled()
         try:
             return file.read_piece(number, buffer)
         except OSError as error:
@@ -142,10 +139,6 @@ class Inspector:
             self._own.buffer = piece_buffer()
         buffer: memoryview = self._own.buffer
         return buffer
-
-    def _raise_if_stopped(self) -> None:
-        if self._stop.is_set():
-            raise Cancelled("Stopped before the audit was finished.")
 
 
 def _tally(verdicts: Iterable[tuple[int, bool | OSError]]) -> _Reading:

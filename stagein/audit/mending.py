@@ -10,9 +10,9 @@ from pathlib import Path
 from stagein.audit.disk import DiskFile, piece_buffer, piece_count
 from stagein.audit.inspector import Damage, is_piece_of
 from stagein.audit.refetch import Original
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import TEMPORARY_SUFFIX, opened
 from stagein.destination.layout import Destination
-from stagein.destination.room import Room
 from stagein.model import PIECE_BYTES, FileEntry
 from stagein.transfer.writer import FileWriter
 
@@ -29,7 +29,7 @@ class Mender:
         self, destination: Destination, min_free: int, checkpoint: Callable[[], None]
     ) -> None:
         self._destination, self._checkpoint = destination, checkpoint
-        self._room = Room(destination.state, min_free)
+        self._space = DiskSpace(destination.state, min_free)
 
     def identity_of(self, entry: FileEntry) -> object:
         """Equal for hard links that should have the same content."""
@@ -91,7 +91,7 @@ class Mender:
             raise Obstructed
         os.close(os.open(file, os.O_CREAT | os.O_EXCL, mode | stat.S_IRUSR | stat.S_IWUSR))
         with (
-            FileWriter(file, self._room, entry.size) as writer,
+            FileWriter(file, self._space, entry.size) as writer,
             closing(original.pieces(damage.pieces)) as fetched,
         ):
             for number in range(piece_count(entry.size)):

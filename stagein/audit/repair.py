@@ -1,30 +1,27 @@
 """Mends damage by the cheapest way that works: from the receipt, by ranges, or by the item."""
 
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
-from stagein import machine
-from stagein.audit.custody import Custody
 from stagein.audit.fixes import beyond_ranges, bytes_in, way_for
 from stagein.audit.inspector import Damage, Inspector
 from stagein.audit.job import AuditJob
 from stagein.audit.mending import Mender, Obstructed
-from stagein.audit.refetch import Refetcher
+from stagein.audit.refetch import Original
 from stagein.audit.restage import read_same_manifest, restage, staging_job
+from stagein.audit.target import AuditTarget
 from stagein.destination.durable import disk_errors
-from stagein.errors import ItemsFailed, StageinError, raise_if_set
+from stagein.errors import ItemsFailed, StageinError
 from stagein.model import Copy, Item, Manifest, Untar
 from stagein.paths import matches
 from stagein.progress import Progress, Tally
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.threads import ThreadPool, io_threads
 from stagein.sources import ReadPolicy, open_source
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
-
-_FILES_AT_ONCE = max(8, machine.cores())
 
 
 class Repair:
@@ -33,14 +30,13 @@ class Repair:
     def __init__(
         self,
         job: AuditJob,
-        custody: Custody,
+        target: AuditTarget,
         inspector: Inspector,
         found: dict[str, Damage],
         progress: Progress,
-        stop: threading.Event,
     ) -> None:
-        self._job, self._custody, self._inspector = job, custody, inspector
-        self._progress, self._stop = progress, stop
+        self._job, self._target, self._inspector = job, target, inspector
+        self._progress = progress
         min_free = job.options.min_free if job.options else 0
         self._mender = Mender(job.destination, min_free, self._checkpoint)
         self.left = dict(found)
@@ -51,17 +47,17 @@ class Repair:
             self._mend_from_receipt()
             if not self.left:
                 return
-            staging = staging_job(self._job, self._custody.receipt.origin)
-            manifest = read_same_manifest(staging, self._custody.receipt, self._stop)
+            staging = staging_job(self._job, self._target.receipt.origin)
+            manifest = read_same_manifest(staging, self._target.receipt)
             self._mend_by_ranges(staging, manifest)
         finally:
-            self._custody.mark(self.left.values(), clear_others=True)
+            self._target.mark(self.left.values(), clear_others=True)
         if self.left:
             self._stage_again(staging)
 
     def _checkpoint(self) -> None:
-        raise_if_set(self._stop)
-        self._custody.confirm()
+        raise_if_cancelled()
+        self._target.confirm()
 
     def _mend_from_receipt(self) -> None:
         for damage in [each for each in self.left.values() if way_for(each) == "receipt"]:
@@ -77,24 +73,23 @@ class Repair:
             same_file[self._mender.identity_of(damage.entry)].append(damage)
         self._progress.start("repair", sum(bytes_in(names[0]) for names in same_file.values()))
         options = staging.options
-        policy = ReadPolicy(options.stall_timeout, options.limit_rate, self._stop, self.tally.add)
+        policy = ReadPolicy(options.stall_timeout, options.limit_rate, self.tally.add)
         with (
             closing(open_source(manifest.data_urls, policy)) as source,
-            closing(Refetcher(source, self._progress.advance)) as refetcher,
-            ThreadPoolExecutor(_FILES_AT_ONCE, thread_name_prefix="mend") as pool,
+            ThreadPool(io_threads()) as readers,
+            ThreadPool(io_threads()) as pool,
         ):
             survey = Survey(source)
             survey.look_at([items[each.item] for each in wanted if items[each.item].size is None])
             survey.require_all()
 
             def mend(names: list[Damage]) -> None:
-                original = refetcher.original(
-                    survey.completed(items[names[0].item]), names[0].entry
-                )
+                item = survey.completed(items[names[0].item])
+                original = Original(item, names[0].entry, source, readers, self._progress.advance)
                 self._try(names, partial(self._mender.rewrite, names, original))
 
             tries = {names[0].entry.path: pool.submit(mend, names) for names in same_file.values()}
-        raise_if_set(self._stop)
+        raise_if_cancelled()
         failures = {}
         for path, attempt in tries.items():
             try:
@@ -129,12 +124,12 @@ class Repair:
                 del self.left[entry.path]
 
     def _stage_again(self, staging: Job) -> None:
-        custody = self._custody
-        receipt, before = custody.receipt, {record.header for record in custody.records}
-        with custody.lent():
-            restage(staging, receipt, self.tally, self._progress, self._stop)
+        target = self._target
+        receipt, before = target.receipt, {record.header for record in target.records}
+        with target.unlocked():
+            restage(staging, receipt, self.tally)
         items = {damage.item for damage in self.left.values()}
-        fresh = [r for r in custody.records if r.header not in before or r.header.item in items]
+        fresh = [r for r in target.records if r.header not in before or r.header.item in items]
         self._progress.start("audit", sum(record.header.size for record in fresh))
         inspected = (
             self._inspector.inspect(record.header.item, entry, self._progress.advance)
@@ -143,4 +138,4 @@ class Repair:
             if not matches(entry.path, receipt.origin.mutable)
         )
         self.left = {damage.entry.path: damage for damage in inspected if damage}
-        custody.mark(self.left.values(), clear_others=False)
+        target.mark(self.left.values(), clear_others=False)

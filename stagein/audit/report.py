@@ -13,7 +13,7 @@ from stagein.audit.markup import page_template
 from stagein.audit.result import AuditResult, Finding
 from stagein.destination.durable import disk_errors, write_atomically
 from stagein.destination.layout import Destination
-from stagein.errors import UsageError
+from stagein.errors import StageinError, UsageError
 from stagein.paths import printable
 
 if TYPE_CHECKING:
@@ -93,6 +93,29 @@ def require_writable(report: Path) -> None:
     """Found now, and not after hours of reading."""
     if report.is_dir() or not (report.parent.is_dir() and os.access(report.parent, os.W_OK)):
         raise UsageError(f"Cannot write {report}. Name a file in a writable folder.")
+
+
+def report_files(given: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[Path]:
+    names = [given] if isinstance(given, str | os.PathLike) else given
+    files = [Path(name).expanduser() for name in names]
+    for file in files:
+        renderer_for(file)
+        require_writable(file)
+    return files
+
+
+def deliver(result: AuditResult, files: Sequence[Path]) -> AuditResult:
+    """Writes the reports. If that or the audit could not finish, raises with the result."""
+    try:
+        for file in files:
+            write_report(file, result)
+        if result.error and wording.has_stopped(result):
+            raise result.error
+    except StageinError as failure:
+        error = result.error or failure
+        error.result = result
+        raise error from None
+    return result
 
 
 def write_report(file: Path, result: AuditResult) -> None:

@@ -1,23 +1,16 @@
 """Stages items again through the usual sequence, but only ever to the version that is there."""
 
-import threading
-from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from stagein.audit.job import AuditJob
-from stagein.destination.publish import Version
 from stagein.destination.receipt import Origin, Receipt
-from stagein.destination.records import Record, version_of
+from stagein.destination.records import version_of
 from stagein.errors import DataError, NotReady, SourceError
 from stagein.manifests.locate import digest_of
 from stagein.model import Manifest
-from stagein.progress import Progress, Tally
-from stagein.staging.executor import ThreadExecutor
+from stagein.progress import Tally
 from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
-from stagein.staging.run import open_run, read_manifest
-
-T = TypeVar("T")
+from stagein.staging.sync import SyncRun, read_manifest
 
 
 def staging_job(job: AuditJob, staged: Origin) -> Job:
@@ -34,13 +27,14 @@ def staging_job(job: AuditJob, staged: Origin) -> Job:
         prune=False,
         replace=False,
         allow_older=False,
+        dask=None,
     )
     return Job(job.source or staged.source, job.destination.root, options)
 
 
-def read_same_manifest(job: Job, receipt: Receipt, stop: threading.Event) -> Manifest:
+def read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
     try:
-        manifest = read_manifest(job, stop)
+        manifest = read_manifest(job)
     except SourceError as error:
         advice = "If the source has moved, or its URL held a secret, give it with --source."
         raise (type(error))(f"{error} {advice}") from None
@@ -48,37 +42,25 @@ def read_same_manifest(job: Job, receipt: Receipt, stop: threading.Event) -> Man
     return manifest
 
 
-def restage(
-    job: Job, receipt: Receipt, tally: Tally, progress: Progress, stop: threading.Event
-) -> None:
-    """The marks say which items. The indexes and catalogs are built anew in any case."""
-    with open_run(job, progress, stop) as run:
-        plan = run.plan
+def restage(job: Job, receipt: Receipt, tally: Tally) -> None:
+    """Stages the items that are marked as damaged, and builds the indexes and catalogs anew."""
+    with SyncRun(job) as run:
+        steps, plan = run.prepare(), run.plan
         if plan.receipt != receipt:
             raise NotReady(
                 f"Another run published in {job.destination.root} during the repair. "
                 "Run the same command again."
             )
         _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
-        result = run.complete(_SameDataOnly(job, plan.published))
-    tally.add(result.bytes_fetched)
-    if result.error:
-        raise result.error
-
-
-class _SameDataOnly(ThreadExecutor):
-    """Under a manifest without hashes, the data can change while the manifest does not."""
-
-    def __init__(self, job: Job, published: Iterable[Record]) -> None:
-        super().__init__()
-        self._job = job
-        self._staged = version_of(record for record in published if record.header.role == "data")
-
-    def call(self, name: str, action: Callable[[], T]) -> T:
-        outcome = action()
-        if isinstance(outcome, Version) and version_of(outcome.records) != self._staged:
-            raise _another_version(self._job, "its files differ from those that were staged")
-        return outcome
+        errors = run.transfer_all(steps)
+        tally.add(run.tally.total)
+        run.require_complete(errors)
+        if not run.is_up_to_date:
+            # Under a manifest without hashes, the data can change while the manifest does not.
+            staged = version_of(record for record in plan.published if record.header.role == "data")
+            if version_of(run.catalog().records) != staged:
+                raise _another_version(job, "its files differ from those that were staged")
+            run.publish()
 
 
 def _require_same(job: Job, receipt: Receipt, created: str, digest: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from stagein.destination.receipt import Receipt
 from stagein.errors import SHOWN_IN_A_MESSAGE, NotReady, StageinError
@@ -83,6 +83,26 @@ class AuditResult:
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __getattr__(self, key: str) -> Any:
+        """The JSON report's other keys."""
+        if key not in (
+            "verdict",
+            "source",
+            "host",
+            "created",
+            "only",
+            "files",
+            "samples",
+            "marks_saved",
+        ):
+            raise AttributeError(key)
+        from stagein.audit.report import report_fields
+
+        return report_fields(self)[key]
 
     @property
     def version(self) -> str:

@@ -5,11 +5,10 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from stagein.destination.records import Record
 from stagein.model import FileEntry
-from stagein.paths import printable
+from stagein.paths import shortened
 
 # A step costs a Prefect task. There are at most about twice this many.
 _STEPS_AIMED_AT = 100
@@ -21,17 +20,19 @@ _MOST_BYTES_IN_MEMORY = 32 << 20
 Listed = tuple[str, FileEntry]  # with its item
 
 
-@dataclass(eq=False, repr=False)
 class AuditStep:
-    first: str  # a path
-    files: int = 0
-    size: int = 0
-    pages: list[int] = field(default_factory=list)  # where its entries are in the worklist
+    """No dataclass, since Prefect would walk its fields, and copy it."""
+
+    def __init__(
+        self, first: str, files: int = 0, size: int = 0, pages: Sequence[int] = ()
+    ) -> None:
+        self.first, self.files, self.size = first, files, size  # `first` is a path
+        self.pages = list(pages)  # where its entries are in the worklist
 
     @property
     def title(self) -> str:
         more = f" and {self.files - 1:,} more" if self.files > 1 else ""
-        return f"audit {printable(self.first)}{more}"
+        return f"audit {shortened(self.first)}{more}"
 
     def __repr__(self) -> str:
         return f"AuditStep({self.title!r})"

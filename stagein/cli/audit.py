@@ -10,18 +10,16 @@ examples:
 """
 
 import argparse
-import socket
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from stagein.audit import AuditJob, AuditResult, audit, wording, write_report
-from stagein.audit.report import renderer_for, report_fields, require_writable
-from stagein.cli.command import Outcome, Session, seconds_argument, size_argument
-from stagein.errors import StageinError, UsageError, bullets
+from stagein import api
+from stagein.audit import AuditResult, wording
+from stagein.audit.job import REPAIR_OPTIONS
+from stagein.audit.report import report_fields
+from stagein.cli.command import Outcome, seconds_argument, size_argument
+from stagein.errors import StageinError, bullets
 from stagein.units import counted, format_duration, format_size
-
-if TYPE_CHECKING:
-    from stagein.staging.job import SyncOptions
 
 FAILED: dict[str, object] = {"version": None, "problems": [], "bytes_fetched": 0}
 
@@ -39,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the report to FILE.html, .md or .json; repeatable",
     )
-    add("--node", default=socket.gethostname(), metavar="NAME", help="default: the host name")
+    add("--node", metavar="NAME", help="default: the host name")
     add("--no-prefect", action="store_true", help="the same steps, with no server")
     add = parser.add_argument_group("with --repair").add_argument
     add("--source", metavar="URL", help="the manifest, if it has moved or its URL holds a secret")
@@ -49,49 +47,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stall-timeout", type=seconds_argument, metavar="S", help="as for sync")
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
-    job = AuditJob(
-        args.dest,
-        sha256=args.sha256,
-        repair=args.repair,
-        node=args.node,
-        source=args.source,
-        options=_repair_options(args),
-    )
-    reports = [file.expanduser() for file in args.report]
-    for file in reports:
-        renderer_for(file)
-        require_writable(file)
-    if args.no_prefect:
-        result = audit(job, session.progress, session.stop)
-    else:
-        from stagein.flows.launch import audit_with_prefect
-
-        result = audit_with_prefect(job, progress=session.progress, stop=session.stop)
-    error = result.error
+def run(args: argparse.Namespace) -> Outcome:
+    names = ("sha256", "repair", "report", "node", "no_prefect", "source", *REPAIR_OPTIONS)
+    options: dict[str, Any] = {name: getattr(args, name, None) for name in names}
     try:
-        for file in reports:
-            write_report(file, result)
-    except StageinError as failure:
-        return Outcome(summary(result), report_fields(result), error or failure)
-    return Outcome(summary(result, reports), report_fields(result), error)
-
-
-def _repair_options(args: argparse.Namespace) -> "SyncOptions | None":
-    given = {
-        "mirrors": args.mirrors and tuple(args.mirrors),
-        "overwrite": args.overwrite or None,
-        "limit_rate": args.limit_rate,
-        "stall_timeout": args.stall_timeout,
-    }
-    given = {name: value for name, value in given.items() if value is not None}
-    if not args.repair:
-        if given or args.source:
-            raise UsageError("An audit reads no source. Add --repair, or leave its options out.")
-        return None
-    from stagein.staging.job import SyncOptions  # a plain audit does not wait for it to load
-
-    return SyncOptions(**given)
+        result = api.audit(args.dest, **options)
+    except StageinError as error:
+        if not isinstance(error.result, AuditResult):
+            raise
+        return Outcome(summary(error.result), report_fields(error.result), error)
+    return Outcome(summary(result, args.report), report_fields(result), result.error)
 
 
 def summary(result: AuditResult, reports: list[Path] | None = None) -> str:

@@ -1,23 +1,15 @@
 """What a command is given, and what it gives back.
 
-A command is a module with `add_arguments(parser)` and `run(args, session) -> Outcome`. Its
+A command is a module with `add_arguments(parser)` and `run(args) -> Outcome`. Its
 docstring is its help. It may have `FAILED`, the JSON keys that it prints when it raises.
 """
 
 import argparse
-import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from stagein.errors import StageinError, UsageError
-from stagein.progress import Progress
 from stagein.units import parse_size
-
-
-@dataclass(frozen=True)
-class Session:
-    progress: Progress = field(default_factory=Progress)  # shown once a phase is started
-    stop: threading.Event = field(default_factory=threading.Event)  # set by Ctrl-C and SIGTERM
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from stagein.cli import check, sync
-from stagein.cli.command import Outcome, Session
+from stagein.cli.command import Outcome
 from stagein.cli.demo_source import PART_BYTES, TARRED, write_data_set
 from stagein.destination import readiness
 from stagein.destination.durable import disk_errors
-from stagein.flows.configured import configured_server
-from stagein.pack.run import pack
+from stagein.launch.settings import configured_server
+from stagein.pack.packing import pack
+from stagein.progress import current_progress
 from stagein.staging.job import Job
 from stagein.units import format_size
 
@@ -34,20 +35,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-prefect", action="store_true", help="the same steps, with no server")
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
+def run(args: argparse.Namespace) -> Outcome:
     with disk_errors("Cannot write the demo's source"):
         folder = Path(tempfile.mkdtemp(prefix="stagein-demo-"))
         source, original = folder / "source", folder / "original"
         write_data_set(original)
-        options = session.progress, session.stop
-        pack(str(original), str(source), *options, part_bytes=PART_BYTES, tarred=TARRED)
+        pack(str(original), str(source), current_progress(), part_bytes=PART_BYTES, tarred=TARRED)
         shutil.rmtree(original)
     job = Job(source, folder / "data")
-    staged = sync.stage(job, session, with_prefect=not args.no_prefect)
+    staged = sync.stage(job.source, str(job.destination.root), no_prefect=args.no_prefect)
     fields = staged.fields | {"source": str(source), "dest": str(job.destination.root)}
     if staged.error:
         return Outcome(staged.summary, fields, staged.error)
-    checked = check.outcome_of(job.destination, readiness.check(job.destination, [], None))
+    checked = check.outcome_of(readiness.check(job.destination))
     was_embedded = bool(fields["flow_run_id"]) and not configured_server()
     story = _story(job, source, staged.summary, checked.summary, was_embedded)
     return Outcome("\n".join(story), fields, checked.error)

@@ -6,11 +6,13 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from stagein.paths import printable
 from stagein.progress import Bar, Progress
+from stagein.runtime.threads import spawn
 from stagein.units import format_duration, format_size
 
 _QUIET_START_SECONDS = 0.3  # a quick command shows nothing
@@ -54,13 +56,12 @@ def displaying(progress: Progress) -> Iterator[None]:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     ended = threading.Event()
-    thread = threading.Thread(target=_show, args=(progress, ended), daemon=True)
-    thread.start()
+    thread = spawn(lambda: _show(progress, ended))
     try:
         yield
     finally:
         ended.set()
-        thread.join()
+        wait([thread])
         logger.removeHandler(handler)
 
 

@@ -14,14 +14,13 @@ examples:
 """
 
 import argparse
-import os
 from pathlib import Path
 
 from stagein.audit.report import require_writable
-from stagein.cli.command import Outcome, Session, seconds_argument
+from stagein.cli.command import Outcome, seconds_argument
 from stagein.errors import StageinError, UsageError
-from stagein.fleet.order import SWITCHES, Action
-from stagein.fleet.request import AT_A_TIME, OFFLINE_AFTER_SECONDS, Request
+from stagein.fleet.request import AT_A_TIME, FLAGS, OFFLINE_AFTER_SECONDS, Action, FleetRequest
+from stagein.launch.settings import configured_server
 from stagein.units import counted
 
 FAILED: dict[str, object] = {"nodes": []}
@@ -51,25 +50,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for verb, action in _ACTIONS.items():
         group = parser.add_argument_group(f"options of {verb}")
-        for switch, purpose in SWITCHES[action].items():
+        for switch, purpose in FLAGS[action].items():
             group.add_argument(_flag(switch), action="store_true", help=purpose)
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
+def run(args: argparse.Namespace) -> Outcome:
     request = _request(args)
-    os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
+    configured_server()  # only then can Prefect be imported
     if args.verb == "serve":
         from stagein.deployments.fleet import serve_fleet
 
         serve_fleet(args.report)
         return Outcome("The fleet's deployments are no longer served.", FAILED)
     from stagein.fleet.report import as_text, write_html
-    from stagein.flows.fleet_rollout import forget, roll_out
+    from stagein.fleet.rollout import forget, roll_out
 
     if args.verb == "forget":
         nodes = [{"node": name, "state": "forgotten"} for name in forget(request)]
         return Outcome(f"Forgot {counted(len(nodes), 'node')}.", {"nodes": nodes})
-    overview = roll_out(request, session.stop)
+    overview = roll_out(request)
     error: StageinError | None = overview.error
     if args.report:
         try:
@@ -79,9 +78,9 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
     return Outcome(as_text(overview), overview.as_json(), error)
 
 
-def _request(args: argparse.Namespace) -> Request:
+def _request(args: argparse.Namespace) -> FleetRequest:
     for verb, action in _ACTIONS.items():
-        for switch in SWITCHES[action]:
+        for switch in FLAGS[action]:
             if getattr(args, switch) and verb != args.verb:
                 raise UsageError(f"{_flag(switch)} is an option of `stagein fleet {verb}` only.")
     if args.at_a_time < 1:
@@ -93,11 +92,11 @@ def _request(args: argparse.Namespace) -> Request:
     if args.report:
         require_writable(args.report)
     asked = _ACTIONS.get(args.verb)
-    return Request(
+    return FleetRequest(
         asked,
         nodes=_names(args.node),
         datasets=_names(args.dataset),
-        switches={switch: getattr(args, switch) for switch in SWITCHES[asked]} if asked else {},
+        flags={switch: getattr(args, switch) for switch in FLAGS[asked]} if asked else {},
         at_a_time=args.at_a_time,
         timeout=args.timeout,
         offline_after=args.offline_after,

@@ -13,14 +13,12 @@ import os
 import signal
 from typing import NoReturn
 
+from stagein.api import acquire_hold
 from stagein.cli import check as check_command
-from stagein.cli.command import Outcome, Session
-from stagein.destination.durable import disk_errors
-from stagein.destination.hold import take_hold
+from stagein.cli.command import Outcome
 from stagein.destination.hold_keeper import keep_while_this_process_lives
 from stagein.destination.layout import Destination
-from stagein.destination.readiness import Problem, Readiness, check
-from stagein.errors import UsageError
+from stagein.errors import NotReady, UsageError
 
 FAILED = check_command.FAILED
 
@@ -30,22 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check_command.add_arguments(parser, wait=math.inf)
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
+def run(args: argparse.Namespace) -> Outcome:
     if not args.job:
         raise UsageError("No job is given. Write it after `--`: stagein hold DEST -- CMD")
-    destination = Destination.at(args.dest)
-    for _ in check_command.tries(destination, args.wait, session):
-        with disk_errors(f"Cannot hold {destination.root}"):
-            hold = take_hold(destination)
-        readiness = check(destination, args.only, args.expect)
-        if hold is None:
-            busy = [Problem(".", "an update is being published")]
-            readiness = Readiness(readiness.receipt, readiness.problems or busy)
-        elif readiness.problems:
-            os.close(hold)
-        else:
-            _become(args.job, hold)
-    return check_command.outcome_of(destination, readiness)
+    try:
+        hold, _ = acquire_hold(Destination.at(args.dest), args.wait, args.expect, args.only)
+    except NotReady as error:
+        return check_command.outcome_of(error.result)
+    return _become(args.job, hold)
 
 
 def _become(job: list[str], hold: int) -> NoReturn:

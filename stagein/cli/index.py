@@ -10,7 +10,7 @@ examples:
 
 import argparse
 
-from stagein.cli.command import Outcome, Session
+from stagein.cli.command import Outcome
 from stagein.destination.layout import Destination
 from stagein.errors import bullets
 from stagein.staging.indexing import index
@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-prefect", action="store_true", help="accepted, as for sync")
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
-    indexed, written = index(args.folder, args.overwrite, session.progress, session.stop)
+def run(args: argparse.Namespace) -> Outcome:
+    indexed, written = index(args.folder, args.overwrite)
     summary = (
         f"{counted(indexed.shards, 'shard')} with {counted(indexed.samples, 'sample')}, "
         f"catalogued in {Destination.at(args.folder).catalog}."

@@ -13,7 +13,7 @@ from types import FrameType, ModuleType
 from typing import NoReturn
 
 from stagein import __version__
-from stagein.cli.command import Outcome, Session
+from stagein.cli.command import Outcome
 from stagein.cli.display import displaying, say
 from stagein.errors import (
     Cancelled,
@@ -24,6 +24,9 @@ from stagein.errors import (
     StageinError,
     UsageError,
 )
+from stagein.progress import progress_scope
+from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.threads import spawn
 
 # Only the chosen command's module is imported, so that `check` starts at once.
 COMMANDS = {
@@ -106,7 +109,7 @@ class _Interruption:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if not self.number:
             self.number = number
-            threading.Thread(target=self._stop_in_time, daemon=True).start()
+            spawn(self._stop_in_time)
 
     def _stop_in_time(self) -> None:
         self._stop.set()
@@ -135,9 +138,9 @@ def _run(arguments: Sequence[str]) -> int:
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     as_json = "--json" in own
     chosen = next((word for word in own if not word.startswith("-")), "")
-    session = Session()
+    stop = threading.Event()
     failed: dict[str, object] = {}
-    interruption = _Interruption(session.stop, as_json, failed)
+    interruption = _Interruption(stop, as_json, failed)
     module = importlib.import_module(f"stagein.cli.{chosen}") if chosen in COMMANDS else None
     failed |= getattr(module, "FAILED", {})
     try:
@@ -145,8 +148,8 @@ def _run(arguments: Sequence[str]) -> int:
         args = _parser(chosen, module).parse_args(parsed or ["--help"])
         args.job = list(arguments[len(parsed) + 1 :])
         assert module
-        with displaying(session.progress):
-            outcome: Outcome = module.run(args, session)
+        with cancel_scope(stop), progress_scope() as progress, displaying(progress):
+            outcome: Outcome = module.run(args)
     except StageinError as error:
         outcome = Outcome("", failed, error)
     _report(outcome, as_json)

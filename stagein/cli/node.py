@@ -14,10 +14,10 @@ a config:
 """
 
 import argparse
-import os
 
-from stagein.cli.command import Outcome, Session
+from stagein.cli.command import Outcome
 from stagein.fleet.config import Config, load_config
+from stagein.launch.settings import configured_server
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--check", action="store_true", help="read the config, show it, and end")
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
+def run(args: argparse.Namespace) -> Outcome:
     config = load_config(args.config, args.node)
     datasets = _datasets(config)
     fields = {"node": config.node, "datasets": datasets}
@@ -35,10 +35,10 @@ def run(args: argparse.Namespace, session: Session) -> Outcome:
             "  {name}: {source} -> {dest}, {when}".format(when=_when(d), **d) for d in datasets
         ]
         return Outcome("\n".join([f"Node {config.node} stages:", *lines]), fields)
-    os.environ.setdefault("DO_NOT_TRACK", "1")  # Prefect reads it on import
-    from stagein.deployments.node import Node
+    has_server = bool(configured_server())
+    from stagein.node.loop import Node  # only now can Prefect be imported
 
-    Node(config, session.stop).serve()
+    Node(config, has_server).serve()
     return Outcome(f"Node {config.node} has stopped.", fields)
 
 

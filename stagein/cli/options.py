@@ -42,9 +42,5 @@ def add_sync_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def sync_options(args: argparse.Namespace) -> SyncOptions:
-    given = {field.name: getattr(args, field.name) for field in fields(SyncOptions)}
-    values: dict[str, Any] = {
-        name: tuple(v) if isinstance(v, list) else v for name, v in given.items()
-    }
-    return SyncOptions(**{name: value for name, value in values.items() if value is not None})
+def sync_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {field.name: getattr(args, field.name, None) for field in fields(SyncOptions)}

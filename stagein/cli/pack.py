@@ -9,8 +9,9 @@ examples:
 
 import argparse
 
-from stagein.cli.command import Outcome, Session, size_argument
+from stagein.cli.command import Outcome, size_argument
 from stagein.pack import DEFAULT_PART_BYTES, pack
+from stagein.progress import current_progress
 from stagein.units import counted, format_size
 
 
@@ -38,12 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
+def run(args: argparse.Namespace) -> Outcome:
     result = pack(
         args.folder,
         args.out,
-        session.progress,
-        session.stop,
+        current_progress(),
         part_bytes=args.part_bytes,
         tarred=args.tar,
         overwrite=args.overwrite,

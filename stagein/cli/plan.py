@@ -7,12 +7,12 @@ examples:
 
 import argparse
 
-from stagein.cli.command import Outcome, Session
+from stagein import api
+from stagein.cli.command import Outcome
 from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
 from stagein.errors import bullets
 from stagein.model import Item
-from stagein.staging.job import Job
-from stagein.staging.preview import Preview, preview, preview_manifest
+from stagein.staging.preview import Preview
 from stagein.units import counted, format_size
 
 FAILED = dict.fromkeys(("kind", "bytes_to_fetch", "peak_disk_bytes", "samples"))
@@ -25,14 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-prefect", action="store_true", help="accepted, as for sync")
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
-    options = sync_options(args)
-    if args.dest is None:
-        seen = preview_manifest(args.source, options, session.stop)
-    else:
-        seen = preview(Job(args.source, args.dest, options), session.stop)
+def run(args: argparse.Namespace) -> Outcome:
+    seen = api.plan(args.source, args.dest, **sync_options(args))
     fields = {key: getattr(seen, key) for key in (*FAILED, "host", "created")}
-    return Outcome(_summary(seen), fields | {"warnings": list(seen.problems)})
+    return Outcome(_summary(seen), fields | {"warnings": list(seen.warnings)})
 
 
 def _summary(seen: Preview) -> str:
@@ -46,8 +42,8 @@ def _summary(seen: Preview) -> str:
     lines.append(f"Peak disk  {_size(seen.peak_disk_bytes)}{free}")
     if seen.samples is not None:
         lines.append(f"Samples    {seen.samples:,}")
-    if seen.problems:
-        lines.append(f"A sync would fail:{bullets(seen.problems)}")
+    if seen.warnings:
+        lines.append(f"A sync would fail:{bullets(seen.warnings)}")
     return "\n".join(lines)
 
 

@@ -9,14 +9,15 @@ examples:
 """
 
 import argparse
+from pathlib import Path
 from typing import Any
 
-from stagein.cli.command import Outcome, Session
+from stagein import api
+from stagein.cli.command import Outcome
 from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
-from stagein.errors import bullets
-from stagein.flows.launch import sync_with_prefect
-from stagein.staging.job import Job
-from stagein.staging.run import SyncResult, sync
+from stagein.destination.layout import Destination
+from stagein.errors import bullets, result_or_raise
+from stagein.staging.sync import SyncResult
 from stagein.units import counted, format_duration, format_size
 
 
@@ -33,23 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
-    job = Job(args.source, args.dest, sync_options(args))
-    return stage(job, session, with_prefect=not args.no_prefect, dask_address=args.dask)
+def run(args: argparse.Namespace) -> Outcome:
+    return stage(args.source, args.dest, no_prefect=args.no_prefect, **sync_options(args))
 
 
-def stage(
-    job: Job, session: Session, *, with_prefect: bool, dask_address: str | None = None
-) -> Outcome:
-    progress, stop = session.progress, session.stop
-    if with_prefect:
-        result = sync_with_prefect(job, progress=progress, stop=stop, dask_address=dask_address)
-    else:
-        result = sync(job, progress, stop)
-    return Outcome(summary(job, result), _fields(result), result.error)
+def stage(source: str, dest: str, **options: Any) -> Outcome:
+    result = result_or_raise(api.sync, source, dest, **options)
+    return Outcome(summary(Destination.at(dest).root, result), _fields(result), result.error)
 
 
-def summary(job: Job, result: SyncResult) -> str:
+def summary(root: Path, result: SyncResult) -> str:
     failed = f", {result.failed:,} failed" if result.failed else ""
     items = f"{counted(result.staged, 'item')} staged, {result.cached:,} cached{failed}"
     fetched = f"{format_size(result.bytes_fetched)} in {format_duration(result.seconds)}"
@@ -66,20 +60,13 @@ def summary(job: Job, result: SyncResult) -> str:
     else:
         holding = [counted(receipt.files, "file"), format_size(receipt.size)]
         holding += [counted(receipt.samples, "sample")] if receipt.shards else []
-        root = job.destination.root
         lines.append(f"{root} is ready: version {receipt.version}, {', '.join(holding)}.")
     return "\n".join(lines)
 
 
 def _fields(result: SyncResult) -> dict[str, Any]:
-    return {
-        "version": result.receipt and result.receipt.version,
-        "staged": result.staged,
-        "cached": result.cached,
-        "failed": result.failed,
-        "bytes_fetched": result.bytes_fetched,
-        "flow_run_id": result.flow_run_id,
-    }
+    keys = ("version", "staged", "cached", "failed", "bytes_fetched", "flow_run_id")
+    return {key: getattr(result, key) for key in keys}
 
 
 FAILED = _fields(SyncResult())

@@ -8,13 +8,15 @@ examples:
 
 import argparse
 import logging
+import math
 import sys
+from contextlib import suppress
 
-from stagein.cli.command import Outcome, Session
+from stagein.cli.command import Outcome
 from stagein.cli.display import say
-from stagein.errors import NotReady
-from stagein.flows.call import ServerUnusable
-from stagein.flows.embedded import await_start, embedded_server
+from stagein.errors import Cancelled, NotReady
+from stagein.launch.embedded import ServerUnusable, await_start, embedded_server
+from stagein.runtime.cancellation import sleep
 
 _log = logging.getLogger(__name__)
 
@@ -23,15 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """It has none of its own."""
 
 
-def run(args: argparse.Namespace, session: Session) -> Outcome:
+def run(args: argparse.Namespace) -> Outcome:
     _log.info("Starting the embedded Prefect server. Ctrl-C stops it.")
     try:
-        with embedded_server(session.stop) as server:
-            await_start(server, session.stop)
+        with embedded_server() as server:
+            await_start(server)
             address = f"Open {server.url} and log in with {server.auth}"
             say(address, sys.stderr if args.json else sys.stdout)
-            while not session.stop.wait(0.2):
-                pass
+            with suppress(Cancelled):
+                sleep(math.inf)
     except ServerUnusable as why:
         raise NotReady(f"Cannot use the embedded Prefect server: {why}.") from None
     return Outcome("", {})

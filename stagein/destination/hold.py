@@ -3,7 +3,6 @@ that lock exclusively, so no file changes under a job."""
 
 import fcntl
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from stagein.destination.durable import opened
 from stagein.destination.layout import Destination
 from stagein.destination.lock import try_flock
 from stagein.errors import Held
+from stagein.runtime.cancellation import poll
 
 # A job that finds the data not ready lets go within this time.
 _PATIENCE_SECONDS = 1.0
@@ -55,12 +55,9 @@ def is_held(destination: Destination) -> bool:
 def without_holders(destination: Destination, waiting: str) -> Iterator[None]:
     """Keeps new jobs out meanwhile. `waiting` says, for the error, what cannot be done."""
     with opened(_hold_file(destination), os.O_RDWR | os.O_CREAT) as descriptor:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while not try_flock(descriptor, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise Held(
-                    f"A job holds {destination.root}, so {waiting}. "
-                    "Run the same command when the job has ended."
-                )
-            time.sleep(0.02)
+        if not any(try_flock(descriptor, fcntl.LOCK_EX) for _ in poll(0.02, _PATIENCE_SECONDS)):
+            raise Held(
+                f"A job holds {destination.root}, so {waiting}. "
+                "Run the same command when the job has ended."
+            )
         yield

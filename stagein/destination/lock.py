@@ -11,7 +11,6 @@ import logging
 import os
 import secrets
 import socket
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,7 +19,9 @@ from typing import Any
 
 from stagein.destination.durable import disk_errors, make_folders, opened
 from stagein.destination.layout import Destination
-from stagein.errors import Cancelled, DestinationError
+from stagein.errors import DestinationError
+from stagein.runtime.cancellation import sleep
+from stagein.runtime.threads import repeating
 
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 20.0  # after which a holder on another machine counts as dead
@@ -51,7 +52,7 @@ class Lease:
 
 
 @contextmanager
-def locked(destination: Destination, stop: threading.Event) -> Iterator[Lease]:
+def locked(destination: Destination) -> Iterator[Lease]:
     """Waits for the destination's other writer, if there is one."""
     owner_file = destination.state / "owner.json"
     with disk_errors(f"Cannot write to {destination.root}"):
@@ -59,15 +60,11 @@ def locked(destination: Destination, stop: threading.Event) -> Iterator[Lease]:
         descriptor = os.open(destination.state / "lock", os.O_RDWR | os.O_CREAT, 0o666)
     try:
         with disk_errors(f"Cannot write to {destination.root}"):
-            lease = _acquire(descriptor, owner_file, stop)
-        released = threading.Event()
-        heartbeat = threading.Thread(target=_beat, args=(lease, released), daemon=True)
-        heartbeat.start()
+            lease = _acquire(descriptor, owner_file)
         try:
-            yield lease
+            with repeating(lambda: _heartbeat(lease), HEARTBEAT_SECONDS):
+                yield lease
         finally:
-            released.set()
-            heartbeat.join()
             with suppress(DestinationError, OSError):
                 lease.renew()
                 owner_file.unlink()
@@ -86,7 +83,7 @@ def try_flock(descriptor: int, mode: int) -> bool:
     return True
 
 
-def _acquire(descriptor: int, owner_file: Path, stop: threading.Event) -> Lease:
+def _acquire(descriptor: int, owner_file: Path) -> Lease:
     token, waited = secrets.token_hex(8), False
     watch = _Silence(owner_file)
     while True:
@@ -103,8 +100,7 @@ def _acquire(descriptor: int, owner_file: Path, stop: threading.Event) -> Lease:
                 "Waiting for process %s on %s, which has been working on %s since %s.",
                 *(owner.get("pid"), owner.get("host"), owner_file.parents[1], owner.get("since")),
             )
-        if stop.wait(_POLL_SECONDS):
-            raise Cancelled
+        sleep(_POLL_SECONDS)
 
 
 def _claim(owner_file: Path, token: str) -> bool:
@@ -176,10 +172,9 @@ class _Silence:
         return time.monotonic() - self._since > (SILENCE_SECONDS if owner else 1.0)
 
 
-def _beat(lease: Lease, released: threading.Event) -> None:
-    while not released.wait(HEARTBEAT_SECONDS):
-        with suppress(DestinationError, OSError):  # `confirm` reports it where it matters
-            lease.renew()
+def _heartbeat(lease: Lease) -> None:
+    with suppress(DestinationError, OSError):  # `confirm` reports it where it matters
+        lease.renew()
 
 
 def _read_owner(owner_file: Path) -> dict[str, Any]:

@@ -5,12 +5,14 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.receipt import Receipt, read_marks, read_receipt, stream_records
 from stagein.destination.records import Record
+from stagein.errors import NotReady, bullets
 from stagein.model import FileEntry
 from stagein.paths import matches, plain_glob
 
@@ -25,9 +27,33 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Readiness:
+    """What `check` found. It is true if the data is ready."""
+
+    dest: Path
     receipt: Receipt | None
     problems: list[Problem]
     changed_mutable: list[Problem] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def version(self) -> str | None:
+        return self.receipt.version if self.receipt else None
+
+    @property
+    def error(self) -> NotReady | None:
+        return None if self.ok else self.as_error()
+
+    def as_error(self) -> NotReady:
+        listed = (why if path == "." else f"{path}: {why}" for path, why in self.problems)
+        error = NotReady(f"{self.dest} is not ready. `stagein sync` stages it.{bullets(listed)}")
+        error.result = self
+        return error
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 def entry_problem(root: object, entry: FileEntry) -> str | None:
@@ -78,7 +104,7 @@ def check(
             try:
                 readiness = _look(destination, only, expect)
             except DamagedState as error:
-                readiness = Readiness(None, [Problem(".", str(error))])
+                readiness = Readiness(destination.root, None, [Problem(".", str(error))])
             if _publish_stamp(destination) == before:
                 return readiness
 
@@ -90,11 +116,13 @@ def _publish_stamp(destination: Destination) -> tuple[bool, int]:
 
 def _look(destination: Destination, only: Sequence[str], expect: str | None) -> Readiness:
     if destination.journal.exists():
-        return Readiness(None, [Problem(".", "an update is being published, or was cut off")])
+        return Readiness(
+            destination.root, None, [Problem(".", "an update is being published, or was cut off")]
+        )
     receipt = read_receipt(destination)
     if receipt is None:
-        return Readiness(None, [Problem(".", "nothing is staged here")])
-    readiness = Readiness(receipt, [])
+        return Readiness(destination.root, None, [Problem(".", "nothing is staged here")])
+    readiness = Readiness(destination.root, receipt, [])
     if receipt.origin.only and not (
         only and set(map(plain_glob, only)) <= set(receipt.origin.only)
     ):

@@ -1,1 +1,1 @@
-"""What a node may stage, when it does, and how it stands. Free of Prefect."""
+"""A node's config and status, and the client and report of the fleet commands."""

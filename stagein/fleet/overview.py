@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from stagein.errors import NotReady, bullets
-from stagein.fleet.status import HELD, NOT_READY, READY, Standing
+from stagein.fleet.status import HELD, NOT_READY, READY, DatasetStatus
 from stagein.units import counted
 
 OFFLINE, FAILED, WAITING = "offline", "failed", "held"
@@ -20,18 +20,18 @@ class NodeReport:
     error: str | None
     last_seen: float
     flow_run_id: str | None
-    datasets: Sequence[Standing]  # of an offline node, as it last told them
+    datasets: Sequence[DatasetStatus]  # of an offline node, as it last told them
 
 
-def judge(standings: Sequence[Standing], *, offline: bool, failed: bool, synced: bool) -> str:
+def judge(statuses: Sequence[DatasetStatus], *, offline: bool, failed: bool, synced: bool) -> str:
     """A node's state. An update that waits for a job counts only against a sync."""
     if offline:
         return OFFLINE
     if failed:
         return FAILED
-    if not all(standing.ready for standing in standings):
+    if not all(status.ready for status in statuses):
         return NOT_READY
-    return WAITING if synced and any(one.activity == HELD for one in standings) else READY
+    return WAITING if synced and any(one.activity == HELD for one in statuses) else READY
 
 
 @dataclass(frozen=True)
@@ -69,27 +69,27 @@ class Overview:
         states = bullets(f"{report.node}: {report.state}" for report in self.troubled)
         return NotReady(f"Only {self.headline}:{states}")
 
-    def cells(self) -> Iterator[tuple[NodeReport, Standing]]:
-        return ((report, standing) for report in self.nodes for standing in report.datasets)
+    def cells(self) -> Iterator[tuple[NodeReport, DatasetStatus]]:
+        return ((report, status) for report in self.nodes for status in report.datasets)
 
-    def differs(self, standing: Standing) -> bool:
+    def differs(self, status: DatasetStatus) -> bool:
         """From the version that most nodes hold."""
-        return bool(standing.version and standing.version != self.versions[standing.dataset][0][0])
+        return bool(status.version and status.version != self.versions[status.dataset][0][0])
 
     def findings(self) -> Iterator[tuple[str, str, str]]:
         """Node, data set, and what is wrong there."""
         for report in self.nodes:
             if report.error and (report.state == OFFLINE or not _explained(report)):
                 yield report.node, "", report.error
-            for standing in report.datasets if report.state != OFFLINE else ():
-                for text in _findings(standing):
-                    yield report.node, standing.dataset, text
+            for status in report.datasets if report.state != OFFLINE else ():
+                for text in _findings(status):
+                    yield report.node, status.dataset, text
 
     def as_json(self) -> dict[str, Any]:
         nodes = [asdict(report) for report in self.nodes]
         for node, report in zip(nodes, self.nodes, strict=True):
-            for row, standing in zip(node["datasets"], report.datasets, strict=True):
-                row["version_differs"] = self.differs(standing)
+            for row, status in zip(node["datasets"], report.datasets, strict=True):
+                row["version_differs"] = self.differs(status)
         versions = {dataset: dict(held) for dataset, held in self.versions.items()}
         return {"nodes": nodes, "versions": versions}
 
@@ -99,10 +99,10 @@ def _explained(report: NodeReport) -> bool:
     return any(one.error and one.error in (report.error or "") for one in report.datasets)
 
 
-def _findings(standing: Standing) -> Iterator[str]:
-    for found in standing.problems:
+def _findings(status: DatasetStatus) -> Iterator[str]:
+    for found in status.problems:
         yield found["problem"] if found["path"] == "." else "{path}: {problem}".format(**found)
-    if (more := standing.problem_count - len(standing.problems)) > 0:
+    if (more := status.problem_count - len(status.problems)) > 0:
         yield f"and {more:,} more"
-    if standing.error:
-        yield f"Last run: {standing.error}"
+    if status.error:
+        yield f"Last run: {status.error}"

@@ -7,7 +7,7 @@ from stagein.audit.markup import markdown_code, markdown_table, markdown_text, p
 from stagein.destination.durable import disk_errors, write_atomically
 from stagein.errors import bullets
 from stagein.fleet.overview import OFFLINE, Overview
-from stagein.fleet.status import Standing
+from stagein.fleet.status import DatasetStatus
 from stagein.units import counted
 
 _MOST_FINDINGS = 100
@@ -18,13 +18,13 @@ def _rows(overview: Overview) -> list[dict[str, str]]:
         {
             "node": report.node,
             "state": report.state,
-            "data set": standing.dataset,
-            "data": f"was {standing.state}" if report.state == OFFLINE else standing.state,
-            "version": (standing.version or "-") + " DIFFERS" * overview.differs(standing),
-            "last audit": last_audit(standing),
-            "note": "" if report.state == OFFLINE else standing.activity or standing.last_run or "",
+            "data set": status.dataset,
+            "data": f"was {status.state}" if report.state == OFFLINE else status.state,
+            "version": (status.version or "-") + " DIFFERS" * overview.differs(status),
+            "last audit": last_audit(status),
+            "note": "" if report.state == OFFLINE else status.activity or status.last_run or "",
         }
-        for report, standing in overview.cells()
+        for report, status in overview.cells()
     ]
 
 
@@ -58,10 +58,10 @@ def write_html(overview: Overview, file: Path) -> None:
         write_atomically(file, page.encode())
 
 
-def last_audit(standing: Standing) -> str:
-    if standing.audited_at is None:
+def last_audit(status: DatasetStatus) -> str:
+    if status.audited_at is None:
         return "never"
-    return f"{standing.last_audit}, {utc(standing.audited_at)}"
+    return f"{status.last_audit}, {utc(status.audited_at)}"
 
 
 def _findings(overview: Overview) -> list[str]:

@@ -37,9 +37,15 @@ class Schedule:
     jitter: float | None = None  # by default a tenth of the period, up to MOST_DEFAULT_JITTER
 
     def next_after(self, moment: float, seed: str) -> float:
-        """In seconds since 1970. Each `seed` keeps its own place within the jitter."""
-        coming = CronSim(self.cron, datetime.fromtimestamp(moment, self.zone))
-        first, second = next(coming).timestamp(), next(coming).timestamp()
-        period = second - first
+        """The next start, with its jitter, in seconds since 1970."""
+        tick = self._tick_after(moment)
+        return tick + self.jitter_at(tick, seed)
+
+    def jitter_at(self, tick: float, seed: str) -> float:
+        """How long after a time of the cron to start. Each `seed` keeps its own place."""
+        period = self._tick_after(tick) - tick
         jitter = min(period / 10, MOST_DEFAULT_JITTER) if self.jitter is None else self.jitter
-        return first + random.Random(seed).random() * min(jitter, period)
+        return random.Random(seed).random() * min(jitter, period)
+
+    def _tick_after(self, moment: float) -> float:
+        return next(CronSim(self.cron, datetime.fromtimestamp(moment, self.zone))).timestamp()

@@ -1,4 +1,4 @@
-"""How one data set stands on one node, in the form in which it travels through the server."""
+"""The status of one data set on one node, in the form in which it travels through the server."""
 
 import json
 from collections.abc import Sequence
@@ -18,20 +18,20 @@ READY, NOT_READY, UNKNOWN = "ready", "not ready", "unknown"
 HELD = "an update waits for a job"
 
 
-@dataclass(frozen=True)
-class Attempt:
+@dataclass
+class DatasetResult:
     """What came of one run's work on one data set."""
 
     dataset: str
     summary: str = ""
     error: str | None = None
-    may_pass: bool = False
+    is_transient: bool = False
     held: bool = False
     stopped: bool = False
 
 
 @dataclass(frozen=True)
-class Standing:
+class DatasetStatus:
     dataset: str
     state: str = UNKNOWN
     version: str | None = None
@@ -52,16 +52,16 @@ class Standing:
     def ready(self) -> bool:
         return self.state == READY
 
-    def after(self, attempt: Attempt) -> Self:
-        error = attempt.error and printable(redact(attempt.error))
-        activity = HELD if attempt.held else None
-        return replace(self, last_run=attempt.summary or None, error=error, activity=activity)
+    def after(self, result: DatasetResult) -> Self:
+        error = result.error and printable(redact(result.error))
+        activity = HELD if result.held else None
+        return replace(self, last_run=result.summary or None, error=error, activity=activity)
 
-    def keeping_news_of(self, earlier: Self) -> Self:
+    def with_last_run_of(self, earlier: Self) -> Self:
         return replace(self, last_run=earlier.last_run, error=earlier.error)
 
 
-def look_at(dataset: Dataset) -> Standing:
+def read_status(dataset: Dataset) -> DatasetStatus:
     """By the disk alone, as `stagein check` does."""
     destination = dataset.job.destination
     try:
@@ -69,7 +69,7 @@ def look_at(dataset: Dataset) -> Standing:
         receipt, problems = readiness.receipt, readiness.problems
     except StageinError as error:
         receipt, problems = None, [Problem(".", str(error))]
-    standing = Standing(
+    status = DatasetStatus(
         dataset.name,
         NOT_READY if problems else READY,
         problem_count=len(problems),
@@ -79,13 +79,13 @@ def look_at(dataset: Dataset) -> Standing:
         ],
     )
     if receipt is None:
-        return standing
+        return status
     if audit := last_audit(destination):
         earlier = "" if audit.version == receipt.version else " (another version)"
         verdict = outcome(audit) + earlier
-        standing = replace(standing, last_audit=verdict, audited_at=int(audit.audited_at))
+        status = replace(status, last_audit=verdict, audited_at=int(audit.audited_at))
     return replace(
-        standing,
+        status,
         version=receipt.version,
         files=receipt.files,
         size=receipt.size,
@@ -95,18 +95,18 @@ def look_at(dataset: Dataset) -> Standing:
     )
 
 
-def to_table(standings: Sequence[Standing]) -> str:
+def to_table(statuses: Sequence[DatasetStatus]) -> str:
     """The data of a table artifact."""
-    return json.dumps([{**asdict(standing), "format": FORMAT} for standing in standings])
+    return json.dumps([{**asdict(status), "format": FORMAT} for status in statuses])
 
 
-def from_table(table: object) -> list[Standing]:
+def from_table(table: object) -> list[DatasetStatus]:
     """Nothing, if it is some other table, or in a format that a newer stagein wrote."""
-    known = {known.name for known in fields(Standing)}
+    known = {known.name for known in fields(DatasetStatus)}
     try:
         rows: Any = json.loads(table) if isinstance(table, str) else table
         return [
-            Standing(**{key: value for key, value in row.items() if key in known})
+            DatasetStatus(**{key: value for key, value in row.items() if key in known})
             for row in rows
             if row["format"] == FORMAT
         ]

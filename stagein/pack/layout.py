@@ -13,7 +13,7 @@ from stagein.errors import UsageError
 from stagein.model import Chunks, Untar
 from stagein.pack import tree
 from stagein.pack.tarball import member_bytes, tar_chunks
-from stagein.pack.tree import Node
+from stagein.pack.tree import TreeEntry
 from stagein.paths import clean_path, printable
 from stagein.transfer.untar_rules import check_link
 from stagein.units import format_size
@@ -68,7 +68,7 @@ class _Layout:
         self._root, self._part_bytes = root, part_bytes
         self._taken = taken | {MANIFEST}
 
-    def file(self, node: Node) -> Bundle:
+    def file(self, node: TreeEntry) -> Bundle:
         objects = self._objects(node.path, node.size)
         chunks = partial(tree.read, self._root, node)
         return Bundle(node.path, node.path, node.size, node.stamp, objects, None, chunks)
@@ -77,7 +77,7 @@ class _Layout:
         def is_in_the_tarball(path: str) -> bool:
             return _contains(folder, path) and _is_real_folder(self._root, path)
 
-        def nodes() -> Iterator[Node]:
+        def nodes() -> Iterator[TreeEntry]:
             if folder:
                 yield tree.look(self._root, folder)
             for node in tree.walk(self._root, folder):
@@ -87,7 +87,7 @@ class _Layout:
         extract_to, _, top = folder.rpartition("/")
         return self._tarball(folder or "data", folder, Untar(extract_to, top or None), nodes)
 
-    def extras(self, nodes: list[Node]) -> Bundle:
+    def extras(self, nodes: list[TreeEntry]) -> Bundle:
         members = {node.path: node for node in nodes}
 
         def bring_along(path: str) -> bool:
@@ -101,7 +101,7 @@ class _Layout:
         return self._tarball(_EXTRAS, "", Untar(), members.values)
 
     def _tarball(
-        self, stem: str, origin: str, untar: Untar, nodes: Callable[[], Iterable[Node]]
+        self, stem: str, origin: str, untar: Untar, nodes: Callable[[], Iterable[TreeEntry]]
     ) -> Bundle:
         """Its members are walked again when it is written, so that memory stays flat."""
         size, stamps = len(END_MARKER), hashlib.sha256()
@@ -116,7 +116,7 @@ class _Layout:
         objects = self._objects(path, size)
         return Bundle(path, origin, size, stamps.hexdigest(), objects, untar, chunks)
 
-    def _check_link(self, node: Node, is_real_folder: Callable[[str], bool]) -> None:
+    def _check_link(self, node: TreeEntry, is_real_folder: Callable[[str], bool]) -> None:
         try:
             if node.kind == "link":
                 check_link(node.path, node.link_target, is_real_folder)

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 logger = logging.getLogger(__name__)
 
 
-class Written(NamedTuple):
+class LogEntry(NamedTuple):
     """With only a name, an object that is about to be written."""
 
     name: str
@@ -32,16 +32,16 @@ class Written(NamedTuple):
 
 class PackLog:
     def __init__(self, file: IO[bytes] | None) -> None:
-        self.objects: dict[str, Written] = {}
+        self.objects: dict[str, LogEntry] = {}
         self._file, self._mutex = file, threading.Lock()
         if file:
             file.seek(0)
             for line in file.read().splitlines():
                 with suppress(ValueError, TypeError):  # a line that a kill cut short
-                    written = Written(*json.loads(line))
+                    written = LogEntry(*json.loads(line))
                     self.objects[written.name] = written
 
-    def add(self, objects: Iterable[Written]) -> None:
+    def add(self, objects: Iterable[LogEntry]) -> None:
         with self._mutex:
             added = {written.name: written for written in objects}
             self.objects |= added

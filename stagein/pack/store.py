@@ -7,8 +7,8 @@ from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import disk_errors, flush_file_system, write_atomically
-from stagein.destination.room import Room
 from stagein.errors import DestinationError
 from stagein.model import Chunks
 from stagein.paths import printable
@@ -82,7 +82,7 @@ class _FolderStore(Store):
 
     def __init__(self, url: str) -> None:
         self.folder = Path(url).resolve()
-        self._room = Room(self.folder)
+        self._space = DiskSpace(self.folder)
         super().__init__(str(self.folder))
 
     def publish(self, name: str, content: bytes) -> None:
@@ -105,7 +105,7 @@ class _FolderStore(Store):
             )
         os.makedirs(parent, exist_ok=True)
         Path(path).unlink(missing_ok=True)  # it may be a link to the very file that is read
-        with FileWriter(path, self._room, size) as writer:
+        with FileWriter(path, self._space, size) as writer:
             offset = 0
             for chunk in chunks:
                 writer.write(offset, chunk)

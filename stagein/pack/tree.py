@@ -12,7 +12,7 @@ from stagein.paths import clean_path, printable
 from stagein.sources import source_errors
 
 
-class Node(NamedTuple):
+class TreeEntry(NamedTuple):
     path: str  # relative to the packed folder
     kind: Literal["file", "link", "folder"]
     size: int
@@ -21,7 +21,7 @@ class Node(NamedTuple):
     stamp: str  # differs after any change
 
 
-def walk(root: Path, folder: str = "", closed: Container[str] = ()) -> Iterator[Node]:
+def walk(root: Path, folder: str = "", closed: Container[str] = ()) -> Iterator[TreeEntry]:
     """What lies under `folder`: parents first, in byte order. `closed` folders stay shut."""
     for name in names(root, folder):
         node = look(root, f"{folder}/{name}" if folder else name)
@@ -35,7 +35,7 @@ def names(root: Path, folder: str) -> list[str]:
         return sorted(set(os.listdir(root / folder)) - {STATE_FOLDER}, key=os.fsencode)
 
 
-def look(root: Path, path: str) -> Node:
+def look(root: Path, path: str) -> TreeEntry:
     file = f"{root}/{path}"
     try:
         clean_path(path)
@@ -44,16 +44,16 @@ def look(root: Path, path: str) -> Node:
     with source_errors(printable(file)):
         status = os.lstat(file)
         if stat.S_ISLNK(status.st_mode):
-            return Node(path, "link", 0, False, os.readlink(file), _stamp(status))
+            return TreeEntry(path, "link", 0, False, os.readlink(file), _stamp(status))
     if stat.S_ISDIR(status.st_mode):
-        return Node(path, "folder", 0, True, "", _stamp(status))
+        return TreeEntry(path, "folder", 0, True, "", _stamp(status))
     if not stat.S_ISREG(status.st_mode):
         raise unpackable(root, path, "is a device, a socket or a named pipe")
     is_executable = bool(status.st_mode & stat.S_IXUSR)
-    return Node(path, "file", status.st_size, is_executable, "", _stamp(status))
+    return TreeEntry(path, "file", status.st_size, is_executable, "", _stamp(status))
 
 
-def read(root: Path, node: Node) -> Chunks:
+def read(root: Path, node: TreeEntry) -> Chunks:
     """Exactly the bytes that the file had when it was looked at, or an error."""
     path = f"{root}/{node.path}"
     with source_errors(printable(path)), open(path, "rb", buffering=0) as file:

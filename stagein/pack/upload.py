@@ -1,20 +1,19 @@
 """Writes the objects of bundles in one pass, hashing each part and the whole on the way."""
 
 import hashlib
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from stagein.archive.cursor import Cursor
-from stagein.errors import Cancelled
 from stagein.hashing import Hasher
 from stagein.model import Chunks
 from stagein.pack.layout import Bundle
-from stagein.pack.log import PackLog, Written
+from stagein.pack.log import LogEntry, PackLog
 from stagein.pack.store import Store
 from stagein.pack.tree import changed
 from stagein.progress import Bar, Progress
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.threads import parallel_map
 
 
 class Uploader:
@@ -25,11 +24,9 @@ class Uploader:
         log: PackLog,
         part_bytes: int,
         progress: Progress,
-        stop: threading.Event,
     ) -> None:
         self._root, self._store, self._log, self._part_bytes = root, store, log, part_bytes
-        self._progress, self._stop = progress, stop
-        self._errors: list[BaseException] = []
+        self._progress = progress
 
     def sizes(self, bundle: Bundle) -> dict[str, int]:
         """Of each of its objects."""
@@ -41,33 +38,25 @@ class Uploader:
     def missing(self, bundle: Bundle, tags: dict[str, str]) -> Iterator[str]:
         """Its objects that no earlier run has left as they should be."""
         for name in bundle.objects:
-            known = self._log.objects.get(name, Written(name))
+            known = self._log.objects.get(name, LogEntry(name))
             if (known.made_from, known.tag) != (self._made_from(bundle), tags.get(name)):
                 yield name
 
     def upload(self, bundles: Sequence[Bundle], missing: set[str]) -> None:
         """The first failure stops them all."""
         self._progress.start("pack", sum(bundle.size for bundle in bundles))
-        queue = iter(sorted(bundles, key=lambda bundle: -bundle.size))
 
-        def work() -> None:
-            try:
-                for bundle in queue:
-                    with self._progress.bar(bundle.path, bundle.size) as bar:
-                        self._upload(bundle, missing, bar)
-            except BaseException as error:
-                self._errors.append(error)
+        def upload_one(bundle: Bundle) -> None:
+            with self._progress.bar(bundle.path, bundle.size) as bar:
+                self._upload(bundle, missing, bar)
 
-        with ThreadPoolExecutor(self._store.writers) as pool:
-            for _ in range(self._store.writers):
-                pool.submit(work)
-        if self._errors:
-            raise self._errors[0]
+        largest_first = sorted(bundles, key=lambda bundle: -bundle.size)
+        list(parallel_map(upload_one, largest_first, self._store.writers))
 
     def _upload(self, bundle: Bundle, missing: set[str], bar: Bar) -> None:
         cursor, whole, offset = Cursor(bundle.chunks()), hashlib.sha256(), 0
         for name, size in self.sizes(bundle).items():
-            self._check_stop()
+            raise_if_cancelled()
             # The first part is a prefix of the whole, so it needs no hash of its own.
             own = hashlib.sha256() if offset and name in missing else None
             hashers = [whole, own] if own else [whole]
@@ -75,7 +64,7 @@ class Uploader:
             if name in missing:
                 tag = self._store.write(name, size, chunks)
                 digests = (own or whole).hexdigest(), whole.hexdigest()
-                self._log.add([Written(name, self._made_from(bundle), tag, *digests)])
+                self._log.add([LogEntry(name, self._made_from(bundle), tag, *digests)])
             else:
                 for _ in chunks:  # read again for the hash of the whole
                     pass
@@ -91,7 +80,7 @@ class Uploader:
         bar: Bar,
     ) -> Chunks:
         for chunk in cursor.span(offset, size):
-            self._check_stop()
+            raise_if_cancelled()
             for hasher in hashers:
                 hasher.update(chunk)
             yield chunk
@@ -102,7 +91,3 @@ class Uploader:
 
     def _made_from(self, bundle: Bundle) -> str:
         return f"{bundle.stamp}:{min(bundle.size, self._part_bytes)}"
-
-    def _check_stop(self) -> None:
-        if self._stop.is_set() or self._errors:
-            raise Cancelled

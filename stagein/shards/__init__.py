@@ -3,12 +3,11 @@
 An idle sync imports this package, so what needs pyarrow or numpy is imported when it is called.
 """
 
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from stagein.model import Manifest, ShardSpec
-from stagein.processes import Processes
+from stagein.runtime.processes import Processes
 from stagein.shards.cut import cut_samples
 from stagein.shards.files import Indexed, StagedFile, could_hold_samples
 
@@ -32,10 +31,8 @@ def check_shard(
     saved.save(notes, file, path, spec, scan_file(file, path, spec, processes))
 
 
-def build_indexes(
-    manifest: Manifest, files: Sequence[StagedFile], out: Path, stop: threading.Event
-) -> Indexed:
+def build_indexes(manifest: Manifest, files: Sequence[StagedFile], out: Path) -> Indexed:
     """Write the loaders' indexes and the catalogs under `out`, which stands for the destination."""
     from stagein.shards.indexes import index_manifest
 
-    return index_manifest(manifest, files, out, stop)
+    return index_manifest(manifest, files, out)

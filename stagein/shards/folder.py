@@ -8,22 +8,26 @@ from pathlib import Path
 from stagein.errors import DataError, bullets
 from stagein.model import ShardSpec
 from stagein.progress import Progress
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Shard, StagedFile, folder_of
 from stagein.shards.indexes import Scanned, scan_found, write_catalog
 from stagein.shards.reading import chunks_of
-from stagein.shards.workers import Workers
 from stagein.units import counted
 
 
 class Folder:
     """Its files that could hold samples. Those whose sha256 is "" are hashed on the way."""
 
-    def __init__(self, files: dict[str, StagedFile], workers: Workers, progress: Progress) -> None:
+    def __init__(
+        self, files: dict[str, StagedFile], processes: Processes, progress: Progress
+    ) -> None:
         self.files = files
         self.damage: list[str] = []
-        self._workers, self._progress = workers, progress
+        self._processes, self._progress = processes, progress
         self._scanned: Scanned = []
         self._warnings: list[str] = []
 
@@ -41,14 +45,16 @@ class Folder:
         ordered = [shards[path] for path in dict.fromkeys([*first, *shards]) if path in shards]
         self._warnings += found.warnings
         self.damage += found.missing
-        sound = scan_found(ordered, self.files, self._workers, self.damage.append, self._hash_shard)
-        self._scanned = write_catalog(sound, out, self._workers, self._warnings)
+        sound = scan_found(
+            ordered, self.files, self._processes, self.damage.append, self._hash_shard
+        )
+        self._scanned = write_catalog(sound, out, self._warnings)
         if self.damage:
             heading = f"Nothing was indexed, because of {counted(len(self.damage), 'fault')}:"
             raise DataError(heading + bullets(self.damage, len(self.damage)))
         stated = [(s, scan.samples) for s, scan in self._of("datacomp") if first.get(s.data.path)]
         datacomp.first_indexes(stated, self._warnings)
-        list(self._workers.map(self._hash, list(self.files)))
+        list(cpu_map(self._hash, list(self.files)))
 
     def index_files(self, as_staged: bool) -> dict[str, bytes]:
         """What each loader's index should hold. `as_staged` gives an MDS index as `sync` does."""
@@ -65,7 +71,7 @@ class Folder:
     def sha256_of(self, location: Path) -> str:
         hasher = hashlib.sha256()
         for chunk in chunks_of(location):
-            self._workers.check_stop()
+            raise_if_cancelled()
             hasher.update(chunk)
             self._progress.advance(len(chunk))
         return hasher.hexdigest()

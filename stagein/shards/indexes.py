@@ -1,7 +1,7 @@
 """From shards to their catalogs, and to the index files of a manifest's kind."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,33 +9,32 @@ import pyarrow as pa
 from stagein.destination.durable import disk_errors
 from stagein.errors import DataError
 from stagein.model import Manifest
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.catalog import Catalog
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Scan, Shard, StagedFile, damaged
 from stagein.shards.scanning import rows_of, scan_shard
-from stagein.shards.workers import Workers
 
 Scanned = list[tuple[Shard, Scan]]
 
 
-def index_manifest(
-    manifest: Manifest, staged: Sequence[StagedFile], out: Path, stop: threading.Event
-) -> Indexed:
+def index_manifest(manifest: Manifest, staged: Sequence[StagedFile], out: Path) -> Indexed:
     files = {file.path: file for file in staged}
     warnings: list[str] = []
-    with disk_errors("The catalog"), Workers(stop) as workers:
+    with disk_errors("The catalog"), closing(Processes()) as processes:
         if manifest.kind in ("transfer", "hub"):
-            scanned = _catalog_found(files, out, workers, warnings)
+            scanned = _catalog_found(files, out, processes, warnings)
         else:
-            scanned = _catalog_stated(manifest, files, out, workers, warnings)
+            scanned = _catalog_stated(manifest, files, out, processes, warnings)
     return Indexed(len(scanned), sum(scan.samples for _, scan in scanned), warnings)
 
 
 def write_catalog(
     scans: Iterable[tuple[Shard, Scan]],
     out: Path,
-    workers: Workers,
     warnings: list[str],
     first_indexes: Sequence[int] = (),
 ) -> Scanned:
@@ -43,7 +42,7 @@ def write_catalog(
 
     def until_stopped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         for table in tables:
-            workers.check_stop()
+            raise_if_cancelled()
             yield table
 
     scanned, comparison, firsts = [], webdataset.Comparison(), iter(first_indexes)
@@ -61,7 +60,7 @@ def write_catalog(
 def scan_found(
     shards: Iterable[Shard],
     files: Mapping[str, StagedFile],
-    workers: Workers,
+    processes: Processes,
     on_damage: Callable[[str], None],
     prepare: Callable[[Shard], None] = lambda shard: None,
 ) -> Iterator[tuple[Shard, Scan]]:
@@ -72,11 +71,11 @@ def scan_found(
         try:
             if shard.format == "mds" and (entry := mds_entries.unpack(shard.spec)[0]):
                 mds_entries.check_files(entry, files)
-            return shard, scan_shard(shard, workers)
+            return shard, scan_shard(shard, processes)
         except DataError as error:
             return shard, str(error)
 
-    for shard, outcome in workers.map(examine, shards):
+    for shard, outcome in cpu_map(examine, shards):
         if isinstance(outcome, str):
             on_damage(outcome)
         else:
@@ -90,7 +89,7 @@ def write_files(out: Path, contents: Mapping[str, bytes]) -> None:
 
 
 def _catalog_found(
-    files: Mapping[str, StagedFile], out: Path, workers: Workers, warnings: list[str]
+    files: Mapping[str, StagedFile], out: Path, processes: Processes, warnings: list[str]
 ) -> Scanned:
     """Their hashes have vouched for these files, so what is wrong in them is only a warning."""
 
@@ -99,26 +98,24 @@ def _catalog_found(
 
     found = find_shards(files, every_tar=False)
     warnings += found.missing + found.warnings
-    return write_catalog(
-        scan_found(found.shards, files, workers, leave_out), out, workers, warnings
-    )
+    return write_catalog(scan_found(found.shards, files, processes, leave_out), out, warnings)
 
 
 def _catalog_stated(
     manifest: Manifest,
     files: Mapping[str, StagedFile],
     out: Path,
-    workers: Workers,
+    processes: Processes,
     warnings: list[str],
 ) -> Scanned:
     shards = list(_stated_shards(manifest, files, warnings))
     scans: Iterable[tuple[Shard, Scan]]
-    scans = workers.map(lambda shard: (shard, scan_shard(shard, workers)), shards)
+    scans = cpu_map(lambda shard: (shard, scan_shard(shard, processes)), shards)
     firsts: Sequence[int] = ()
     if manifest.kind == "datacomp":
         scans = list(scans)
         firsts = datacomp.first_indexes([(shard, scan.samples) for shard, scan in scans], warnings)
-    scanned = write_catalog(scans, out, workers, warnings, firsts)
+    scanned = write_catalog(scans, out, warnings, firsts)
     total = sum(scan.samples for _, scan in scanned)
     if manifest.samples not in (None, total):
         raise damaged(

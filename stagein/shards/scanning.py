@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from stagein.destination.durable import disk_errors
 from stagein.model import ShardSpec
-from stagein.processes import NotStarted, Processes
+from stagein.runtime.processes import NotStarted, Processes
+from stagein.runtime.threads import result_of
 from stagein.shards import datacomp, mds, notes, tokens, webdataset
 from stagein.shards.files import Scan, Shard
 from stagein.shards.tar_samples import list_samples
-from stagein.shards.workers import Workers
 
 # A smaller tar is scanned in less time than a process takes to start.
 _PROCESS_BYTES = 2 << 20
@@ -27,17 +27,17 @@ def scan_file(file: Path, path: str, spec: ShardSpec, processes: Processes | Non
         if processes and processes.is_of_use and file.stat().st_size >= _PROCESS_BYTES:
             with suppress(NotStarted):
                 listing = processes.submit(list_samples, file, path, spec.samples)
-                return webdataset.as_scan(listing.result())
+                return webdataset.as_scan(result_of(listing))
         return webdataset.as_scan(list_samples(file, path, spec.samples))
 
 
-def scan_shard(shard: Shard, workers: Workers) -> Scan:
+def scan_shard(shard: Shard, processes: Processes) -> Scan:
     file = shard.table
     if shard.spec is None:
         with disk_errors(file.path):
             return tokens.scan(shard)
     noted = file.notes and notes.load(file.notes, file.location, file.path, shard.spec)
-    return noted or scan_file(file.location, file.path, shard.spec, workers.processes)
+    return noted or scan_file(file.location, file.path, shard.spec, processes)
 
 
 def rows_of(shard: Shard, scan: Scan) -> Iterable[pa.Table]:

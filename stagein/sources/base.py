@@ -1,21 +1,21 @@
 """The one small interface behind which every kind of source sits. All of it is thread-safe."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from stagein import machine
 from stagein.model import SourceObject
 
 DEFAULT_STALL_TIMEOUT = 30.0
+STAT_THREADS = max(16, machine.cores())
 
 
 @dataclass(frozen=True)
 class ReadPolicy:
     stall_timeout: float = DEFAULT_STALL_TIMEOUT
     limit_rate: int | None = None  # bytes a second, over all of a source's connections
-    stop: threading.Event = field(default_factory=threading.Event)  # set: raise Cancelled in 2 s
     on_bytes: Callable[[int], None] = lambda count: None  # object bytes received, repeats too
 
 

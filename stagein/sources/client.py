@@ -10,12 +10,12 @@ from functools import lru_cache
 from urllib.parse import SplitResult, quote, urljoin, urlsplit
 
 from stagein.errors import SourceError, UsageError
+from stagein.runtime.cancellation import sleep
 from stagein.sources.base import ReadPolicy
-from stagein.sources.connections import Connections, Origin, Response
-from stagein.sources.failures import Hiccup
+from stagein.sources.connections import Connections, HttpOrigin, Response
+from stagein.sources.failures import TransientError
 from stagein.sources.redaction import redact
 from stagein.sources.retry import Throttled
-from stagein.sources.waiting import pause
 
 MOST_REDIRECTS = 10
 LONGEST_RETRY_AFTER = 600.0
@@ -26,7 +26,7 @@ _URL_CHARACTERS = "%/:=&?~+!$,;'@()*[]"
 Credentials = Callable[[str, SplitResult], Mapping[str, str]]
 
 # For the whole process, since a host does not care which source a request belongs to.
-_quiet_until: dict[Origin, float] = {}
+_quiet_until: dict[HttpOrigin, float] = {}
 _quiet_lock = threading.Lock()
 
 
@@ -44,7 +44,7 @@ def parse_url(url: str) -> SplitResult:
 
 def _escaped(url: str, encoding: str) -> SplitResult:
     parts = urlsplit(url)
-    if re.search(r"[\0- \x7f]", Origin.of(parts).host):
+    if re.search(r"[\0- \x7f]", HttpOrigin.of(parts).host):
         raise ValueError("a host cannot hold spaces")
     path, query = (quote(text, _URL_CHARACTERS, encoding, "surrogateescape") for text in parts[2:4])
     return parts._replace(path=path, query=query, fragment="")
@@ -56,7 +56,6 @@ def without_userinfo(url: SplitResult) -> SplitResult:
 
 class Client:
     def __init__(self, policy: ReadPolicy, ca_bundle: str | None = None) -> None:
-        self._stop = policy.stop
         self._connections = Connections(policy, ca_bundle)
 
     def request(
@@ -64,21 +63,21 @@ class Client:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        home: Origin,
+        home: HttpOrigin,
         credentials: Credentials,
         stop_at: Callable[[Response], object] = lambda redirect: False,
     ) -> Response:
-        """Follows redirects, and shows `credentials` to `home` alone. Raises Hiccup for a 5xx."""
+        """Follows redirects, and shows `credentials` to `home` alone. A 5xx is raised."""
         target = urlsplit(url)
         for _ in range(MOST_REDIRECTS + 1):
-            origin = Origin.of(target)
-            _wait_for_turn(origin, self._stop)
+            origin = HttpOrigin.of(target)
+            _wait_for_turn(origin)
             proof = credentials(method, target) if _is_trusted(origin, home) else {}
             sent = {"User-Agent": "stagein", **headers, **proof}
             response = self._connections.send(method, target, sent)
-            if hiccup := _hiccup_for(origin, response.status, response.headers):
+            if transient := _transient_error(origin, response.status, response.headers):
                 response.close()
-                raise hiccup
+                raise transient
             is_redirect = response.status in REDIRECTS and "location" in response.headers
             if not is_redirect or stop_at(response):
                 return response
@@ -90,18 +89,20 @@ class Client:
         self._connections.close()
 
 
-def _wait_for_turn(origin: Origin, stop: threading.Event) -> None:
+def _wait_for_turn(origin: HttpOrigin) -> None:
     while (seconds := _quiet_until.get(origin, 0) - time.monotonic()) > 0:
-        pause(seconds, stop)
+        sleep(seconds)
 
 
-def _hiccup_for(origin: Origin, status: int, headers: Mapping[str, str]) -> Hiccup | None:
-    """The error for an answer that may pass. Its Retry-After holds all requests to `origin`."""
+def _transient_error(
+    origin: HttpOrigin, status: int, headers: Mapping[str, str]
+) -> TransientError | None:
+    """The error for a transient failure. Its Retry-After holds all requests to `origin`."""
     if status not in (408, 429) and (status < 500 or status == 501):
         return None
     cause = f"the server answered HTTP {status}"
     if (seconds := _retry_after(status, headers)) is None:
-        return Hiccup(cause)
+        return TransientError(cause)
     until = time.monotonic() + min(seconds, LONGEST_RETRY_AFTER)
     with _quiet_lock:
         _quiet_until[origin] = max(until, _quiet_until.get(origin, 0))
@@ -121,8 +122,8 @@ def _retry_after(status: int, headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def _is_trusted(origin: Origin, home: Origin) -> bool:
-    return origin == home or (home.port == 80 and origin == Origin("https", home.host, 443))
+def _is_trusted(origin: HttpOrigin, home: HttpOrigin) -> bool:
+    return origin == home or (home.port == 80 and origin == HttpOrigin("https", home.host, 443))
 
 
 def _redirect_target(response: Response) -> SplitResult:

@@ -16,11 +16,11 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from stagein.errors import Cancelled, SourceError, UsageError
+from stagein.runtime.threads import interruptibly
 from stagein.sources.base import ReadPolicy
-from stagein.sources.failures import Hiccup, describe
+from stagein.sources.failures import TransientError, describe
 from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
-from stagein.sources.waiting import interruptibly
 from stagein.sources.watched_socket import WatchedSocket, wake_regularly
 
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
@@ -29,23 +29,23 @@ CONNECT_SECONDS = 5.0
 DRAINED_BYTES = 64 << 10
 
 
-class Origin(NamedTuple):
+class HttpOrigin(NamedTuple):
     scheme: str
     host: str
     port: int
 
     @classmethod
-    def of(cls, url: SplitResult) -> "Origin":
+    def of(cls, url: SplitResult) -> "HttpOrigin":
         return _origin_of(url.scheme, url.netloc)
 
 
 @lru_cache(maxsize=64)
-def _origin_of(scheme: str, netloc: str) -> Origin:
+def _origin_of(scheme: str, netloc: str) -> HttpOrigin:
     url = SplitResult(scheme, netloc, "", "", "")
     if scheme not in ("http", "https") or not url.hostname:
         raise ValueError("not an http:// or https:// URL with a host")
     host = url.hostname if url.hostname.isascii() else url.hostname.encode("idna").decode()
-    return Origin(scheme, host, url.port or (443 if scheme == "https" else 80))
+    return HttpOrigin(scheme, host, url.port or (443 if scheme == "https" else 80))
 
 
 def basic_credentials(url: SplitResult) -> str | None:
@@ -76,18 +76,18 @@ class Response:
     def error_text(self) -> str:
         try:
             return self.read().decode(errors="replace")
-        except Hiccup:
+        except TransientError:
             return ""
 
     def read_into(self, buffer: memoryview) -> int:
-        """Returns 0 at the end of the body, and raises Hiccup if that comes early."""
+        """Returns 0 at the end of the body, and raises TransientError if that comes early."""
         self._is_broken = True
         try:
             count = self._raw.readinto(buffer)
         except (OSError, HTTPException, ValueError) as error:
-            raise Hiccup(describe(error)) from None
+            raise TransientError(describe(error)) from None
         if not count and self._raw.length:
-            raise Hiccup("the connection closed before the end of the data")
+            raise TransientError("the connection closed before the end of the data")
         self._is_broken = False
         return count
 
@@ -106,7 +106,7 @@ class Response:
             rest = self._raw.length
             if not (self._is_broken or self._raw.isclosed()) and (rest or 0) <= DRAINED_BYTES:
                 self.read()
-        except (Hiccup, Cancelled):
+        except (TransientError, Cancelled):
             pass
         finally:
             is_reusable = self._raw.isclosed() and not (self._is_broken or self._raw.will_close)
@@ -118,14 +118,14 @@ class Connections:
     def __init__(self, policy: ReadPolicy, ca_bundle: str | None = None) -> None:
         self._policy = policy
         self._ca_bundle = ca_bundle or next(filter(None, map(os.getenv, CA_VARIABLES)), None)
-        self._idle: dict[Origin, list[HTTPConnection]] = defaultdict(list)
-        self._proxies: dict[Origin, SplitResult | None] = {}
+        self._idle: dict[HttpOrigin, list[HTTPConnection]] = defaultdict(list)
+        self._proxies: dict[HttpOrigin, SplitResult | None] = {}
         self._lock = threading.Lock()
         self._is_closed = False
 
     def send(self, method: str, url: SplitResult, headers: Mapping[str, str]) -> Response:
         """One request. `url` is escaped, and has no user or password."""
-        origin = Origin.of(url)
+        origin = HttpOrigin.of(url)
         if origin not in self._proxies:
             self._proxies[origin] = proxy_for(*origin)
         proxy = self._proxies[origin]
@@ -144,7 +144,7 @@ class Connections:
                 connection.close()
                 # A server may close a connection while it is idle, which is no failure.
                 if not (kept and isinstance(error, ConnectionError | ssl.SSLError)):
-                    raise Hiccup(describe(error)) from None
+                    raise TransientError(describe(error)) from None
             except BaseException:
                 connection.close()
                 raise
@@ -156,15 +156,15 @@ class Connections:
                 while idle:
                     idle.pop().close()
 
-    def _release(self, origin: Origin, connection: HTTPConnection, is_reusable: bool) -> None:
+    def _release(self, origin: HttpOrigin, connection: HTTPConnection, is_reusable: bool) -> None:
         with self._lock:
             if is_reusable and not self._is_closed:
                 self._idle[origin].append(connection)
             else:
                 connection.close()
 
-    def _connect(self, origin: Origin, proxy: SplitResult | None) -> HTTPConnection:
-        _, host, port = Origin.of(proxy) if proxy else origin
+    def _connect(self, origin: HttpOrigin, proxy: SplitResult | None) -> HTTPConnection:
+        _, host, port = HttpOrigin.of(proxy) if proxy else origin
         timeout = min(CONNECT_SECONDS, self._policy.stall_timeout)
         if origin.scheme == "http":
             connection = HTTPConnection(host, port, timeout)
@@ -173,7 +173,7 @@ class Connections:
             if proxy:
                 connection.set_tunnel(origin.host, origin.port, _proxy_headers(proxy))
         try:
-            interruptibly(connection.connect, self._policy.stop, discard=connection.close)
+            interruptibly(connection.connect, discard=connection.close)
         except ssl.SSLCertVerificationError as error:
             raise SourceError(
                 f"The certificate of {origin.host} is not trusted: {error.verify_message}. "
@@ -181,7 +181,7 @@ class Connections:
             ) from None
         except (OSError, HTTPException, UnicodeError) as error:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
-            raise Hiccup(f"no connection to {peer} ({describe(error)})") from None
+            raise TransientError(f"no connection to {peer} ({describe(error)})") from None
         wake_regularly(connection.sock)
         connection.response_class = self._watched_response  # type: ignore[assignment]
         return connection

@@ -45,7 +45,7 @@ class Denied(SourceError):
     found: dict[str, SourceObject] | None = None  # by a `stat` that asked for all its names
 
 
-class Hiccup(SourceUnavailable):
+class TransientError(SourceUnavailable):
     """One attempt failed, and the next may not. The retry loop adds the subject and next step."""
 
 

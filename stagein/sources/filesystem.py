@@ -1,5 +1,6 @@
 """Any other URL that fsspec can open."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,13 +9,20 @@ from typing import Any, TypeVar
 import fsspec
 
 from stagein.model import SourceObject
-from stagein.sources.base import ObjectReader, Source
-from stagein.sources.failures import Denied, Hiccup, Missing, changed, resized, source_errors
+from stagein.runtime.threads import interruptibly, parallel_map
+from stagein.sources.base import STAT_THREADS, ObjectReader, Source
+from stagein.sources.failures import (
+    Denied,
+    Missing,
+    TransientError,
+    changed,
+    resized,
+    source_errors,
+)
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
 from stagein.sources.urls import S3, as_prefix, protocol_of
-from stagein.sources.waiting import in_parallel, interruptibly
 
 # Each file system has its own word for what changes when a file is replaced.
 TAG_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "CRC", "created")
@@ -39,7 +47,6 @@ class FilesystemSource(Source):
         self.url = redact(url)
         self.meter = meter
         self._given_url = url
-        self._stop = meter.policy.stop
         self._opened: tuple[fsspec.AbstractFileSystem, str] | None = None
         # A file system may be one connection or one open archive, which threads cannot share.
         self._one_at_a_time = threading.Lock()
@@ -49,7 +56,8 @@ class FilesystemSource(Source):
         return self._given_url
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
-        return {stored.name: stored for stored in in_parallel(self._stat_one, names) if stored}
+        found = parallel_map(self._stat_one, dict.fromkeys(names), STAT_THREADS)
+        return {stored.name: stored for stored in found if stored}
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
         prefix = as_prefix(folder)
@@ -73,7 +81,7 @@ class FilesystemSource(Source):
             return None
 
     def open(self, stored: SourceObject) -> ObjectReader:
-        return RetryingReader(_Reader(self, stored), self.subject(stored.name), self._stop)
+        return RetryingReader(_Reader(self, stored), self.subject(stored.name))
 
     def close(self) -> None:
         opened, self._opened = self._opened, None
@@ -86,10 +94,9 @@ class FilesystemSource(Source):
 
     def call(self, name: str, action: Callable[[Any, str], T], may_stall: bool = False) -> T:
         """One attempt at `action`, which is given the file system and the path of `name`."""
-        policy = self.meter.policy
         with source_errors(self.subject(name)), self._one_at_a_time:
             if not self._opened:
-                self._opened = interruptibly(self._connect, policy.stop)
+                self._opened = interruptibly(self._connect)
             filesystem, root = self._opened
             if not filesystem.async_impl:
                 return self._run(action, filesystem, _path(root, name), may_stall)
@@ -107,15 +114,15 @@ class FilesystemSource(Source):
         return uncached_filesystem(self._given_url)
 
     def _run(self, action: Callable[[Any, str], T], filesystem: Any, path: str, timed: bool) -> T:
-        timeout = self.meter.policy.stall_timeout if timed else None
+        timeout = self.meter.policy.stall_timeout if timed else math.inf
         try:
-            return interruptibly(lambda: action(filesystem, path), self._stop, timeout)
+            return interruptibly(lambda: action(filesystem, path), timeout)
         except (ConnectionError, TimeoutError, EOFError):
             self._opened = None  # the next attempt connects anew
             raise
 
     def _retrying(self, name: str, action: Callable[[Any, str], T]) -> T:
-        return retrying(lambda: self.call(name, action), self.subject(name), self._stop)
+        return retrying(lambda: self.call(name, action), self.subject(name))
 
 
 def _path(root: str, name: str) -> str:
@@ -144,7 +151,7 @@ class _Reader(ObjectReader):
                 name, lambda fs, path: fs.cat_file(path, start=start, end=end), may_stall=True
             )
             if len(data) > len(step):
-                raise Hiccup("the server answered with other bytes than were asked for")
+                raise TransientError("the server answered with other bytes than were asked for")
             step[: len(data)] = data
             position += len(data)
             return len(data)
@@ -154,7 +161,7 @@ class _Reader(ObjectReader):
         filled = source.meter.fill(buffer, read_step)
         self._check_version()
         if filled < len(buffer):
-            raise Hiccup("the data ended early")
+            raise TransientError("the data ended early")
 
     def _check_version(self) -> None:
         name, subject = self._stored.name, self._source.subject(self._stored.name)

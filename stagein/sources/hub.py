@@ -17,7 +17,7 @@ from stagein.hashing import GIT_BLOB
 from stagein.model import SourceObject
 from stagein.sources.client import parse_url
 from stagein.sources.connections import Response
-from stagein.sources.failures import Denied, Hiccup, Missing, missing
+from stagein.sources.failures import Denied, Missing, TransientError, missing
 from stagein.sources.meter import Meter
 from stagein.sources.retry import retrying
 from stagein.sources.urls import as_prefix, parse_hub_url, quote_name
@@ -109,9 +109,11 @@ class HubSource(WebSource):
             try:
                 return parse(json.loads(body)), urljoin(url, link[1]) if link else None
             except (ValueError, LookupError, TypeError, AttributeError):
-                raise Hiccup("the answer is not the Hub's, so HF_ENDPOINT may be wrong") from None
+                raise TransientError(
+                    "the answer is not the Hub's, so HF_ENDPOINT may be wrong"
+                ) from None
 
-        return retrying(attempt, self.url, self._stop)
+        return retrying(attempt, self.url)
 
     @property
     def _api(self) -> str:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from stat import S_ISDIR, S_ISREG
 
-from stagein.errors import raise_if_set
 from stagein.model import SourceObject
+from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.sources.base import ObjectReader, Source
 from stagein.sources.failures import changed, resized, source_errors
 from stagein.sources.meter import Meter
@@ -35,10 +35,10 @@ class LocalSource(Source):
 
     def open(self, stored: SourceObject) -> ObjectReader:
         path = os.path.join(self.url, stored.name)
-        return RetryingReader(_FileReader(path, stored, self._meter), path, self._meter.policy.stop)
+        return RetryingReader(_FileReader(path, stored, self._meter), path)
 
     def _status(self, name: str) -> os.stat_result | None:
-        raise_if_set(self._meter.policy.stop)
+        raise_if_cancelled()
         path = os.path.join(self.url, name)
         with source_errors(path):
             try:

@@ -4,8 +4,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from stagein.runtime.cancellation import sleep
 from stagein.sources.base import ReadPolicy
-from stagein.sources.waiting import pause
 
 LARGEST_STEP = 2 << 20
 SMALLEST_STEP = 1 << 10
@@ -27,7 +27,7 @@ class Meter:
         while filled < len(buffer) and (count := read_into(buffer[filled : filled + self._step])):
             filled += count
             self.policy.on_bytes(count)
-            pause(self._time_owed(count), self.policy.stop)
+            sleep(self._time_owed(count))
         return filled
 
     def _time_owed(self, count: int) -> float:

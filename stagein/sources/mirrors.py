@@ -124,8 +124,8 @@ class Mirrors(Source):
 
 def _all_failed(failures: Sequence[SourceError]) -> SourceError:
     kinds = {type(failure) for failure in failures}
-    may_pass = any(failure.may_pass for failure in failures)
-    kind = SourceUnavailable if may_pass else kinds.pop() if len(kinds) == 1 else SourceError
+    is_transient = any(failure.is_transient for failure in failures)
+    kind = SourceUnavailable if is_transient else kinds.pop() if len(kinds) == 1 else SourceError
     return kind("Every mirror failed:" + bullets(map(str, failures)))
 
 

@@ -14,7 +14,7 @@ from stagein.errors import SourceError
 from stagein.model import SourceObject
 from stagein.sources.base import ObjectReader
 from stagein.sources.connections import Response
-from stagein.sources.failures import Hiccup, changed, resized
+from stagein.sources.failures import TransientError, changed, resized
 from stagein.sources.meter import Meter
 from stagein.sources.sequential import SequentialReader
 
@@ -63,7 +63,7 @@ class RangedReader(ObjectReader):
         self._lock = threading.Lock()
         self._ranges_work = False
         self._wrong_answers = 0
-        self._first_failure = Hiccup()
+        self._first_failure = TransientError()
         self._sequential: SequentialReader | None = None
         self._whole: Response | None = None  # an answer that ignored Range, for the stream to use
 
@@ -78,7 +78,7 @@ class RangedReader(ObjectReader):
             response, length = answer
             with closing(response):
                 if self._meter.fill(buffer[:length], response.read_into) < length:
-                    raise Hiccup("the data ended early")
+                    raise TransientError("the data ended early")
             offset, buffer = offset + length, buffer[length:]
 
     def close(self) -> None:
@@ -96,7 +96,7 @@ class RangedReader(ObjectReader):
                 try:
                     if answer := self._ask(offset, length):
                         return answer
-                except Hiccup as failure:
+                except TransientError as failure:
                     self._first_failure = failure
                     raise
         if not self._sequential and (answer := self._ask(offset, length)):
@@ -123,7 +123,7 @@ class RangedReader(ObjectReader):
             elif self._ranges_work or response.status != 200 or response.length == 0:
                 self._wrong_answers += 1
                 if self._wrong_answers < MOST_WRONG_ANSWERS:
-                    raise Hiccup("the server answered with other bytes than were asked for")
+                    raise TransientError("the server answered with other bytes than were asked for")
             elif first == 0 and response.length == self._size:
                 self._whole = response
                 unless_used.pop_all()
@@ -143,7 +143,7 @@ class RangedReader(ObjectReader):
         with ExitStack() as unless_used:
             unless_used.callback(response.close)
             if response.status != 200 or (response.length == 0 and self._size):
-                raise Hiccup(f"the server answered HTTP {response.status} without the data")
+                raise TransientError(f"the server answered HTTP {response.status} without the data")
             self._check_version(response, response.length, is_data=True)
             unless_used.pop_all()
         return response

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 from stagein.errors import SourceError
 from stagein.model import SourceObject
 from stagein.sources.client import parse_url
-from stagein.sources.connections import Origin, Response
-from stagein.sources.failures import Denied, Hiccup
+from stagein.sources.connections import HttpOrigin, Response
+from stagein.sources.failures import Denied, TransientError
 from stagein.sources.meter import Meter
 from stagein.sources.ranged import bare_etag
 from stagein.sources.redaction import redact
@@ -40,7 +40,7 @@ class S3Source(WebSource):
         bucket, _, folder = url.partition("://")[2].partition("/")
         self._bucket = bucket
         self._prefix = as_prefix(folder)
-        self._access = BucketAccess(bucket, redact(url), meter.policy.stop)
+        self._access = BucketAccess(bucket, redact(url))
         self._may_list = True
         super().__init__(url, meter, self._access.ca_bundle)
 
@@ -92,7 +92,7 @@ class S3Source(WebSource):
         return found, names
 
     def _page_if_allowed(self, query: Mapping[str, str]) -> Page | None:
-        page = retrying(lambda: self._page(query), self.url, self._stop)
+        page = retrying(lambda: self._page(query), self.url)
         self._may_list = page is not None
         return page
 
@@ -121,7 +121,7 @@ class S3Source(WebSource):
             is_cut = root.findtext("{*}IsTruncated") == "true"
             if root.tag.endswith("ListBucketResult") and (token or not is_cut):
                 return Page(objects, token if is_cut else None)
-        raise Hiccup("the answer is not an S3 listing, so AWS_ENDPOINT_URL may be wrong")
+        raise TransientError("the answer is not an S3 listing, so AWS_ENDPOINT_URL may be wrong")
 
     def _address(self, name: str) -> str:
         return f"{self._access.location.url}/{quote_name(self._prefix + name)}"
@@ -139,7 +139,7 @@ class S3Source(WebSource):
             is_stale = region != location.region or not url.startswith(location.url)
             return region if is_stale else None
 
-        home = Origin.of(parse_url(location.url))
+        home = HttpOrigin.of(parse_url(location.url))
         response = self._client.request(
             method, url, headers, home, self._credentials, stop_at=other_region
         )
@@ -148,17 +148,17 @@ class S3Source(WebSource):
         elif region := other_region(response):
             response.close()
             self._access.move_to(region)
-            raise Hiccup(f"the bucket is in the region {region}")
+            raise TransientError(f"the bucket is in the region {region}")
         elif _field(response, "Code") in ELSEWHERE:
             response.close()
             self._request("HEAD", location.url, {}).close()  # this answer names the region
         elif self._was_let_in and _has_expired(response):
             response.close()
             self._access.reload_credentials()
-            raise Hiccup("the AWS credentials have expired and were not renewed")
+            raise TransientError("the AWS credentials have expired and were not renewed")
         elif _field(response, "Code") == "RequestTimeout":
             response.close()
-            raise Hiccup("the server timed out")
+            raise TransientError("the server timed out")
         return response
 
     def _refusal(self, subject: str, response: Response) -> SourceError:

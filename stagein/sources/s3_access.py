@@ -15,9 +15,9 @@ from botocore.config import Config
 from botocore.loaders import create_loader
 
 from stagein.errors import UsageError
+from stagein.runtime.threads import interruptibly
 from stagein.sources.failures import Denied, describe, source_errors
 from stagein.sources.s3_signature import signed_headers
-from stagein.sources.waiting import interruptibly
 
 DEFAULT_REGION = "us-east-1"
 _loader_for = cache(create_loader)  # reading the service models is most of what a session costs
@@ -46,10 +46,9 @@ def _region_variable() -> str | None:
 class BucketAccess:
     """Signs each request in its headers, so no signature expires or is refused as a signed URL."""
 
-    def __init__(self, bucket: str, subject: str, stop: threading.Event) -> None:
+    def __init__(self, bucket: str, subject: str) -> None:
         self._bucket = bucket
         self._subject = subject
-        self._stop = stop
         self._session = botocore.session.Session()
         with _aws_errors(subject):
             loader = _loader_for(self._session.get_config_variable("data_path"))
@@ -85,7 +84,7 @@ class BucketAccess:
         """A new session reads the files again, which a login tool may have renewed."""
         with _aws_errors(self._subject):
             find = botocore.session.Session().get_credentials
-            self._credentials = interruptibly(find, self._stop)
+            self._credentials = interruptibly(find)
 
     def sign(self, method: str, url: SplitResult) -> Mapping[str, str]:
         region, credentials = self.location.region, self._credentials
@@ -93,7 +92,7 @@ class BucketAccess:
             return {}
         if hasattr(credentials, "refresh_needed") and credentials.refresh_needed():
             with _aws_errors(self._subject):
-                keys = interruptibly(credentials.get_frozen_credentials, self._stop)
+                keys = interruptibly(credentials.get_frozen_credentials)
         else:
             keys = credentials.get_frozen_credentials()
         if not re.fullmatch(r"[ -~]*", f"{keys.access_key}{keys.token}"):

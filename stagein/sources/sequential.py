@@ -7,18 +7,17 @@ from typing import Protocol
 
 import xxhash
 
-from stagein.errors import raise_if_set
+from stagein.runtime.cancellation import POLL_SECONDS, raise_if_cancelled
 from stagein.sources.base import ObjectReader
-from stagein.sources.failures import Hiccup, changed
+from stagein.sources.failures import TransientError, changed
 from stagein.sources.meter import Meter
-from stagein.sources.waiting import POLL_SECONDS
 
 # How long a read ahead of the stream waits for an earlier one, before those bytes are skipped.
 GRACE_SECONDS = 0.25
 SKIPPED_AT_ONCE = 1 << 20
 
 
-class Stream(Protocol):
+class Body(Protocol):
     def read_into(self, buffer: memoryview, /) -> int: ...
     def close(self) -> None: ...
 
@@ -31,7 +30,7 @@ class SequentialReader(ObjectReader):
 
     def __init__(
         self,
-        open_stream: Callable[[], Stream],
+        open_stream: Callable[[], Body],
         size: int,
         subject: str,
         meter: Meter,
@@ -42,7 +41,7 @@ class SequentialReader(ObjectReader):
         self._subject = subject
         self._meter = meter
         self._compare = compare
-        self._stream: Stream | None = None
+        self._stream: Body | None = None
         self._position = 0
         self._hash = xxhash.xxh3_64()  # of the stream up to the position
         self._served = (0, self._hash.intdigest())  # the furthest position, and the hash there
@@ -74,7 +73,7 @@ class SequentialReader(ObjectReader):
             self._waiting.append(offset)
             try:
                 while not self._is_next(offset, arrived):
-                    raise_if_set(self._meter.policy.stop)
+                    raise_if_cancelled()
                     self._turn.wait(POLL_SECONDS)
                 self._is_busy = True
             finally:
@@ -99,14 +98,14 @@ class SequentialReader(ObjectReader):
             raise changed(self._subject, f"has more than the {self._size:,} bytes expected")
         self._served = (self._position, self._hash.intdigest())
 
-    def _skip_to(self, stream: Stream, offset: int) -> None:
+    def _skip_to(self, stream: Body, offset: int) -> None:
         scrap = memoryview(bytearray(max(0, min(SKIPPED_AT_ONCE, offset - self._position))))
         while self._position < offset:
             self._advance(stream, scrap[: offset - self._position])
 
-    def _advance(self, stream: Stream, buffer: memoryview) -> None:
+    def _advance(self, stream: Body, buffer: memoryview) -> None:
         if self._meter.fill(buffer, stream.read_into) < len(buffer):
-            raise Hiccup("the data ended early")
+            raise TransientError("the data ended early")
         if self._compare:
             served_to, served_hash = self._served
             repeated = max(0, served_to - self._position)

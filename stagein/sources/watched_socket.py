@@ -8,9 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any, cast
 
-from stagein.errors import raise_if_set
+from stagein.runtime.cancellation import POLL_SECONDS, is_cancelled, raise_if_cancelled
 from stagein.sources.base import ReadPolicy
-from stagein.sources.waiting import POLL_SECONDS
 
 # Fewer bytes than this in a stall time-out are a trickle, not progress.
 PROGRESS_BYTES = 16 << 10
@@ -49,7 +48,7 @@ class WatchedSocket(io.RawIOBase):
         # A larger buffer is the caller's own, and all of its bytes are due.
         receive = self._receive_all if len(buffer) > READ_AHEAD_BYTES else self._sock.recv_into
         while self._waited < self._policy.stall_timeout:
-            raise_if_set(self._policy.stop)
+            raise_if_cancelled()
             started = time.monotonic()
             try:
                 count = receive(buffer)
@@ -68,11 +67,11 @@ class WatchedSocket(io.RawIOBase):
         if not isinstance(self._sock, ssl.SSLSocket):
             return self._sock.recv_into(buffer, 0, socket.MSG_WAITALL)
         read = cast("Callable[[int, memoryview], int]", self._sock.read)
-        size, filled, is_stopped = len(buffer), 0, self._policy.stop.is_set
+        size, filled = len(buffer), 0
         try:
             while True:
                 filled += (count := read(size - filled, buffer[filled:]))
-                if count < _TLS_RECORD_BYTES or filled == size or is_stopped():
+                if count < _TLS_RECORD_BYTES or filled == size or is_cancelled():
                     return filled
         except TimeoutError:
             if not filled:

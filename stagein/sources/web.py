@@ -7,16 +7,16 @@ from urllib.parse import SplitResult, urlsplit
 
 from stagein.errors import SourceError
 from stagein.model import SourceObject
-from stagein.sources.base import ObjectReader, Source
+from stagein.runtime.threads import parallel_map
+from stagein.sources.base import STAT_THREADS, ObjectReader, Source
 from stagein.sources.client import Client, parse_url, without_userinfo
-from stagein.sources.connections import Origin, Response, basic_credentials
-from stagein.sources.failures import Denied, Hiccup, Missing, missing
+from stagein.sources.connections import HttpOrigin, Response, basic_credentials
+from stagein.sources.failures import Denied, Missing, TransientError, missing
 from stagein.sources.meter import Meter
 from stagein.sources.ranged import ContentRange, RangedReader, tag_of
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
 from stagein.sources.urls import quote_name
-from stagein.sources.waiting import in_parallel
 
 # With this many names denied and none allowed, the rest are not asked for.
 MOST_DENIALS = 32
@@ -31,7 +31,6 @@ class WebSource(Source):
         self.url = redact(url)
         self._given_url = url
         self._meter = meter
-        self._stop = meter.policy.stop
         self._client = Client(meter.policy, ca_bundle)
         self._was_let_in = False
 
@@ -42,7 +41,7 @@ class WebSource(Source):
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found: dict[str, SourceObject] = {}
         denials: list[Denied] = []
-        with closing(in_parallel(self._stat_one, names)) as outcomes:
+        with closing(parallel_map(self._stat_one, dict.fromkeys(names), STAT_THREADS)) as outcomes:
             for outcome in outcomes:
                 if isinstance(outcome, SourceObject):
                     found[outcome.name] = outcome
@@ -67,7 +66,7 @@ class WebSource(Source):
             if target := redirected_to:
                 try:
                     response = self._request("GET", target, headers)
-                except Hiccup:
+                except TransientError:
                     redirected_to = None  # the next redirect may lead to a better host
                     raise
                 if response.status in ANSWERS:
@@ -79,7 +78,7 @@ class WebSource(Source):
 
         subject = self._subject(stored.name)
         reader = RangedReader(get, stored, subject, self._meter, self.is_immutable)
-        return RetryingReader(reader, subject, self._stop)
+        return RetryingReader(reader, subject)
 
     def close(self) -> None:
         self._client.close()
@@ -119,7 +118,9 @@ class WebSource(Source):
         return f"{self._folder_address}/{quote_name(name)}{query}"
 
     def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
-        return self._client.request(method, url, headers, Origin.of(self._base), self._credentials)
+        return self._client.request(
+            method, url, headers, HttpOrigin.of(self._base), self._credentials
+        )
 
     def _get(self, name: str, headers: Mapping[str, str]) -> Response:
         address = self._address(name)
@@ -138,7 +139,7 @@ class WebSource(Source):
 
     def _stat_one(self, name: str) -> SourceObject | Denied | None:
         try:
-            return retrying(lambda: self._measure(name), self._subject(name), self._stop)
+            return retrying(lambda: self._measure(name), self._subject(name))
         except Missing:
             return None
         except Denied as denial:
@@ -159,7 +160,7 @@ class WebSource(Source):
                 return SourceObject(name, size, tag=tag_of(first))
         with closing(self._get(name, {})) as whole:
             if whole.status != 200:
-                raise Hiccup(f"the server answered HTTP {whole.status} without the data")
+                raise TransientError(f"the server answered HTTP {whole.status} without the data")
             size = self._count(whole) if whole.length is None else whole.length
             return SourceObject(name, size, tag=tag_of(whole))
 

@@ -1,7 +1,6 @@
 """Builds a version's indexes and catalogs in the work area, and records them like any file."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -26,13 +25,12 @@ def catalog(
     origin: Origin,
     manifest: Manifest,
     records: Sequence[Record],
-    stop: threading.Event,
 ) -> Version:
     """`records` are those of the manifest's items, in their order."""
     attempt = Attempt(destination.work)
     try:
         files = list(_shard_candidates(destination, origin, manifest, records))
-        indexed = build_indexes(manifest, files, attempt.data, stop)
+        indexed = build_indexes(manifest, files, attempt.data)
         for warning in indexed.warnings:
             _log.warning("%s", warning)
         return finish_version(attempt, origin, records, indexed)

@@ -2,13 +2,15 @@
 
 import os
 import socket
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Self
 
 from stagein.destination.layout import Destination
 from stagein.errors import UsageError
 from stagein.model import PIECE_BYTES, Copy, Item
 from stagein.sources import absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
+from stagein.units import parse_duration, parse_size
 
 # Jobs that use a staged Hub cache as HF_HOME rewrite its refs.
 DEFAULT_MUTABLE = tuple(
@@ -33,6 +35,7 @@ class SyncOptions:
     min_free: int = 0
     limit_rate: int | None = None
     stall_timeout: float = DEFAULT_STALL_TIMEOUT
+    dask: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not self.node.strip():
@@ -42,9 +45,28 @@ class SyncOptions:
         if not 0 < self.stall_timeout < float("inf"):
             raise UsageError("--stall-timeout must be a number of seconds above 0.")
 
+    @classmethod
+    def from_keywords(cls, **given: Any) -> Self:
+        """From values as people give them: `"50G"` for a size, one text or a list for a tuple.
+
+        None leaves an option at its default.
+        """
+        kinds = {option.name: option.type for option in fields(cls)}
+        if unknown := given.keys() - kinds.keys():
+            raise UsageError(f"There is no option {min(unknown)}. Choose from {', '.join(kinds)}.")
+        return cls(**{k: _converted(v, kinds[k]) for k, v in given.items() if v is not None})
+
     @property
     def mutable_globs(self) -> list[str]:
         return [*DEFAULT_MUTABLE, *self.mutable]
+
+
+def _converted(value: Any, kind: object) -> Any:
+    if kind == tuple[str, ...]:
+        return tuple(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
+    if isinstance(value, str) and kind in (int, int | None, float):
+        return parse_duration(value) if kind is float else parse_size(value)
+    return value
 
 
 class Job:
@@ -60,6 +82,23 @@ class Job:
         self.destination = Destination.at(dest)
         self.options = options or SyncOptions()
         self.mirrors = [source_url(url) for url in self.options.mirrors]
+
+    @classmethod
+    def from_keywords(
+        cls, source: str | os.PathLike[str], dest: str | os.PathLike[str], **options: Any
+    ) -> Self:
+        return cls(source, dest, SyncOptions.from_keywords(**options))
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """What `from_keywords` and the flow `stage` take."""
+        return {"source": self.source, "dest": str(self.destination.root), **asdict(self.options)}
+
+    def with_options(self, **changes: Any) -> Self:
+        return type(self)(self.source, self.destination.root, replace(self.options, **changes))
+
+    def on_dask(self, address: str | None) -> Self:
+        return self if address is None else self.with_options(dask=address)
 
     @property
     def shown_source(self) -> str:

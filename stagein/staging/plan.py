@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from stagein.destination import work
 from stagein.destination.collisions import in_the_way
+from stagein.destination.hold import is_held
 from stagein.destination.ownership import Ownership
 from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import (
@@ -126,6 +127,26 @@ def make_plan(job: Job, whole: Manifest, source: Source) -> Plan:
         published=published,
         present=present,
         pending=_with_places_checked(job, pending, published),
+    )
+
+
+def is_up_to_date(job: Job, plan: Plan) -> bool:
+    """Whether there is nothing to fetch, and nothing to publish either."""
+    if plan.pending or plan.receipt is None or read_marks(job.destination):
+        return False
+    staged, asked = plan.receipt.origin, plan.origin
+    if staged != asked and is_held(job.destination):
+        # Who asked, and by which URL, is no reason to wait for a job to end.
+        staged = replace(staged, node=asked.node, source=asked.source, mirrors=asked.mirrors)
+    data = [record for record in plan.published if record.header.role == "data"]
+    derived = [record for record in plan.published if record.header.role == "derived"]
+    spare = {record.header.item for record in plan.published if record.header.role == "spare"}
+    return (
+        staged == asked
+        and len(data) == len(plan.present)
+        and all(plan.present.get(record.header.identity) is record for record in data)
+        and all(is_intact(record, {}, asked.mutable) for record in derived)
+        and not (job.options.prune and spare - plan.unselected)
     )
 
 

@@ -1,20 +1,19 @@
 """What `sync` would do, without a lock and without a change."""
 
 import os
-import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from stagein.destination.disk_space import free_bytes
 from stagein.destination.durable import disk_errors
-from stagein.destination.room import free_bytes
 from stagein.errors import NotReady
 from stagein.manifests.locate import load
 from stagein.model import Item, Kind, Manifest
 from stagein.sources import ReadPolicy, open_source
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.plan import disk_estimate, make_plan, select
-from stagein.staging.run import read_manifest
+from stagein.staging.sync import read_manifest
 
 
 @dataclass(frozen=True)
@@ -28,12 +27,13 @@ class Preview:
     peak_disk_bytes: int | None  # beyond what the destination takes now
     samples: int | None
     free_bytes: int | None = None
-    problems: Sequence[str] = ()  # what would make the sync fail
+    warnings: Sequence[str] = ()  # what would make the sync fail
+    ok = True  # a plan that cannot be made is an error
 
 
-def preview_manifest(source: str, options: SyncOptions, stop: threading.Event) -> Preview:
+def preview_manifest(source: str, options: SyncOptions) -> Preview:
     """From the manifest alone, as for an empty destination."""
-    policy = ReadPolicy(options.stall_timeout, stop=stop)
+    policy = ReadPolicy(options.stall_timeout)
     mirrors = [source_url(url) for url in options.mirrors]
     whole = load(source_url(source), policy, mirrors, options.keep_compressed, alone=True)
     manifest = select(whole, options.only) if whole.complete else whole
@@ -51,14 +51,14 @@ def preview_manifest(source: str, options: SyncOptions, stop: threading.Event) -
     )
 
 
-def preview(job: Job, stop: threading.Event) -> Preview:
-    manifest = read_manifest(job, stop)
+def preview(job: Job) -> Preview:
+    manifest = read_manifest(job)
     if os.path.exists(job.destination.journal):
         raise NotReady(
             f"An update of {job.destination.root} is being published, or was cut off. "
             "`stagein sync` finishes it."
         )
-    policy = ReadPolicy(job.options.stall_timeout, stop=stop)
+    policy = ReadPolicy(job.options.stall_timeout)
     with (
         closing(open_source(manifest.data_urls, policy)) as source,
         disk_errors(job.destination.root),
@@ -78,7 +78,7 @@ def preview(job: Job, stop: threading.Event) -> Preview:
         peak_disk_bytes=plan.disk_needed,
         samples=_samples(plan.manifest),
         free_bytes=free,
-        problems=problems,
+        warnings=problems,
     )
 
 

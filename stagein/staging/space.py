@@ -4,10 +4,10 @@ import logging
 import os
 from collections.abc import Iterator
 
+from stagein.destination.disk_space import DiskSpace, free_bytes
 from stagein.destination.hold import without_holders
 from stagein.destination.ownership import Untouched
 from stagein.destination.receipt import read_marks, write_marks
-from stagein.destination.room import Room, free_bytes
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
 from stagein.paths import matches
@@ -19,10 +19,10 @@ _INODES_FOR_AN_ITEM = 2
 _log = logging.getLogger(__name__)
 
 
-def claim_room(job: Job, plan: Plan, room: Room) -> None:
+def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> None:
     needed, inodes = plan.disk_needed, _INODES_FOR_AN_ITEM * len(plan.pending)
     try:
-        room.reserve(needed, inodes)
+        space.reserve(needed, inodes)
     except DestinationError:
         if not job.options.replace or any(todo.refusal for todo in plan.pending):
             raise
@@ -31,7 +31,7 @@ def claim_room(job: Job, plan: Plan, room: Room) -> None:
             raise  # deleting would not be enough, so the old version stays whole
         _log.warning("Deleting %s of outdated files to make room.", format_size(gain))
         _delete_outdated(job, plan)
-        room.reserve(needed, inodes)
+        space.reserve(needed, inodes)
 
 
 def _outdated(job: Job, plan: Plan) -> Iterator[FileEntry]:

@@ -1,12 +1,11 @@
-"""Steps: the units that an executor runs in parallel, retries and caches."""
+"""Steps: the units of a sync that run in parallel, and are retried and cached as Prefect tasks."""
 
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from stagein.model import Item, Untar
-from stagein.paths import printable
+from stagein.paths import shortened
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
 from stagein.transfer.stream import SMALL_BYTES
@@ -17,11 +16,14 @@ BATCH_ITEMS = 250
 BATCH_BYTES = 32 << 20
 
 
-@dataclass(frozen=True, repr=False)
 class Step:
-    title: str  # "join NAME", "extract NAME", "pull NAME"
-    cache_key: str
-    pending: tuple[Pending, ...]  # those of its items that are not here yet
+    """One item, or a batch of small ones. No dataclass, since Prefect would walk its fields."""
+
+    def __init__(self, items: Sequence[Item], cache_key: str, pending: Sequence[Pending]) -> None:
+        self.verb, self.cache_key = items[0].verb, cache_key
+        more = f" and {len(items) - 1} more" if len(items) > 1 else ""
+        self.title = f"{self.verb} {shortened(items[0].path)}{more}"
+        self.pending = pending  # those of its items that are not here yet
 
     @property
     def is_intact(self) -> bool:
@@ -41,15 +43,9 @@ def steps_of(job: Job, plan: Plan) -> list[Step]:
     scope = [plan.origin.host, plan.origin.created, job.options.node, str(job.destination.root)]
     steps = []
     for items in _batches(plan.manifest.items):
-        title = f"{items[0].verb} {printable(items[0].path)}"
         facts = json.dumps([*scope, *(item.identity for item in items)])
-        steps.append(
-            Step(
-                title=f"{title} and {len(items) - 1} more" if len(items) > 1 else title,
-                cache_key=hashlib.sha256(facts.encode()).hexdigest(),
-                pending=tuple(pending[item.path] for item in items if item.path in pending),
-            )
-        )
+        missing = [pending[item.path] for item in items if item.path in pending]
+        steps.append(Step(items, hashlib.sha256(facts.encode()).hexdigest(), missing))
     return sorted(steps, key=lambda step: -step.size)
 
 

@@ -4,17 +4,19 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 from stagein.destination.records import EntryList, RecordHeader
 from stagein.destination.work import Attempt
-from stagein.errors import DataError, HashMismatch, SourceChanged, StageinError
+from stagein.errors import DataError, HashMismatch, SourceChanged
 from stagein.model import CutSamples, Decompress, Item, Untar
+from stagein.runtime.retry import retry
 from stagein.shards import check_shard
 from stagein.transfer import sinks
 from stagein.transfer.digests import BadParts
 from stagein.transfer.resume import PieceLog
-from stagein.transfer.stream import Link, Stream
+from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.untar import extract
 
 MOST_PASSES = 4
@@ -34,18 +36,15 @@ def _proof(item: Item) -> str:
     return min(algorithms, default="count" if item.shard else "size")
 
 
-class _InDoubt(Exception):
+class _UnhashedFault(DataError):
     """A sink's error on bytes that have no hash: a damaged download would look the same."""
-
-    def __init__(self, fault: DataError) -> None:
-        self.fault = fault
 
 
 @dataclass
 class Fetch:
     item: Item
     attempt: Attempt
-    link: Link
+    context: TransferContext
     on_progress: Callable[[int], None]
     _progress: int = 0
 
@@ -56,77 +55,84 @@ class Fetch:
         file = "" if is_tarball else attempt.place_for(item.path)
         try:
             with closing(PieceLog(attempt.piece_log if attempt.resumable else None, file)) as log:
-                self._until_sure(file, log)
+                self._with_retries(file, log)
         except BaseException:
             self._advance(-self._progress)
             if not attempt.resumable and not is_tarball:
                 Path(file).unlink(missing_ok=True)
             raise
 
-    def _until_sure(self, file: str, log: PieceLog) -> None:
-        """A fault is the data's own once it shows twice, or in bytes whose hash is right."""
+    def _with_retries(self, file: str, log: PieceLog) -> None:
+        """Fetches again what may have been damaged on its way.
+
+        A fault is the data's own once it shows twice, or in bytes whose hash is right.
+        """
         seen: list[str] = []
-        fault: StageinError
-        while True:
-            try:
-                return self._one_pass(file, log)
-            except BadParts as bad:
-                fault, log.distrusted = bad, bad.parts
-            except _InDoubt as doubt:
-                fault, log.distrusted = doubt.fault, range(len(self.item.objects))
-            except SourceChanged as change:
-                if not self.item.is_hashed:
-                    raise
-                fault = change
+
+        def may_be_the_download(fault: Exception) -> bool:
+            if isinstance(fault, BadParts):
+                log.distrusted = fault.parts
+            elif isinstance(fault, _UnhashedFault):
+                log.distrusted = range(len(self.item.objects))
+            elif not (isinstance(fault, SourceChanged) and self.item.is_hashed):
+                return False
             is_sure = str(fault) in seen or len(seen) + 1 >= MOST_PASSES
-            if is_sure and not self._switch_copies(fault):
-                raise _final(fault, len(seen) + 1)
             seen.append(str(fault))
             self._advance(-self._progress)
+            return not is_sure or self._switch_copies(fault)
 
-    def _switch_copies(self, fault: StageinError) -> bool:
+        try:
+            retry(lambda: self._one_pass(file, log), repeat(0), may_be_the_download)
+        except BadParts as fault:
+            raise HashMismatch(
+                f"{fault} It was wrong in {len(seen)} tries, so the source's copy is damaged, or "
+                "has changed since the manifest was written. Upload it again, or name another "
+                "copy with --from."
+            ) from None
+
+    def _switch_copies(self, fault: Exception) -> bool:
         """Only a hash can show that another mirror's copy is the same data."""
         parts = fault.parts if isinstance(fault, BadParts) else ()
         names = [self.item.objects[part].name for part in parts]
-        return bool(names) and all(map(self.link.source.switch_copy, names))
+        return bool(names) and all(map(self.context.source.switch_copy, names))
 
     def _one_pass(self, file: str, log: PieceLog) -> None:
         with closing(EntryList(self.attempt.folder)) as entries:
             if sinks.is_tiny(self.item):
-                entries.add(sinks.copy_tiny(self.item, file, self.link))
+                entries.add(sinks.copy_tiny(self.item, file, self.context))
                 self._advance(self.item.size or 0)
             else:
                 self._stream(Path(file), log, entries)
             self.attempt.record(header_for(self.item), entries)
 
     def _stream(self, file: Path, log: PieceLog, entries: EntryList) -> None:
-        with closing(Stream(self.item, self.link, self._advance, log)) as stream:
+        with closing(Stream(self.item, self.context, self._advance, log)) as stream:
             try:
                 self._sink(stream, file, log, entries)
             except DataError as fault:
                 if not self.item.is_hashed:
-                    raise _InDoubt(DataError(f"{fault}{stream.digests.impostor(0)}")) from None
+                    raise _UnhashedFault(f"{fault}{stream.digests.impostor(0)}") from None
                 for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
                     pass
                 raise
 
     def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
-        item, room, processes = self.item, self.link.room, self.link.processes
+        item, space, processes = self.item, self.context.space, self.context.processes
         chunks = (piece.data for piece in stream.pieces if piece.data)
         if isinstance(item.sink, Untar):
             self.attempt.empty()
-            root, pulse = self.attempt.data, self.link.checkpoint
+            root, pulse = self.attempt.data, self.context.checkpoint
             extract(
-                chunks, item.path, item.sink, root, room, entries, pulse=pulse, processes=processes
+                chunks, item.path, item.sink, root, space, entries, pulse=pulse, processes=processes
             )
         elif isinstance(item.sink, Decompress):
             file.unlink(missing_ok=True)
-            entries.add(sinks.expand(chunks, item, item.sink, file, room))
+            entries.add(sinks.expand(chunks, item, item.sink, file, space))
         elif isinstance(item.sink, CutSamples):
             file.unlink(missing_ok=True)
-            entries.add(sinks.cut(chunks, item, item.sink, file, room))
+            entries.add(sinks.cut(chunks, item, item.sink, file, space))
         else:
-            entries.add(sinks.copy(stream, item, file, room, log))
+            entries.add(sinks.copy(stream, item, file, space, log))
         stream.finish()
         if item.shard:
             check_shard(file, item.path, item.shard, self.attempt.notes, processes)
@@ -134,13 +140,3 @@ class Fetch:
     def _advance(self, count: int) -> None:
         self._progress += count
         self.on_progress(count)
-
-
-def _final(fault: StageinError, passes: int) -> StageinError:
-    if isinstance(fault, BadParts):
-        return HashMismatch(
-            f"{fault} It was wrong in {passes} tries, so the source's copy is damaged, or has "
-            "changed since the manifest was written. Upload it again, or name another copy with "
-            "--from."
-        )
-    return fault

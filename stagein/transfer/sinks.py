@@ -6,19 +6,19 @@ from contextlib import closing
 from pathlib import Path
 
 from stagein.archive.codecs import decompress
-from stagein.destination.room import Room
+from stagein.destination.disk_space import DiskSpace
 from stagein.errors import DataError
 from stagein.hashing import new_hasher, piece_hash
 from stagein.model import PIECE_BYTES, Chunks, Copy, CutSamples, Decompress, FileEntry, Item
 from stagein.shards import cut_samples
 from stagein.transfer.digests import BadParts, impostor_note, mismatch
 from stagein.transfer.resume import PieceLog
-from stagein.transfer.stream import SMALL_BYTES, Link, Stream
+from stagein.transfer.stream import SMALL_BYTES, Stream, TransferContext
 from stagein.transfer.writer import FileWriter, write_file
 
 
-def copy(stream: Stream, item: Item, file: Path, room: Room, log: PieceLog) -> FileEntry:
-    with FileWriter(file, room, item.size, keep_cached=item.shard is not None) as writer:
+def copy(stream: Stream, item: Item, file: Path, space: DiskSpace, log: PieceLog) -> FileEntry:
+    with FileWriter(file, space, item.size, keep_cached=item.shard is not None) as writer:
         for piece in stream.pieces:
             if piece.data and not piece.on_disk:
                 writer.write_piece(piece.number * PIECE_BYTES, piece.data)
@@ -39,29 +39,29 @@ def is_tiny(item: Item) -> bool:
     )
 
 
-def copy_tiny(item: Item, file: str, link: Link) -> FileEntry:
+def copy_tiny(item: Item, file: str, context: TransferContext) -> FileEntry:
     """Without a stream, which for thousands of tiny files would cost more than their bytes."""
     [stored] = item.objects
     content = memoryview(bytearray(stored.size or 0))
     if content:
-        with closing(link.open(stored)) as reader:
+        with closing(context.open(stored)) as reader:
             reader.read_into(0, content)
     if (sha256 := hashlib.sha256(content).hexdigest()) != stored.sha256:
         fault = mismatch(stored.name, "sha256", str(stored.sha256), sha256)
         raise BadParts(fault + impostor_note(content), [0])
-    with FileWriter(file, link.room, None) as writer:
+    with FileWriter(file, context.space, None) as writer:
         writer.write(0, content)
         mtime_ns = os.fstat(writer.descriptor).st_mtime_ns
     pieces = piece_hash(content) if content else ""
     return FileEntry(item.path, "file", len(content), mtime_ns, sha256, pieces)
 
 
-def cut(chunks: Chunks, item: Item, sink: CutSamples, file: Path, room: Room) -> FileEntry:
+def cut(chunks: Chunks, item: Item, sink: CutSamples, file: Path, space: DiskSpace) -> FileEntry:
     kept = cut_samples(chunks, item.objects[0].name, sink)
-    return write_file(file, item.path, kept, room, None, keep_cached=True)
+    return write_file(file, item.path, kept, space, None, keep_cached=True)
 
 
-def expand(chunks: Chunks, item: Item, sink: Decompress, file: Path, room: Room) -> FileEntry:
+def expand(chunks: Chunks, item: Item, sink: Decompress, file: Path, space: DiskSpace) -> FileEntry:
     name = item.objects[0].name
     expected = dict(sink.digests)
     hashers = {algorithm: new_hasher(algorithm) for algorithm in expected.keys() - {"sha256"}}
@@ -78,7 +78,7 @@ def expand(chunks: Chunks, item: Item, sink: Decompress, file: Path, room: Room)
         if size != sink.size:
             raise _wrong_size(name, f"{size:,}", sink.size)
 
-    entry = write_file(file, item.path, counted(), room, sink.size, keep_cached=True)
+    entry = write_file(file, item.path, counted(), space, sink.size, keep_cached=True)
     for algorithm, digest in expected.items():
         found = hashers[algorithm].hexdigest() if algorithm in hashers else str(entry.sha256)
         if found != digest:

@@ -5,14 +5,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from stagein.destination.room import Room
+from stagein.destination.disk_space import DiskSpace
 from stagein.model import PIECE_BYTES, Item, SourceObject
-from stagein.processes import Processes
+from stagein.runtime.cancellation import POLL_SECONDS
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import ThreadPool
 from stagein.sources import ObjectReader, Source
 from stagein.transfer.digests import StreamDigests
 from stagein.transfer.pieces import Piece, layout
@@ -21,16 +23,15 @@ from stagein.transfer.window import Window
 
 SMALL_BYTES = PIECE_BYTES // 8  # up to here, threads would cost more than they bring
 _HASH_BACKLOG = 2
-_POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Link:
+class TransferContext:
     """What all the streams of a run share."""
 
     source: Source
     window: Window
-    room: Room
+    space: DiskSpace
     checkpoint: Callable[[], None]  # raises if the run must not go on
     processes: Processes | None = None
 
@@ -50,10 +51,14 @@ class Stream:
     """One pass over an item. A piece's bytes are valid until the next is asked for."""
 
     def __init__(
-        self, item: Item, link: Link, on_piece: Callable[[int], None], kept: PieceLog | None = None
+        self,
+        item: Item,
+        context: TransferContext,
+        on_piece: Callable[[int], None],
+        kept: PieceLog | None = None,
     ) -> None:
         self.digests = StreamDigests(item)
-        self._item, self._link, self._on_piece, self._kept = item, link, on_piece, kept
+        self._item, self._context, self._on_piece, self._kept = item, context, on_piece, kept
         self._readers: dict[int, ObjectReader] = {}
         self._mutex = threading.Lock()
         self._is_verified = False
@@ -76,7 +81,7 @@ class Stream:
         small = (self._item.size or 0) <= SMALL_BYTES
         with closing(self._in_this_thread() if small else self._in_parallel()) as pieces:
             for piece in pieces:
-                self._link.checkpoint()
+                self._context.checkpoint()
                 self.digests.peek(piece)
                 yield piece
                 self._on_piece(len(piece.data))
@@ -93,16 +98,14 @@ class Stream:
             yield piece
 
     def _in_parallel(self) -> Generator[Piece, None, None]:
-        window = self._link.window
+        window = self._context.window
         planned = enumerate(layout(self._item.objects))
         upcoming = next(planned, None)
         reading: deque[_Flight] = deque()
         hashing: deque[_Flight] = deque()
         with ExitStack() as stack:
             stack.callback(self._abandon, reading, hashing)
-            lanes = [
-                (lane, stack.enter_context(ThreadPoolExecutor(1))) for lane in self.digests.lanes
-            ]
+            lanes = [(lane, stack.enter_context(ThreadPool(1))) for lane in self.digests.lanes]
             while upcoming or reading:
                 while hashing and (len(hashing) > _HASH_BACKLOG or _has_landed(hashing[0])):
                     self._land(hashing)
@@ -115,8 +118,8 @@ class Stream:
                     upcoming = next(planned, None)
                 head = reading[0]
                 window.note_demand(starved=not _has_landed(head))
-                if not wait(head.users, _POLL_SECONDS).done:
-                    self._link.checkpoint()
+                if not wait(head.users, POLL_SECONDS).done:
+                    self._context.checkpoint()
                     continue
                 head.users[0].result()
                 head.users.extend(thread.submit(lane, head.piece) for lane, thread in lanes)
@@ -128,7 +131,7 @@ class Stream:
     def _land(self, hashing: deque[_Flight]) -> None:
         for user in hashing[0].users:
             user.result()
-        self._link.window.give_back(hashing.popleft().buffer)
+        self._context.window.give_back(hashing.popleft().buffer)
 
     def _abandon(self, reading: deque[_Flight], hashing: deque[_Flight]) -> None:
         """The lanes have ended. A read may go on for a while, and keeps its buffer till then."""
@@ -137,7 +140,7 @@ class Stream:
             flight.users[0].add_done_callback(self._giving_back(flight.buffer))
 
     def _giving_back(self, buffer: mmap.mmap) -> Callable[[object], None]:
-        return lambda _: self._link.window.give_back(buffer)
+        return lambda _: self._context.window.give_back(buffer)
 
     def _fill(self, piece: Piece) -> None:
         wanted = [segment for segment in piece.segments if segment.end > segment.start]
@@ -148,12 +151,12 @@ class Stream:
             began = time.monotonic()
             self._reader(part).read_into(offset, piece.data[start:end])
             if end - start == PIECE_BYTES:
-                self._link.window.note_piece(time.monotonic() - began)
+                self._context.window.note_piece(time.monotonic() - began)
 
     def _reader(self, part: int) -> ObjectReader:
         with self._mutex:
             if part not in self._readers:
-                self._readers[part] = self._link.open(self._item.objects[part])
+                self._readers[part] = self._context.open(self._item.objects[part])
             return self._readers[part]
 
     def _close_ended_readers(self, piece: Piece) -> None:

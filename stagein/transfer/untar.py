@@ -6,12 +6,12 @@ from pathlib import Path
 
 from stagein.archive.codecs import decompress, sniff
 from stagein.archive.tar import Member, TarStream
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.records import EntryList
-from stagein.destination.room import Room
 from stagein.errors import DataError
 from stagein.model import Chunks, FileEntry, Untar
 from stagein.paths import printable
-from stagein.processes import Processes
+from stagein.runtime.processes import Processes
 from stagein.transfer.untar_ledger import Ledger, open_ledger
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
 from stagein.transfer.untar_sparse import write_sparse
@@ -30,7 +30,7 @@ def extract(
     name: str,
     sink: Untar,
     root: Path,
-    room: Room,
+    space: DiskSpace,
     entries: EntryList,
     *,
     pulse: Callable[[], None] = lambda: None,
@@ -47,9 +47,9 @@ def extract(
     root = root.absolute()
     root.mkdir(parents=True, exist_ok=True)
     with open_ledger(root, entries) as ledger:
-        tree = Tree(root, room, ledger, processes)
+        tree = Tree(root, space, ledger, processes)
         try:
-            _Extraction(stream, not codec, tree, ledger, room, pulse=pulse).run(sink)
+            _Extraction(stream, not codec, tree, ledger, space, pulse=pulse).run(sink)
         finally:
             tree.abandon()
 
@@ -61,12 +61,12 @@ class _Extraction:
         is_plain: bool,
         tree: Tree,
         ledger: Ledger,
-        room: Room,
+        space: DiskSpace,
         *,
         pulse: Callable[[], None],
     ) -> None:
         self._stream, self._is_plain, self._pulse = stream, is_plain, pulse
-        self._tree, self._ledger, self._room = tree, ledger, room
+        self._tree, self._ledger, self._space = tree, ledger, space
         self._holes = 0
         self._links_rely_on_folders = False
 
@@ -128,12 +128,12 @@ class _Extraction:
     def _fill(self, file: str, path: str, member: Member, offset: int | None) -> FileEntry:
         data = self._stream.data()
         if member.sparse is None:
-            self._room.take(whole_blocks(member.size) - member.size)
-            return write_file(file, path, data, self._room, member.size)._replace(offset=offset)
+            self._space.take(whole_blocks(member.size) - member.size)
+            return write_file(file, path, data, self._space, member.size)._replace(offset=offset)
         self._holes += member.size - member.stored_size
         if self._holes > MAX_HOLE_BYTES:
             raise ValueError(f"takes its holes over the limit of {format_size(MAX_HOLE_BYTES)}")
-        return write_sparse(file, path, member, data, self._room, self._pulse)
+        return write_sparse(file, path, member, data, self._space, self._pulse)
 
     def _link(self, path: str, target: str, mtime_ns: int) -> None:
         check_link(path, target, self._assume_folder)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from stagein.destination.records import EntryBlock
 from stagein.hashing import piece_hash
 from stagein.model import FileEntry
-from stagein.processes import NotStarted, Processes
+from stagein.runtime.processes import NotStarted, Processes
 
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # so it follows no link
 BATCH_FILES = 1000
@@ -22,7 +22,7 @@ FILES_BEFORE_PROCESSES = 2000  # fewer are written in the time that processes ta
 SmallFile = tuple[str, bytes, int, int, int | None]
 
 
-class Written(NamedTuple):
+class WrittenBatch(NamedTuple):
     batch: Sequence[SmallFile]
     block: EntryBlock  # of its files up to the first that could not be written
 
@@ -75,7 +75,7 @@ class Batches:
         self._added += 1
         return len(self._open) == BATCH_FILES or self._open_bytes >= BATCH_BYTES
 
-    def due(self) -> Iterator[Written]:
+    def due(self) -> Iterator[WrittenBatch]:
         if (
             not (self._processes and self._processes.is_of_use)
             or self._added <= FILES_BEFORE_PROCESSES
@@ -87,7 +87,7 @@ class Batches:
         while self._sent and (len(self._sent) > self._processes.width + 1 or self._is_next_done()):
             yield self._land()
 
-    def all(self) -> Iterator[Written]:
+    def all(self) -> Iterator[WrittenBatch]:
         while self._sent:
             yield self._land()
         if batch := self._close_batch():
@@ -104,7 +104,7 @@ class Batches:
     def _is_next_done(self) -> bool:
         return self._sent[0][1].done()
 
-    def _land(self) -> Written:
+    def _land(self) -> WrittenBatch:
         batch, future = self._sent.popleft()
         try:
             block = future.result()
@@ -112,6 +112,6 @@ class Batches:
             block = write_batch(self._prefix, batch)
         return self._written(batch, block)
 
-    def _written(self, batch: Sequence[SmallFile], block: EntryBlock) -> Written:
+    def _written(self, batch: Sequence[SmallFile], block: EntryBlock) -> WrittenBatch:
         self.paths.difference_update([file[0] for file in batch])
-        return Written(batch, block)
+        return WrittenBatch(batch, block)

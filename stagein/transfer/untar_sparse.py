@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from stagein.archive.cursor import Cursor
 from stagein.archive.tar import Member
-from stagein.destination.room import Room
+from stagein.destination.disk_space import DiskSpace
 from stagein.hashing import PieceHasher
 from stagein.model import Chunks, FileEntry
 from stagein.transfer.untar_tree import DISK_BLOCK, whole_blocks
@@ -16,12 +16,12 @@ _ZEROS_BYTES = 1 << 20
 
 
 def write_sparse(
-    file: str, path: str, member: Member, data: Chunks, room: Room, pulse: Callable[[], None]
+    file: str, path: str, member: Member, data: Chunks, space: DiskSpace, pulse: Callable[[], None]
 ) -> FileEntry:
     sha256, pieces = hashlib.sha256(), PieceHasher()
-    with FileWriter(file, room, None) as writer:
+    with FileWriter(file, space, None) as writer:
         os.ftruncate(writer.descriptor, member.size)
-        for chunk in _write_extents(writer, member, Cursor(data), room):
+        for chunk in _write_extents(writer, member, Cursor(data), space):
             pulse()
             sha256.update(chunk)
             pieces.update(chunk)
@@ -29,7 +29,7 @@ def write_sparse(
 
 
 def _write_extents(
-    writer: FileWriter, member: Member, stored: Cursor, room: Room
+    writer: FileWriter, member: Member, stored: Cursor, space: DiskSpace
 ) -> Iterator[bytes | memoryview]:
     """Yields the file's whole content, holes included."""
     zeros = memoryview(bytes(_ZEROS_BYTES))
@@ -37,7 +37,7 @@ def _write_extents(
     for offset, size in (*(member.sparse or ()), (member.size, 0)):
         for start in range(position, offset, _ZEROS_BYTES):
             yield zeros[: offset - start]
-        room.take(whole_blocks(offset % DISK_BLOCK + size) - size)
+        space.take(whole_blocks(offset % DISK_BLOCK + size) - size)
         position = offset
         for chunk in stored.span(taken, size):
             writer.write(position, chunk)

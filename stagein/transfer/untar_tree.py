@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import flush_file_system
-from stagein.destination.room import Room
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
 from stagein.paths import printable
-from stagein.processes import Processes
-from stagein.transfer.untar_batches import NEW_FILE, Batches, SmallFile, Written, fill
+from stagein.runtime.processes import Processes
+from stagein.transfer.untar_batches import NEW_FILE, Batches, SmallFile, WrittenBatch, fill
 from stagein.transfer.untar_ledger import Ledger
 
 DISK_BLOCK = 4096
@@ -43,9 +43,11 @@ class Tree:
     for them all, so the result is that of writing in order.
     """
 
-    def __init__(self, root: Path, room: Room, ledger: Ledger, processes: Processes | None) -> None:
+    def __init__(
+        self, root: Path, space: DiskSpace, ledger: Ledger, processes: Processes | None
+    ) -> None:
         self._root, self._prefix = root, f"{root}/"
-        self._room, self._ledger = room, ledger
+        self._space, self._ledger = space, ledger
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
         self._replaces = False
@@ -66,7 +68,7 @@ class Tree:
         if path in self._batches.paths:
             self.settle()
         self._prepare(path)
-        self._room.take(whole_blocks(len(file[1])) or DISK_BLOCK)
+        self._space.take(whole_blocks(len(file[1])) or DISK_BLOCK)
         if self._batches.add(file):
             self._list_batches(self._batches.due())
 
@@ -86,14 +88,14 @@ class Tree:
         self._list(entry._replace(mtime_ns=_set_mtime(file, mtime_ns)))
 
     def link(self, path: str, target: str, mtime_ns: int) -> None:
-        self._room.take(DISK_BLOCK)
+        self._space.take(DISK_BLOCK)
         self._create(path, lambda file: os.symlink(target, file))
         mtime_ns = _set_mtime(self._prefix + path, mtime_ns)
         self._list(FileEntry(path, "link", mtime_ns=mtime_ns, link_target=target))
 
     def hard_link(self, path: str, original: FileEntry) -> None:
         if path != original.path:
-            self._room.take(DISK_BLOCK)
+            self._space.take(DISK_BLOCK)
             self._create(path, lambda file: os.link(self._prefix + original.path, file))
             self._list(original._replace(path=path))
 
@@ -112,7 +114,7 @@ class Tree:
     def _make_folder(self, path: str, mtime_ns: int, is_member: bool) -> None:
         if path in self._batches.paths:
             self.settle()
-        self._room.take(DISK_BLOCK)
+        self._space.take(DISK_BLOCK)
         self._take_inode()
         folder, replaces = self._prefix + path, False
         try:
@@ -128,7 +130,7 @@ class Tree:
                 os.mkdir(folder)
         self._ledger.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
 
-    def _list_batches(self, landed: Iterable[Written]) -> None:
+    def _list_batches(self, landed: Iterable[WrittenBatch]) -> None:
         for batch, block in landed:
             self._ledger.add_block(block)
             self._count(block.size)

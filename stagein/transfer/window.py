@@ -8,10 +8,10 @@ grows and shrinks by the time that a piece takes, as TCP Vegas does by round tri
 import math
 import mmap
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 from stagein import machine
 from stagein.model import PIECE_BYTES
+from stagein.runtime.threads import ThreadPool
 from stagein.transfer.pieces import piece_buffer
 
 SMALLEST = 10
@@ -22,7 +22,7 @@ class Window:
     def __init__(self) -> None:
         affordable = machine.memory_bytes() // 4 // PIECE_BYTES
         self.largest = max(SMALLEST, min(max(38, 4 * machine.cores()), affordable))
-        self.readers = ThreadPoolExecutor(2 * self.largest, thread_name_prefix="range")
+        self.readers = ThreadPool(2 * self.largest)
         self.size = SMALLEST
         self._mutex = threading.Lock()
         self._idle: list[mmap.mmap] = []

@@ -8,8 +8,8 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import allocate, drop_from_cache, start_write_out
-from stagein.destination.room import Room
 from stagein.hashing import PieceHasher
 from stagein.model import PIECE_BYTES, Chunks, FileEntry
 
@@ -21,18 +21,18 @@ class FileWriter:
     """The caller makes the file durable afterwards, often with one flush for many files."""
 
     def __init__(
-        self, file: Path | str, room: Room, size: int | None, keep_cached: bool = False
+        self, file: Path | str, space: DiskSpace, size: int | None, keep_cached: bool = False
     ) -> None:
         """`keep_cached` is for a file that is about to be read again."""
         self.descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        self._room, self._keep_cached = room, keep_cached
+        self._space, self._keep_cached = space, keep_cached
         self._unstarted = self._unflushed = 0
         self._direct = False
         self._direct_works = bool(_DIRECT) and not keep_cached
         self._claimed = size is not None
         try:
             if size is not None and (missing := size - os.fstat(self.descriptor).st_size) > 0:
-                room.take(missing)
+                space.take(missing)
                 if size > PIECE_BYTES:
                     allocate(self.descriptor, size)
         except BaseException:
@@ -49,7 +49,7 @@ class FileWriter:
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
         if not self._claimed:
-            self._room.take(len(data))
+            self._space.take(len(data))
         self._set_direct(False)
         self._write_all(offset, data)
         self._unstarted += len(data)
@@ -96,13 +96,13 @@ def write_file(
     file: Path | str,
     path: str,
     chunks: Chunks,
-    room: Room,
+    space: DiskSpace,
     size: int | None,
     keep_cached: bool = False,
 ) -> FileEntry:
     """Write and hash a new file, whose place in the destination is `path`."""
     sha256, pieces, offset = hashlib.sha256(), PieceHasher(), 0
-    with FileWriter(file, room, size, keep_cached) as writer:
+    with FileWriter(file, space, size, keep_cached) as writer:
         for chunk in chunks:
             writer.write(offset, chunk)
             sha256.update(chunk)

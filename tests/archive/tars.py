@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.records import EntryList
-from stagein.destination.room import Room
 from stagein.model import Untar
 from stagein.transfer.untar import extract
 
@@ -55,13 +55,13 @@ def chunked(data, size=777):
 
 def unpack(data, root, *, min_free=0, pulse=lambda: None, processes=None, **sink):
     with closing(EntryList(root.parent)) as entries:
-        room = Room(root.parent, min_free)
+        space = DiskSpace(root.parent, min_free)
         extract(
             chunked(data, 70_001),
             "data.tar",
             Untar(**sink),
             root,
-            room,
+            space,
             entries,
             pulse=pulse,
             processes=processes,

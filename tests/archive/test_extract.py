@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import xxhash
 
-from stagein.destination.room import free_bytes
+from stagein.destination.disk_space import free_bytes
 from stagein.errors import Cancelled, DataError, DestinationError
 from stagein.hashing import PieceHasher
 from stagein.transfer import untar_sparse

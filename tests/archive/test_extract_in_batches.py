@@ -8,7 +8,7 @@ import pytest
 
 from stagein import machine
 from stagein.errors import DataError
-from stagein.processes import Processes
+from stagein.runtime.processes import Processes
 from stagein.transfer import untar_batches
 from tests.archive.tars import folder, hard_link, link, member, tar_of, unpack
 from tests.archive.test_extract import assert_listed, describe

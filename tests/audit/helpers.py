@@ -14,7 +14,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.readiness import check
 from stagein.model import PIECE_BYTES
 from stagein.staging.job import Job, SyncOptions
-from stagein.staging.run import sync
+from stagein.staging.sync import sync
 from tests.support.command import STAGEIN, Stagein, require
 from tests.support.trees import tree_of
 

@@ -5,17 +5,17 @@ import os
 import resource
 import shutil
 import subprocess
-import threading
 
 import pytest
 
-from stagein.audit import AuditJob, audit, last_audit, open_audit, run_in_threads
+from stagein.audit import AuditJob, audit, last_audit, open_audit
 from stagein.audit.wording import outcome
 from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.destination.receipt import read_marks, write_marks
 from stagein.errors import Cancelled, NotReady
 from stagein.model import PIECE_BYTES
+from stagein.runtime.cancellation import cancel_scope
 from tests.audit.helpers import flip, small_files, stage, tarball, unprivileged, write_source
 from tests.support.command import STAGEIN, Stagein, require
 
@@ -89,20 +89,21 @@ def test_a_clean_audit_clears_stale_marks_but_never_an_updates(staged):
 
 
 def test_a_stopped_audit_proves_nothing_and_clears_no_mark(staged):
-    destination, stop = Destination.at(staged.dest), threading.Event()
+    destination = Destination.at(staged.dest)
     write_marks(destination, {"plain/d.bin": "content changed"})
-    with open_audit(AuditJob(staged.dest), stop=stop) as run:
-        result = run.complete(lambda run: stop.set())
+    with cancel_scope() as stop, open_audit(AuditJob(staged.dest)) as run:
+        stop.set()
+        result = run.complete()
     assert isinstance(result.error, Cancelled)
     assert outcome(result.summary) == "not finished"
     assert staged.not_ready() == {"plain/d.bin"}
     assert last_audit(destination) is None
 
 
-def test_steps_that_an_executor_leaves_out_are_still_run(staged):
+def test_steps_that_no_task_has_run_are_still_run(staged):
     flip(staged.dest / "plain/d.bin")
     with open_audit(AuditJob(staged.dest)) as run:
-        assert [found.path for found in run.complete(lambda run: None).problems] == ["plain/d.bin"]
+        assert [found.path for found in run.complete().problems] == ["plain/d.bin"]
 
 
 def test_many_files_make_few_steps_and_none_is_skipped(tmp_path):
@@ -113,7 +114,7 @@ def test_many_files_make_few_steps_and_none_is_skipped(tmp_path):
         flip(staged.dest / name)
     with open_audit(AuditJob(staged.dest)) as run:
         assert 1 < len(run.steps) < 10
-        assert {found.path for found in run.complete(run_in_threads).problems} == set(members)
+        assert {found.path for found in run.complete().problems} == set(members)
 
 
 @both_methods
@@ -160,10 +161,10 @@ def test_reads_come_from_the_disk_though_the_file_is_cached(joined, monkeypatch,
 
 
 def test_an_audit_waits_for_the_lock(staged):
-    stop = threading.Event()
-    stop.set()
-    with locked(Destination.at(staged.dest), threading.Event()), pytest.raises(Cancelled):
-        audit(AuditJob(staged.dest), stop=stop)
+    with locked(Destination.at(staged.dest)), cancel_scope() as stop:
+        stop.set()
+        with pytest.raises(Cancelled):
+            audit(AuditJob(staged.dest))
 
 
 def test_a_user_who_can_only_read_is_told_that_no_mark_was_saved(staged):

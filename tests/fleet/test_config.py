@@ -8,7 +8,7 @@ import pytest
 from stagein.cli import sync
 from stagein.errors import UsageError
 from stagein.fleet.config import load_config
-from stagein.fleet.order import order_from
+from stagein.fleet.request import parse_request
 from stagein.fleet.schedule import Schedule
 from stagein.staging.job import SyncOptions
 
@@ -141,12 +141,12 @@ def test_the_command_shows_no_secret_and_exits_2_for_a_bad_config(stagein, tmp_p
 
 def test_parameters_only_choose_and_the_order_is_the_configs(load):
     config = load(PLAIN + '[datasets.b]\nsource = "b"')
-    order = order_from(config, "stage", {"datasets": ["b", "a", "b"], "force": True})
-    assert order.names == order_from(config, "stage", {"datasets": []}).names == ["a", "b"]
-    assert all(dataset.job.options.force for dataset in order.datasets)
+    order = parse_request(config, "stage", {"datasets": ["b", "a", "b"], "force": True})
+    assert order.datasets == parse_request(config, "stage", {"datasets": []}).datasets == ("a", "b")
+    assert order.flags == {"force"}
     for bad in ({"datasets": "a"}, {"datasets": [{"$ref": 1}]}, {"force": "no"}, {"repair": True}):
         with pytest.raises(UsageError):
-            order_from(config, "stage", bad)
+            parse_request(config, "stage", bad)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import subprocess
 
 from stagein.fleet.config import load_config
 from stagein.staging.job import Job
-from stagein.staging.run import sync
+from stagein.staging.sync import sync
 from tests.fleet.rig import PASSWORD, compose_services
 from tests.fleet.sources import write_version
 from tests.support.command import SCRIPTS, STAGEIN, require

@@ -154,7 +154,7 @@ def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
         tasks = fleet.of_run("task_runs", run)
         return [task["name"] for task in tasks if task["state_name"] != "Cached"]
 
-    until(lambda: len(not_cached()) == 3 and any("publish" in name for name in not_cached()))
+    until(lambda: len(not_cached()) == 4 and any("publish" in name for name in not_cached()))
     assert any(name.endswith("val.bin") for name in not_cached())
     page.goto(f"{fleet.url}/v2/runs/flow-run/{run}")
     page.get_by_role("tab", name="Task Runs").click()

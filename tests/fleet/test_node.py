@@ -5,12 +5,13 @@ import subprocess
 
 import pyarrow.parquet as pq
 
-from stagein.fleet.agenda import Agenda
 from stagein.fleet.config import load_config
 from stagein.fleet.export import export
-from stagein.fleet.status import Attempt, look_at
+from stagein.fleet.request import RunRequest
+from stagein.fleet.status import DatasetResult, read_status
+from stagein.node.scheduler import Scheduler
 from stagein.staging.job import Job, SyncOptions
-from stagein.staging.run import sync
+from stagein.staging.sync import sync
 from tests.fleet.rig import is_ready, until
 from tests.fleet.sources import write_version
 from tests.support.environment import NOTHING_LISTENS
@@ -66,19 +67,24 @@ def test_a_killed_node_leaves_no_worker_behind(stagein, tmp_path):
     stagein.finish(node, expect=-9, timeout=60)  # the worker has the node's pipes until it ends
 
 
-def test_the_agenda_has_no_backlog_and_leaves_alone_what_is_ready(tmp_path):
+def test_the_scheduler_has_no_backlog_and_leaves_alone_what_is_ready(tmp_path):
     config = load_config(write_config(tmp_path, pinned="", daily='cron = "@daily"', new=""))
     for name in ("pinned", "daily"):
         write_version(tmp_path / name, {"a": b"a"})
         sync(config.datasets[name].job)
-    agenda = Agenda(config, list(map(look_at, config.datasets.values())), 0)
-    assert agenda.due(0).names == ["daily", "new"]
-    agenda.record(Attempt("daily"), 0)
-    agenda.record(Attempt("new", error="the hash differs"), 0)
-    assert agenda.due(DAY - 1) is None
-    assert agenda.due(9.5 * DAY).names == ["daily"]
-    agenda.record(Attempt("daily"), 9.5 * DAY)
-    assert agenda.due(9.9 * DAY) is None
+    scheduler = Scheduler(config, map(read_status, config.datasets.values()), 0)
+    first, daily = scheduler.due(0), RunRequest("stage", ("daily",))
+    assert first.datasets == ("daily", "new")
+    scheduler.record(first, DatasetResult("daily"), 0)
+    scheduler.record(first, DatasetResult("new", error="the hash differs"), 0)
+    assert scheduler.due(DAY - 1) is None
+    assert scheduler.due(9.5 * DAY) == daily
+    scheduler.record(daily, DatasetResult("daily"), 9.5 * DAY)
+    assert scheduler.due(9.9 * DAY) is None
+    # The server's own runs: one from before the last sync is dropped, and a later one is jittered.
+    assert scheduler.start_time(daily, 9 * DAY) is None
+    assert 10 * DAY < scheduler.start_time(daily, 10 * DAY) < 10 * DAY + 600
+    assert scheduler.due(10 * DAY + 600, is_connected=True) is None
 
 
 def test_export_sends_to_s3_what_has_changed(s3, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from stagein.fleet.overview import NodeReport, Overview
 from stagein.fleet.report import as_markdown, as_text, write_html
-from stagein.fleet.status import Standing, from_table, to_table
+from stagein.fleet.status import DatasetStatus, from_table, to_table
 from tests.support.browser import browser_page
 from tests.support.environment import NOTHING_LISTENS
 
@@ -12,10 +12,10 @@ NAME = "<img src=x>|[a](b)"
 
 
 def node(name, state, version, published_at=0, **more):
-    standing = Standing(
+    status = DatasetStatus(
         "data", "ready", version, files=1, size=1, published_at=published_at, **more
     )
-    return NodeReport(name, state, None, 0, None, [standing])
+    return NodeReport(name, state, None, 0, None, [status])
 
 
 def test_the_version_that_fewer_hold_stands_out_and_of_a_tie_the_older():
@@ -50,8 +50,8 @@ def test_a_runs_error_is_shown_unless_a_data_set_says_the_same(error, shown):
 
 
 def test_only_a_table_of_this_format_is_read():
-    standings = [Standing("data", "ready")]
-    assert from_table(to_table(standings)) == standings
+    statuses = [DatasetStatus("data", "ready")]
+    assert from_table(to_table(statuses)) == statuses
     for other in (None, "text", [1], [{"format": 2, "dataset": "data"}], [{"format": 1}]):
         assert from_table(other) == []
 

@@ -52,7 +52,7 @@ def test_two_workers_then_one_then_none(stagein, api, cluster, web, transfer_sou
     assert whole["bytes_fetched"] == web.script.bytes_served() - web.script.bytes_served(
         "manifest.json"
     )
-    assert set(api.states(whole["flow_run_id"], 12).values()) == {"Completed"}
+    assert set(api.states(whole["flow_run_id"], 13).values()) == {"Completed"}
 
     # Each worker has one thread, so when two tarballs are asked for at once, both are at work.
     web.script.clear()
@@ -63,7 +63,7 @@ def test_two_workers_then_one_then_none(stagein, api, cluster, web, transfer_sou
     assert workers[0].poll() is not None
     assert sorted(len(web.script.requests(name)) for name in TARBALLS) == [1, 2]
     assert tree_of(tmp_path / "survived") == transfer_source.expected
-    assert set(api.states(survived["flow_run_id"], 12).values()) == {"Completed"}
+    assert set(api.states(survived["flow_run_id"], 13).values()) == {"Completed"}
 
     web.script.add(faults.call(workers[1].kill), TARBALLS[0])
     assert "no workers left" in sync("lost", "--stall-timeout", 2, expect=1)["error"]

@@ -39,7 +39,7 @@ def test_a_life_of_the_embedded_server(stagein, transfer_source, tmp_path, monke
     assert [tree_of(dest) for dest in dests] == [transfer_source.expected] * 3
     with contextlib.closing(sqlite3.connect(database)) as kept:
         query = "select state_name, count(*) from task_run group by 1"
-        assert kept.execute(query).fetchall() == [("Completed", 36)]
+        assert kept.execute(query).fetchall() == [("Completed", 39)]
 
     # Its history can be seen, by those who have the password.
     with contextlib.closing(Stagein()) as other:
@@ -56,7 +56,7 @@ def test_a_life_of_the_embedded_server(stagein, transfer_source, tmp_path, monke
         assert "PREFECT_API_AUTH_STRING" in warning
         env["PREFECT_API_AUTH_STRING"] = auth
         admitted = stagein("sync", source, dests[0], "--json", env=env)
-        assert set(api.states(admitted.json["flow_run_id"], 10).values()) == {"Cached"}
+        assert set(api.states(admitted.json["flow_run_id"], 11).values()) == {"Completed", "Cached"}
     eventually(lambda: has_ended(server), seconds=30)
 
 
@@ -66,6 +66,6 @@ def test_no_prefect_with_nothing_to_do(name, code, stagein, transfer_source, des
     env = {"STAGEIN_HOME": tmp_path / "home", "PYTHONPROFILEIMPORTTIME": 1}
     result = stagein("sync", transfer_source.root / name, dest, "--json", env=env, expect=code)
     assert result.json["flow_run_id"] is None
-    assert "stagein.flows.launch" in result.stderr
+    assert "stagein.launch" in result.stderr
     assert not re.search(r"\| +prefect\b", result.stderr)
     assert not (tmp_path / "home").exists()

@@ -44,10 +44,10 @@ def test_stages_with_a_task_for_each_item(kind, request, stagein, api, transfer_
     assert not warnings_of(result)
     run_id = result.json["flow_run_id"]
     assert api.flow_run(run_id)["state_name"] == "Completed"
-    states = api.states(run_id, ITEMS + 2)
+    states = api.states(run_id, ITEMS + 3)
     assert set(states.values()) == {"Completed"}
     verbs = sorted(name.split()[0] for name in states)
-    assert verbs == ["catalog", "extract", "extract", "join", "publish", *["pull"] * 7]
+    assert verbs == ["catalog", "extract", "extract", "join", "plan", "publish", *["pull"] * 7]
     artifacts = api.artifacts(run_id)
     assert artifacts["progress"] == 100
     assert result.json["version"] in artifacts["markdown"]
@@ -56,16 +56,16 @@ def test_stages_with_a_task_for_each_item(kind, request, stagein, api, transfer_
 def test_the_cache_hits_only_what_is_intact(stagein, api, transfer_source, dest, tmp_path):
     source = transfer_source.source
 
-    def sync(*options, tasks=ITEMS + 2):
+    def sync(*options, tasks=ITEMS + 3):
         result = stagein("sync", source, dest, "--json", *options)
         assert not warnings_of(result)
         states = api.states(result.json["flow_run_id"], tasks)
         assert set(states.values()) <= {"Cached", "Completed"}
         ran = {name for name, state in states.items() if state != "Cached"}
-        return result.json["bytes_fetched"], ran - {"catalog", "publish"}
+        return result.json["bytes_fetched"], ran - {"plan", "catalog", "publish"}
 
     sync()
-    assert sync(tasks=ITEMS) == (0, set())
+    assert sync(tasks=ITEMS + 1) == (0, set())
 
     (dest / VAL).unlink()
     assert sync() == ((source / VAL).stat().st_size, {f"pull {VAL}"})
@@ -102,7 +102,7 @@ def test_retries_only_what_may_pass(stagein, api, web, transfer_source, dest):
 
     assert (result.json["staged"], result.json["failed"]) == (ITEMS - 1, 1)
     run_id = result.json["flow_run_id"]
-    tasks = api.ended_tasks(run_id, ITEMS)
+    tasks = api.ended_tasks(run_id, ITEMS + 1)
     retried, failed = tasks[f"pull {TOKENIZER}"], tasks[f"pull {VAL}"]
     assert (retried["state_name"], retried["run_count"]) == ("Completed", 2)
     assert (failed["state_name"], failed["run_count"]) == ("Failed", 1)
@@ -119,7 +119,7 @@ def test_a_missing_manifest_is_a_failed_run(stagein, api, tmp_path, dest):
     assert (state["name"], state["message"]) == ("Failed", result.json["error"])
 
 
-def test_a_warning_from_before_the_flow_run_is_in_its_log(stagein, api, transfer_source, dest):
+def test_a_warning_from_planning_is_in_the_log(stagein, api, transfer_source, dest):
     stagein("sync", transfer_source.source, dest, "--no-prefect")
     revise(transfer_source.source, created="last week")
     run_id = stagein("sync", transfer_source.source, dest, "--json").json["flow_run_id"]
@@ -137,7 +137,7 @@ def test_names_stay_text(stagein, api, transfer_source, tmp_path):
 
     run_id = result.json["flow_run_id"]
     assert api.flow_run(run_id)["name"] == "{dest} \\xff on n"
-    assert api.states(run_id, ITEMS + 4)[f"pull {name}"] == "Completed"
+    assert api.states(run_id, ITEMS + 5)[f"pull {name}"] == "Completed"
     assert f"- ``{name}``\n" in api.artifacts(run_id)["markdown"]
 
 
@@ -149,7 +149,7 @@ def test_no_secret_reaches_the_server(stagein, api, prefect_server, web, dest, t
     result = stagein("sync", url, dest, "--json", expect=3, env={"HF_TOKEN": secret})
 
     assert any(secret in request.query for request in web.script.log)
-    api.ended_tasks(result.json["flow_run_id"], ITEMS)
+    api.ended_tasks(result.json["flow_run_id"], ITEMS + 1)
     home = psutil.Process(prefect_server.process.pid).environ()["PREFECT_HOME"]
     files = [entry.path for folder in (home, tmp_path / "results") for entry in os.scandir(folder)]
     kept = b"".join(tmp_path.joinpath(file).read_bytes() for file in files if os.path.isfile(file))
@@ -163,7 +163,7 @@ def test_cancel_stops_the_transfer(how, stagein, api, web, transfer_source, dest
     web.script.add(faults.stall(), VAL, times=float("inf"))
     process = stagein.start("sync", web.url, dest, "--stall-timeout", 600)
     run_id = eventually(lambda: api.latest_run_for(dest))["id"]
-    api.ended_tasks(run_id, ITEMS - 1)
+    api.ended_tasks(run_id, ITEMS)
     eventually(lambda: 0 < api.artifacts(run_id).get("progress", 0) < 100)
 
     if how == "ui":
@@ -207,8 +207,8 @@ def test_runs_again_in_one_process_and_in_any_flow(api, transfer_source, dest):
     command = [sys.executable, "-c", IN_ONE_PROCESS, transfer_source.source, dest]
     first, second, own = subprocess.check_output(command, text=True).split()
     for run_id in (first, second):
-        assert set(api.states(run_id, ITEMS + 2).values()) == {"Completed"}
-    api.ended_tasks(own, 2 * ITEMS + 2)
+        assert set(api.states(run_id, ITEMS + 3).values()) == {"Completed"}
+    api.ended_tasks(own, 2 * ITEMS + 4)
     assert [run["state_name"] for run in api.task_runs(own)].count("Cached") == ITEMS
 
 
@@ -238,7 +238,7 @@ def test_demo(stagein, api, tmp_path):
     result = stagein("demo", env={"TMPDIR": tmp_path, "XDG_CACHE_HOME": tmp_path / "cache"})
     (dest,) = tmp_path.glob("stagein-demo-*/data")
     stagein("check", dest)
-    verbs = {name.split()[0] for name in api.states(api.latest_run_for(dest)["id"], 8)}
-    assert verbs == {"join", "extract", "pull", "catalog", "publish"}
+    verbs = {name.split()[0] for name in api.states(api.latest_run_for(dest)["id"], 9)}
+    assert verbs == {"plan", "join", "extract", "pull", "catalog", "publish"}
     assert "evals/add.jsonl" in result.stdout
     assert "5,200 documents" in result.stdout

@@ -11,6 +11,7 @@ import pytest
 from stagein.errors import Cancelled, SourceChanged
 from stagein.pack import pack
 from stagein.progress import Progress
+from stagein.runtime.cancellation import cancel_scope
 from tests.pack.folders import fill, whole_tree
 from tests.support.command import require
 from tests.support.trees import CHECKOUT, tree_of
@@ -136,8 +137,8 @@ class Meddler(Progress):
 
 def test_a_stopped_run_resumes_after_its_last_whole_part(stagein, s3, tmp_path):
     data, url, stop = fill(tmp_path / "data", {"big": NOISE}), s3.new_url(), threading.Event()
-    with pytest.raises(Cancelled):
-        pack(str(data), url, Meddler(200_000, stop.set), stop, part_bytes=100_000)
+    with cancel_scope(stop), pytest.raises(Cancelled):
+        pack(str(data), url, Meddler(200_000, stop.set), part_bytes=100_000)
     stagein("sync", url, tmp_path / "dest", "--no-prefect", expect=3)
     resumed = stagein("pack", data, url, "--part-bytes", "100k", "--json")
     assert resumed.json["bytes_written"] == 50_000
@@ -151,15 +152,15 @@ def test_a_stopped_run_resumes_after_its_last_whole_part(stagein, s3, tmp_path):
 )
 def test_a_change_during_the_run_leaves_no_manifest(tarred, name, content, out, tmp_path):
     data = fill(tmp_path / "data", {"d/big": NOISE})
-    pack(str(data), str(out), Progress(), threading.Event(), part_bytes=99_999)
+    pack(str(data), str(out), Progress(), part_bytes=99_999)
     meddler = Meddler(100_000, lambda: (data / "d" / name).write_bytes(content))
     with pytest.raises(SourceChanged, match=r"data/d.* changed while"):
-        pack(str(data), str(out), meddler, threading.Event(), part_bytes=100_000, tarred=tarred)
+        pack(str(data), str(out), meddler, part_bytes=100_000, tarred=tarred)
     assert not (out / "manifest.json").exists()
 
 
 def test_any_fsspec_url_can_be_written(data, out, stagein, tmp_path):
-    pack(str(data), "memory://packed/set", Progress(), threading.Event(), part_bytes=100_000)
+    pack(str(data), "memory://packed/set", Progress(), part_bytes=100_000)
     fsspec.filesystem("memory").get("/packed/set", str(out), recursive=True)
     stagein("sync", out, tmp_path / "dest", "--no-prefect")
     assert whole_tree(tmp_path / "dest") == whole_tree(data)

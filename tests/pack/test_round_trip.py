@@ -1,6 +1,5 @@
 import json
 import tempfile
-import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -48,7 +47,7 @@ def packed(tree, draw):
         data, out, dest = (Path(scratch, name) for name in ("data", "out", "dest"))
         fill(data, dict(flat(tree)))
         options = {"part_bytes": part_bytes, "tarred": tarred}
-        pack(str(data), str(out), Progress(), threading.Event(), **options)
+        pack(str(data), str(out), Progress(), **options)
         yield data, out, dest
 
 

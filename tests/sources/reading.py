@@ -3,12 +3,13 @@
 import random
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from stagein.errors import Cancelled
+from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.threads import ThreadPool
 
 NAME = "object.bin"
 PIECE = 100_000
@@ -26,16 +27,16 @@ def read_at(reader, offset, length=PIECE):
 
 def fetch(source, stored=None, threads=4):
     stored = stored or source.stat([NAME])[NAME]
-    with closing(source.open(stored)) as reader, ThreadPoolExecutor(threads) as pool:
+    with closing(source.open(stored)) as reader, ThreadPool(threads) as pool:
         offsets = range(0, stored.size, PIECE)
         return b"".join(
             pool.map(lambda at: read_at(reader, at, min(PIECE, stored.size - at)), offsets)
         )
 
 
-def assert_stops(action, stop, once):
-    """Sets `stop` when `once()` holds. Nothing else would end `action` in the time allowed."""
-    with ThreadPoolExecutor(1) as pool:
+def assert_stops(action, once):
+    """Cancels when `once()` holds. Nothing else would end `action` in the time allowed."""
+    with cancel_scope() as stop, ThreadPool(1) as pool:
         outcome = pool.submit(action)
         while not once() and not outcome.done():
             time.sleep(0.01)

@@ -13,6 +13,7 @@ import pytest
 
 from stagein.errors import Cancelled, SourceChanged, SourceError, UsageError
 from stagein.model import SourceObject
+from stagein.runtime.cancellation import cancel_scope
 from stagein.sources import read_object, source_errors, writable_filesystem
 from tests.sources.reading import CONTENT, NAME, ODD_NAMES, OTHER_CONTENT, PIECE, fetch, read_at
 
@@ -85,7 +86,7 @@ def test_a_missing_object_and_a_wrong_size_are_named(publish, opened):
     source = opened(publish({NAME: CONTENT}))
     with pytest.raises(SourceError, match="absent does not exist") as caught:
         read_object(source, SourceObject("absent", 5))
-    assert not caught.value.may_pass
+    assert not caught.value.is_transient
     for size in (0, 5, 900_000):
         with pytest.raises(SourceChanged, match=f"has 800,123 bytes where {size:,} were"):
             read_object(source, SourceObject(NAME, size))
@@ -101,10 +102,8 @@ def test_the_rate_limit_holds_over_all_connections(publish, opened):
 
 def test_a_stop_ends_a_wait_for_the_rate_limit(publish, opened):
     stop = threading.Event()
-    source = opened(
-        publish({NAME: CONTENT}), limit_rate=1, stop=stop, on_bytes=lambda _: stop.set()
-    )
-    with pytest.raises(Cancelled):
+    source = opened(publish({NAME: CONTENT}), limit_rate=1, on_bytes=lambda _: stop.set())
+    with cancel_scope(stop), pytest.raises(Cancelled):
         fetch(source)
 
 

@@ -150,7 +150,7 @@ def test_a_refusal_is_not_retried(remote, opened, status):
     remote.script.add(faults.status(status), times=math.inf)
     with pytest.raises(SourceError, match=rf"{NAME}(: access is denied| does not exist)") as caught:
         read_object(opened(remote.url), SourceObject(NAME, len(CONTENT)))
-    assert not caught.value.may_pass
+    assert not caught.value.is_transient
     assert len(remote.script.log) == 1
 
 
@@ -186,6 +186,5 @@ WAITS = {
 def test_a_stop_ends_every_wait(remote, opened, wait, monkeypatch):
     monkeypatch.setattr(retry, "PATIENCE_SECONDS", 10_000)
     rule = remote.script.add(WAITS[wait], times=math.inf)
-    stop = threading.Event()
-    source = opened(remote.url, stop=stop)
-    assert_stops(lambda: fetch(source), stop, once=lambda: rule.hits)
+    source = opened(remote.url)
+    assert_stops(lambda: fetch(source), once=lambda: rule.hits)

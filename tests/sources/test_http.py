@@ -82,10 +82,9 @@ def test_a_connection_is_kept_and_replaced_when_the_server_drops_it(server, open
 
 
 def test_a_stop_ends_a_handshake(opened):
-    stop = threading.Event()
     with socket.create_server(("127.0.0.1", 0)) as mute:
-        source = opened(f"https://127.0.0.1:{mute.getsockname()[1]}", stop=stop)
-        assert_stops(lambda: fetch(source), stop, once=lambda: select.select([mute], [], [], 0)[0])
+        source = opened(f"https://127.0.0.1:{mute.getsockname()[1]}")
+        assert_stops(lambda: fetch(source), once=lambda: select.select([mute], [], [], 0)[0])
 
 
 def test_http_proxy(server, second_server, opened):
@@ -131,7 +130,7 @@ def tls_server(folder, tmp_path):
 def test_a_private_authority_is_trusted_only_when_named(tls_server, opened, variable):
     with pytest.raises(SourceError, match="is not trusted") as caught:
         fetch(opened(tls_server.url))
-    assert not caught.value.may_pass
+    assert not caught.value.is_transient
     os.environ[variable] = tls_server.certificate
     rule = tls_server.script.add(faults.stall(), nth=2)
     assert fetch(opened(tls_server.url, stall_timeout=0.5)) == CONTENT

@@ -1,6 +1,5 @@
 import hashlib
 import os
-import threading
 
 import pytest
 
@@ -62,7 +61,7 @@ def test_a_token_opens_a_repository_and_stays_at_the_hub(hub, opened, gated, wor
         os.environ["HF_TOKEN"] = token
         with pytest.raises(SourceError, match=words) as caught:
             fetch(opened("hf://o/r"))
-        assert not caught.value.may_pass
+        assert not caught.value.is_transient
     os.environ["HF_TOKEN"] = TOKEN
     assert fetch(opened("hf://o/r")) == content
     assert not any("authorization" in request.headers for request in hub.cdn.script.log)
@@ -97,8 +96,7 @@ def test_the_api_is_retried(hub, opened):
 
 def test_a_stop_ends_a_wait_for_the_api(hub, opened):
     rule = hub.script.add(faults.stall(-1), methods=("API",))
-    stop = threading.Event()
-    assert_stops(opened("hf://o/r", stop=stop).list, stop, once=lambda: rule.hits)
+    assert_stops(opened("hf://o/r").list, once=lambda: rule.hits)
 
 
 @pytest.mark.hub

@@ -67,7 +67,7 @@ def test_a_wrong_secret_fails_and_is_not_shown(minio, folder, opened):
     for action in (opened(url).list, lambda: fetch(opened(url)), write):
         with pytest.raises(SourceError, match=r"(?i)signature") as caught:
             action()
-        assert not caught.value.may_pass
+        assert not caught.value.is_transient
         assert "a-wrong-secret" not in str(caught.value)
 
 
@@ -139,7 +139,7 @@ def test_credentials_that_expire_are_found_again(s3, proxy, folder, tmp_path, op
     proxy.script.add(faults.expired(), times=math.inf, methods=faults.EVERY_METHOD)
     with pytest.raises(SourceError, match="have expired") as caught:
         fetch(opened(url))
-    assert not caught.value.may_pass
+    assert not caught.value.is_transient
 
 
 def test_an_object_stored_as_gzip_stays_so(s3, opened):

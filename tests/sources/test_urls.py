@@ -91,4 +91,4 @@ def test_errors_of_dependencies_are_translated(raised, kind):
     with pytest.raises(kind) as caught, source_errors("ftp://u:secret@host/a"):
         raise raised("failed on https://host/a?sig=secret")
     assert str(caught.value).startswith("ftp://host/a: failed on https://host/a. ")
-    assert caught.value.may_pass == (kind is SourceUnavailable)
+    assert caught.value.is_transient == (kind is SourceUnavailable)

@@ -1,8 +1,6 @@
 """Work that goes to child processes: the same result, and no child outlives its run."""
 
 import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import psutil
@@ -10,9 +8,11 @@ import pytest
 
 from stagein import machine
 from stagein.errors import Cancelled
-from stagein.processes import Processes
-from stagein.staging import run
-from stagein.staging.helpers import ITEMS_FOR_A_PROCESS
+from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import ThreadPool
+from stagein.staging import sync as staging
+from stagein.staging.batches import ITEMS_FOR_A_PROCESS
 from stagein.staging.job import Job, SyncOptions
 from tests.staging.conftest import eventually
 from tests.support import faults
@@ -82,10 +82,10 @@ def test_a_death_in_mid_batch(victim, stagein, sync, source, server, dest):
 def test_a_stop_ends_children_that_wait_for_the_source(source, server, dest):
     with_many_files(source)
     stalled = server.script.add(faults.stall(), LAST)
-    job, stop = Job(server.url, dest, SyncOptions(stall_timeout=600)), threading.Event()
+    job = Job(server.url, dest, SyncOptions(stall_timeout=600))
     before = set(psutil.Process().children())
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(run.sync, job, stop=stop)
+    with cancel_scope() as stop, ThreadPool() as pool:
+        running = pool.submit(staging.sync, job)
         try:
             eventually(lambda: stalled.hits)
             assert set(psutil.Process().children()) - before
@@ -100,6 +100,6 @@ def test_a_tarball_of_many_files_is_written_by_children(source, dest):
     with mock.patch.object(
         Processes, "submit", autospec=True, side_effect=Processes.submit
     ) as submit:
-        assert run.sync(Job(source.folder, dest)).error is None
+        assert staging.sync(Job(source.folder, dest)).error is None
     assert submit.called
     assert tree_of(dest) == source.expected

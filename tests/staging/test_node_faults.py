@@ -11,8 +11,8 @@ import pytest
 
 from stagein import machine
 from stagein.destination import lock
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.layout import Destination
-from stagein.destination.room import Room
 from stagein.errors import DestinationError
 from stagein.transfer.writer import FLUSH_EVERY_BYTES, write_file
 from tests.staging.conftest import eventually
@@ -104,9 +104,9 @@ def test_a_silent_holder_on_another_machine_is_replaced_and_then_stops(dest, mon
     monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 600)
     monkeypatch.setattr(lock.fcntl, "flock", lambda descriptor, mode: None)
     destination, owner = Destination(dest), dest / ".stagein/owner.json"
-    with lock.locked(destination, threading.Event()) as frozen:
+    with lock.locked(destination) as frozen:
         owner.write_text(json.dumps(json.loads(owner.read_text()) | {"boot": "b", "host": "h"}))
-        with lock.locked(destination, threading.Event()) as second:
+        with lock.locked(destination) as second:
             assert second.waited
             with pytest.raises(DestinationError, match="no longer holds"):
                 frozen.confirm()
@@ -207,7 +207,7 @@ def test_dirty_pages_are_flushed_as_a_file_is_written(tmp_path, monkeypatch):
         os, "fsync", lambda fd: (flushed_at.append(os.fstat(fd).st_size), fsync(fd))
     )
     chunks = (bytes(MIB) for _ in range(2 * FLUSH_EVERY_BYTES // MIB + 1))
-    write_file(tmp_path / "f", "f", chunks, Room(tmp_path), None)
+    write_file(tmp_path / "f", "f", chunks, DiskSpace(tmp_path), None)
     assert flushed_at == [FLUSH_EVERY_BYTES, 2 * FLUSH_EVERY_BYTES]
 
 

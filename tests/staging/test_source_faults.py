@@ -7,7 +7,7 @@ import math
 import pytest
 
 from stagein.sources import retry
-from stagein.staging import executor, run
+from stagein.staging import sync as staging
 from stagein.staging.job import Job
 from tests.support import faults
 from tests.support.faulty import FileServer, S3Proxy
@@ -239,11 +239,11 @@ def test_a_source_that_goes_down_is_not_asked_for_each_of_a_batch(
     source, server, dest, monkeypatch
 ):
     monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr(executor, "RETRY_DELAYS", ())
+    monkeypatch.setattr("stagein.staging.retry.RETRIES", 0)
     names = [f"f{number}" for number in range(250)]
     for name in names:
         source.file(name, b"x")
         server.script.add(faults.status(503), name, times=math.inf)
-    result = run.sync(Job(server.url, dest))
-    assert (result.failed, result.error.may_pass) == (250, True)
+    result = staging.sync(Job(server.url, dest))
+    assert (result.failed, result.error.is_transient) == (250, True)
     assert 0 < sum(bool(server.script.requests(name)) for name in names) < 50

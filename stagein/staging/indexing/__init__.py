@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -13,29 +12,24 @@ from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.destination.receipt import read_receipt
 from stagein.errors import UsageError
-from stagein.progress import Progress
-from stagein.shards.workers import Workers
+from stagein.progress import current_progress
+from stagein.runtime.processes import Processes
+from stagein.staging.indexing.context import Indexing, IndexResult
 from stagein.staging.indexing.plain import index_plain
-from stagein.staging.indexing.run import Indexing, IndexResult
 from stagein.staging.indexing.staged import index_staged
 
 _log = logging.getLogger(__name__)
 
 
-def index(
-    folder: str | os.PathLike[str],
-    overwrite: bool = False,
-    progress: Progress | None = None,
-    stop: threading.Event | None = None,
-) -> IndexResult:
+def index(folder: str | os.PathLike[str], overwrite: bool = False) -> IndexResult:
     """Raises DataError, and writes nothing, if a shard is damaged."""
-    destination, stop = Destination.at(folder), stop or threading.Event()
+    destination = Destination.at(folder)
     if not os.path.isdir(destination.root):
         raise UsageError(f"{destination.root} is not a folder. Give the one that holds the shards.")
-    with locked(destination, stop) as lease, disk_errors(f"Cannot index {destination.root}"):
+    with locked(destination) as lease, disk_errors(f"Cannot index {destination.root}"):
         journal.replay(destination)
-        with _work_folder(destination) as attempt, Workers(stop) as workers:
-            run = Indexing(destination, attempt, workers, progress or Progress(), overwrite)
+        with _work_folder(destination) as attempt, closing(Processes()) as processes:
+            run = Indexing(destination, attempt, processes, current_progress(), overwrite)
             receipt = read_receipt(destination)
             result = index_staged(run, receipt, lease) if receipt else index_plain(run)
     for warning in result.indexed.warnings:

@@ -10,7 +10,7 @@ from collections.abc import Container, Mapping
 from stagein.destination.durable import flush, make_folders, write_atomically
 from stagein.destination.loose_indexes import loose_indexes, remember_loose_indexes
 from stagein.model import STATE_FOLDER
-from stagein.staging.indexing.run import Indexing
+from stagein.staging.indexing.context import Indexing
 
 _log = logging.getLogger(__name__)
 

@@ -14,12 +14,13 @@ from stagein.destination.records import RecordHeader
 from stagein.errors import DataError, ManifestError, SourceError
 from stagein.manifests.locate import load
 from stagein.model import STATE_FOLDER, FileEntry, ShardSpec
+from stagein.runtime.threads import cpu_map
 from stagein.shards import StagedFile, could_hold_samples
 from stagein.shards.folder import Folder
 from stagein.sources import ReadPolicy
 from stagein.staging.files_catalog import write_files_catalog
+from stagein.staging.indexing.context import Indexing, IndexResult
 from stagein.staging.indexing.placing import place_index_files
-from stagein.staging.indexing.run import Indexing, IndexResult
 
 # Manifests whose counts and order hold for the shards beside them. An MDS index is found anyway.
 _MANIFEST_NAMES = ("manifest.json", "merged_info.json")
@@ -37,7 +38,7 @@ def index_plain(run: Indexing) -> IndexResult:
             if could_hold_samples(path) or path in stated:
                 files[path] = StagedFile(path, root / path, size, "", None, None)
     run.progress.start("index", total)
-    folder = Folder(files, run.workers, run.progress)
+    folder = Folder(files, run.processes, run.progress)
     for path, spec in stated.items():
         if path not in files:
             count = "" if spec.samples is None else f" with {spec.samples:,} samples"
@@ -78,7 +79,7 @@ def _catalog_files(run: Indexing, folder: Folder) -> None:
     origin = Origin(str(root), [], socket.gethostname(), "transfer", "", "", "", [], [], False)
     listings = (
         (RecordHeader(entry.path, "", "data", "found", now), [entry])
-        for entry in run.workers.map(entry_of, _walk(root))
+        for entry in cpu_map(entry_of, _walk(root))
     )
     write_files_catalog(Destination(run.attempt.data).catalog / "files.parquet", origin, listings)
 

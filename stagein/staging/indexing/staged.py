@@ -19,8 +19,8 @@ from stagein.shards import StagedFile, could_hold_samples
 from stagein.shards.folder import Folder
 from stagein.shards.indexes import write_files
 from stagein.staging.catalog import finish_version
+from stagein.staging.indexing.context import Indexing, IndexResult
 from stagein.staging.indexing.placing import place_index_files
-from stagein.staging.indexing.run import Indexing, IndexResult
 
 
 def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
@@ -39,7 +39,7 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
             )
 
     run.progress.start("index")
-    folder = Folder(files, run.workers, run.progress)
+    folder = Folder(files, run.processes, run.progress)
     folder.damage += (
         f"{found.path} is not as it was staged ({found.problem}). Run `stagein sync`."
         for record in data

@@ -1,0 +1,142 @@
+"""The commands as functions. `import stagein` offers them, and the command line calls them.
+
+Options are keywords, named as the command's are with `_` for `-`; `--from` is `mirrors`.
+A result has the keys of the command's JSON as attributes.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from stagein.destination import readiness
+from stagein.destination.durable import disk_errors
+from stagein.destination.hold import take_hold
+from stagein.destination.layout import Destination
+from stagein.destination.readiness import Problem, Readiness
+from stagein.errors import Cancelled, UsageError
+from stagein.runtime.cancellation import poll
+
+if TYPE_CHECKING:  # each function imports what it needs, so that `check` starts at once
+    from stagein.audit import AuditResult
+    from stagein.staging.preview import Preview
+    from stagein.staging.sync import SyncResult
+
+Location = str | os.PathLike[str]
+_POLL_SECONDS = 0.5
+_log = logging.getLogger(__name__)
+
+
+def sync(
+    source: Location, dest: Location, *, no_prefect: bool = False, **options: Any
+) -> "SyncResult":
+    """Stages a manifest's data into `dest`, or brings it up to date.
+
+    Raises a StageinError if nothing was published. If that came after planning, its `result` has
+    the run's counts.
+    """
+    from stagein.launch import sync_with_prefect
+    from stagein.staging import sync as core
+    from stagein.staging.job import Job
+
+    job = Job.from_keywords(source, dest, **options)
+    if no_prefect and job.options.dask is not None:
+        raise UsageError("`dask` needs Prefect. Leave it out, or `no_prefect`.")
+    result = core.sync(job) if no_prefect else sync_with_prefect(job)
+    if result.error:
+        raise result.error
+    return result
+
+
+def plan(source: Location, dest: Location | None = None, **options: Any) -> "Preview":
+    """Says what `sync` would do, and changes nothing. Without `dest`, only the manifest is read."""
+    from stagein.staging.job import Job, SyncOptions
+    from stagein.staging.preview import preview, preview_manifest
+
+    options.pop("no_prefect", None)
+    if dest is None:
+        return preview_manifest(os.fspath(source), SyncOptions.from_keywords(**options))
+    return preview(Job.from_keywords(source, dest, **options))
+
+
+def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "AuditResult":
+    """Reads every byte of `dest` again. Damage is no error: the result is then false.
+
+    `report` is a file or a list of files to write the report to.
+    """
+    from stagein.audit import AuditJob, report, sequence
+
+    files = report.report_files(options.pop("report", ()))
+    job = AuditJob.from_keywords(dest, **options)
+    if not job.repair and (job.options or job.source):
+        raise UsageError("An audit reads no source. Add --repair, or leave its options out.")
+    if no_prefect:
+        result = sequence.audit(job)
+    else:
+        from stagein.launch import audit_with_prefect
+
+        result = audit_with_prefect(job)
+    return report.deliver(result, files)
+
+
+def check(
+    dest: Location, *, wait: float = 0, expect: str | None = None, only: str | Sequence[str] = ()
+) -> Readiness:
+    """Says whether `dest` is ready, waiting up to `wait` seconds for that. If not, it is false."""
+    destination = Destination.at(dest)
+    for _ in _tries(destination, wait):
+        if found := readiness.check(destination, _globs(only), expect):
+            break
+    return found
+
+
+@contextmanager
+def hold(
+    dest: Location,
+    *,
+    wait: float = math.inf,
+    expect: str | None = None,
+    only: str | Sequence[str] = (),
+) -> Iterator[Readiness]:
+    """Waits until `dest` is ready, and keeps any update from being published inside the block.
+
+    Raises NotReady after `wait` seconds.
+    """
+    descriptor, found = acquire_hold(Destination.at(dest), wait, expect, _globs(only))
+    try:
+        yield found
+    finally:
+        os.close(descriptor)
+
+
+def acquire_hold(
+    destination: Destination, wait: float, expect: str | None, only: Sequence[str]
+) -> tuple[int, Readiness]:
+    """A descriptor that holds the ready data until it is closed."""
+    for _ in _tries(destination, wait):
+        with disk_errors(f"Cannot hold {destination.root}"):
+            descriptor = take_hold(destination)
+        found = readiness.check(destination, only, expect)
+        if descriptor is not None and found:
+            return descriptor, found
+        if descriptor is not None:
+            os.close(descriptor)
+        elif found:
+            found.problems.append(Problem(".", "an update is being published"))
+    raise found.as_error()
+
+
+def _tries(destination: Destination, seconds: float) -> Iterator[None]:
+    try:
+        for number, _ in enumerate(poll(_POLL_SECONDS, seconds)):
+            yield
+            if seconds and not number:
+                _log.info("Waiting for %s to be ready.", destination.root)
+    except Cancelled:
+        raise Cancelled("Stopped waiting.") from None
+
+
+def _globs(only: str | Sequence[str]) -> Sequence[str]:
+    return [only] if isinstance(only, str) else only

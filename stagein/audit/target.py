@@ -1,0 +1,117 @@
+"""The destination under audit: its receipt and damage marks, and its lock if it can be written."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from stagein.audit.inspector import Damage
+from stagein.destination import journal
+from stagein.destination.durable import TEMPORARY_SUFFIX, disk_errors
+from stagein.destination.layout import DamagedState, Destination
+from stagein.destination.lock import Lease, locked
+from stagein.destination.receipt import (
+    Receipt,
+    published_records,
+    read_marks,
+    read_receipt,
+    write_marks,
+)
+from stagein.destination.records import Record
+from stagein.errors import DestinationError, NotReady
+
+
+class AuditTarget:
+    receipt: Receipt
+    published: list[Record]
+
+    def __init__(self, destination: Destination, must_write: bool) -> None:
+        self.destination, self._must_write = destination, must_write
+        self._lock = ExitStack()
+        self._lease: Lease | None = None
+        self._marks: dict[str, str] = {}
+        self.unsaved: str | None = None  # why nothing can be saved
+
+    @property
+    def records(self) -> list[Record]:
+        """Those of the version that is staged."""
+        return [record for record in self.published if record.header.role != "spare"]
+
+    @property
+    def unfinished(self) -> str | None:
+        """The mark that an update has put on the whole destination. No audit clears it."""
+        return self._marks.get(".")
+
+    def open(self) -> None:
+        destination = self.destination
+        if not destination.state.is_dir():
+            raise self._nothing_staged()
+        try:
+            self._lease = self._lock.enter_context(locked(destination))
+        except DestinationError as error:
+            if self._must_write:
+                raise
+            self._cannot_save(error.__cause__ or error)
+        else:
+            for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):  # of a killed run
+                litter.unlink(missing_ok=True)
+        if self._must_write:
+            journal.replay(destination)
+        if destination.journal.exists():
+            raise NotReady(
+                f"An update of {destination.root} is being published, or was cut off. "
+                "`stagein sync` finishes it."
+            )
+        receipt = read_receipt(destination)
+        if receipt is None:
+            raise self._nothing_staged()
+        self.receipt, self.published = receipt, published_records(destination, receipt)
+        try:
+            self._marks = read_marks(destination)
+        except DamagedState:
+            self._marks = {}  # this audit finds again whatever they said
+
+    def close(self) -> None:
+        self._lease = None
+        self._lock.close()
+
+    @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Releases the lock for a sync, which takes it itself and may publish a new receipt."""
+        self.close()
+        try:
+            yield
+        finally:
+            self.open()
+
+    def confirm(self) -> None:
+        """Raises if the receipt may no longer be the one that the disk is judged by."""
+        if self._lease:
+            self._lease.confirm()
+        elif self.destination.journal.exists() or read_receipt(self.destination) != self.receipt:
+            raise NotReady(
+                f"An update was published in {self.destination.root} during the audit. "
+                "Run the same command again."
+            )
+
+    def mark(self, damage: Iterable[Damage], *, clear_others: bool) -> None:
+        if self._lease is None:
+            return
+        kept = {path: why for path, why in self._marks.items() if path == "." or not clear_others}
+        # `check` sees a changed mtime by itself, and a mark would make `sync` fetch the file.
+        found = {each.entry.path: each.problem for each in damage if each.kind != "touched"}
+        self._lease.confirm()
+        with disk_errors(f"Cannot mark the damage in {self.destination.root}"):
+            try:
+                write_marks(self.destination, kept | found)
+            except OSError as error:
+                if self._must_write:
+                    raise
+                self._cannot_save(error)
+        self._marks = kept | found
+
+    def _cannot_save(self, cause: BaseException) -> None:
+        self.unsaved = f"{self.destination.state} cannot be written"
+        if isinstance(cause, OSError):
+            self.unsaved += f" ({cause.strerror})"
+
+    def _nothing_staged(self) -> NotReady:
+        return NotReady(f"Nothing is staged in {self.destination.root}. `stagein sync` stages it.")

@@ -1,0 +1,91 @@
+"""Disk space: claimed before the first byte, and handed out as files are written."""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from stagein.destination.durable import allocate, opened
+from stagein.errors import DestinationError
+from stagein.units import format_size
+
+_STEP_BYTES = 4 << 20
+_SPARE_BYTES = 1 << 20  # so that a run that must stop can still write its records
+
+
+def free_bytes(path: Path) -> int:
+    """On the file system that holds `path`, or will."""
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    usage = os.statvfs(existing)
+    return usage.f_bavail * usage.f_frsize
+
+
+class DiskSpace:
+    """Writers call `take` before they use disk. A placeholder file holds what is not yet taken."""
+
+    def __init__(self, folder: Path, min_free: int = 0) -> None:
+        self._folder, self._min_free = folder, min_free
+        self._placeholder = folder / "reserved"
+        self._reserved = 0
+        self._granted = 0
+        self._mutex = threading.Lock()
+
+    def reserve(self, size: int, files: int) -> None:
+        with _one_claim_at_a_time(self._folder):
+            self._require(size, "Make room, stage a part with --only, or update with --replace.")
+            usage = os.statvfs(self._folder)
+            if usage.f_files and usage.f_favail < files:
+                raise DestinationError(
+                    f"Too few inodes on the destination's disk: {files:,} needed, "
+                    f"{usage.f_favail:,} free. Remove files there, or choose another disk."
+                )
+            with opened(self._placeholder, os.O_WRONLY | os.O_CREAT) as descriptor:
+                allocate(descriptor, size)
+                self._reserved = os.fstat(descriptor).st_size
+
+    def take(self, size: int) -> None:
+        """Raises DestinationError rather than let the disk fill."""
+        with self._mutex:
+            if size > self._granted:
+                missing = size - self._granted
+                from_reserve = min(max(missing, _STEP_BYTES), self._reserved)
+                if from_reserve:
+                    self._reserved -= from_reserve
+                    os.truncate(self._placeholder, self._reserved)
+                if from_reserve < missing:
+                    advice = "Make room and run the same command: finished work is kept."
+                    beyond = self._require(missing, advice)
+                    self._granted += missing + min(beyond // 2, _STEP_BYTES)
+                else:
+                    self._granted += from_reserve
+            self._granted -= size
+
+    def release(self) -> None:
+        with self._mutex:
+            self._reserved = 0
+            self._placeholder.unlink(missing_ok=True)
+
+    def _require(self, size: int, advice: str) -> int:
+        """How much would be left."""
+        free = free_bytes(self._folder)
+        left = free - self._min_free - _SPARE_BYTES - size
+        if size and left < 0:
+            kept = f" plus {format_size(self._min_free)} for --min-free" if self._min_free else ""
+            raise DestinationError(
+                f"Too little room on the destination's disk: {format_size(size)} needed{kept}, "
+                f"{format_size(free)} free. {advice}"
+            )
+        return left
+
+
+@contextmanager
+def _one_claim_at_a_time(folder: Path) -> Iterator[None]:
+    """Two runs that claim at once could each get half, so they queue on the mount point."""
+    real = folder.resolve()
+    mount = next(parent for parent in (real, *real.parents) if os.path.ismount(parent))
+    with ExitStack() as stack:
+        with suppress(OSError):
+            fcntl.flock(stack.enter_context(opened(mount)), fcntl.LOCK_EX)
+        yield

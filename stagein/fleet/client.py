@@ -1,0 +1,221 @@
+"""The Prefect server, as nodes and fleet commands use it: few calls, and none that hangs."""
+
+import hashlib
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from itertools import count
+from typing import Any, TypeVar, cast
+from uuid import UUID
+
+import httpx
+from prefect import State, states
+from prefect.client.orchestration import get_client
+from prefect.client.schemas import filters
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.objects import Artifact, FlowRun
+from prefect.client.schemas.responses import DeploymentResponse, SetStateStatus
+from prefect.exceptions import PrefectException
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+
+from stagein.errors import SourceUnavailable, UsageError
+from stagein.fleet.request import FLAGS, Action
+from stagein.fleet.status import DatasetStatus, from_table, to_table
+from stagein.orchestration.client import explain, status_of
+from stagein.runtime.retry import retry
+from stagein.sources import redact
+
+T = TypeVar("T")
+NODE_TAG = "stagein-node"
+FLEET_TAG = "stagein-fleet"
+PAGE = 200  # the most that the server gives at once
+_STATUS_KEY = "stagein-node-"
+_BUSY_DELAYS = (0.2, 0.5, 1.0)
+
+
+class ServerError(SourceUnavailable):
+    pass
+
+
+@dataclass(frozen=True)
+class KnownNode:
+    name: str
+    deployment_ids: dict[Action, UUID]
+    datasets: Sequence[str]
+    last_seen: float
+    silent_for: float  # by the server's clock
+
+
+class FleetClient:
+    def __init__(self) -> None:
+        if not (url := get_current_settings().api.url):
+            raise UsageError(
+                "No Prefect server is set. Set PREFECT_API_URL to its address, "
+                "such as http://prefect:4200/api."
+            )
+        self.url, self._clock_ahead = redact(url), 0.0
+        http = {
+            "timeout": httpx.Timeout(20, connect=3),
+            # A server closes an idle connection after 5 s, and a request on its way is then reset.
+            "limits": httpx.Limits(keepalive_expiry=2),
+            "event_hooks": {"response": [self._read_clock]},
+        }
+        self._prefect = get_client(sync_client=True, httpx_settings=http)
+        self._actions: dict[UUID, str] = {}  # by the id of their flow
+
+    @property
+    def clock(self) -> float:
+        """The server's time, to a second."""
+        return time.time() + self._clock_ahead
+
+    def register(self, flow: str, deployment: Mapping[str, Any]) -> UUID:
+        flow_id = self._call(self._prefect.create_flow_from_name, flow)
+        return self._call(self._prefect.create_deployment, flow_id, **deployment)
+
+    def deployments_of(self, node: str) -> dict[Action, DeploymentResponse]:
+        return self._deployments(name={"any_": [node]}).get(node, {})
+
+    def nodes(self) -> dict[str, KnownNode]:
+        return {name: self._node(name, found) for name, found in self._deployments().items()}
+
+    def forget(self, node: KnownNode) -> None:
+        for deployment_id in node.deployment_ids.values():
+            self._call(self._prefect.delete_deployment, deployment_id)
+        for artifact in self._artifacts(key={"any_": [_key(node.name)]}):
+            self._call(self._prefect.delete_artifact, artifact.id)
+
+    def due_runs(self, deployment_ids: list[UUID]) -> list[FlowRun]:
+        """Oldest first. Asking is also how a node shows that it lives."""
+        ask = self._prefect.get_scheduled_flow_runs_for_deployments
+        found = self._call(ask, deployment_ids, datetime.fromtimestamp(self.clock + 1, UTC), PAGE)
+        return cast("list[FlowRun]", found)
+
+    def runs(self, run_ids: Sequence[UUID]) -> dict[UUID, FlowRun]:
+        """A run that was deleted is left out."""
+        return {run.id: run for run in self._runs(id={"any_": run_ids})}
+
+    def state_of(self, run_id: UUID) -> State[Any] | None:
+        return next((run.state for run in self.runs([run_id]).values()), None)
+
+    def create_run(
+        self, deployment_id: UUID, parameters: Mapping[str, object], tag: str, claimed: bool = False
+    ) -> UUID:
+        state: State[Any] = states.Pending() if claimed else states.Scheduled()
+        state.state_details.scheduled_time = None  # the server's clock decides
+        create = self._prefect.create_flow_run_from_deployment
+        return self._call(create, deployment_id, parameters=parameters, state=state, tags=[tag]).id
+
+    def claim(self, run_id: UUID) -> bool:
+        """False if it was cancelled, deleted or taken meanwhile."""
+        if self.state_of(run_id) is None:
+            return False
+        answer = self._call(self._prefect.set_flow_run_state, run_id, states.Pending())
+        return answer.status == SetStateStatus.ACCEPT
+
+    def force_state(self, run_id: UUID, state: State[Any]) -> None:
+        """Unless the run has ended already."""
+        if (present := self.state_of(run_id)) and not present.is_final():
+            self._call(self._prefect.set_flow_run_state, run_id, state, force=True)
+
+    def crash_unfinished(self, deployment_ids: Sequence[UUID], message: str) -> None:
+        begun = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
+        for run in list(self._runs(deployment_id={"any_": deployment_ids}, state=begun)):
+            self.force_state(run.id, states.Crashed(message=message))
+
+    def post_statuses(self, node: str, statuses: Sequence[DatasetStatus]) -> None:
+        """One table artifact for each node, changed in place."""
+        content: dict[str, Any] = {
+            "data": to_table(statuses),
+            "description": f"What `{node}` holds.",
+        }
+        if artifacts := self._artifacts(key={"any_": [_key(node)]}):
+            self._call(self._prefect.update_artifact, artifacts[0].id, ArtifactUpdate(**content))
+        else:
+            new = ArtifactCreate(**content, type="table", key=_key(node))
+            self._call(self._prefect.create_artifact, new)
+
+    def statuses(self, nodes: Sequence[str]) -> dict[str, list[DatasetStatus]]:
+        wanted = filters.ArtifactCollectionFilter.model_validate({"key": {"like_": _STATUS_KEY}})
+        found = self._pages(
+            self._prefect.read_latest_artifacts, artifact_filter=wanted, sort="KEY_ASC"
+        )
+        tables = {artifact.key: artifact.data for artifact in found}
+        return {node: from_table(tables.get(_key(node))) for node in nodes}
+
+    def statuses_after(self, run_id: UUID) -> list[DatasetStatus]:
+        """From a run's summary, if it got as far."""
+        tables = self._artifacts(flow_run_id={"any_": [run_id]}, type={"any_": ["table"]})
+        return next(filter(None, (from_table(table.data) for table in tables)), [])
+
+    def _deployments(self, **where: object) -> dict[str, dict[Action, DeploymentResponse]]:
+        wanted = filters.DeploymentFilter.model_validate({"tags": {"all_": [NODE_TAG]}, **where})
+        by_node: dict[str, dict[Action, DeploymentResponse]] = {}
+        for found in self._pages(
+            self._prefect.read_deployments, deployment_filter=wanted, sort="NAME_ASC"
+        ):
+            if found.flow_id not in self._actions:
+                self._actions[found.flow_id] = self._call(
+                    self._prefect.read_flow, found.flow_id
+                ).name
+            if (action := self._actions[found.flow_id]) in FLAGS:
+                by_node.setdefault(found.name, {})[cast("Action", action)] = found
+        return by_node
+
+    def _node(self, name: str, found: Mapping[Action, DeploymentResponse]) -> KnownNode:
+        times = (one.last_polled or one.created for one in found.values())
+        seen = max(time.timestamp() for time in times if time)
+        schema = next(iter(found.values())).parameter_openapi_schema or {}
+        datasets = schema.get("properties", {}).get("datasets", {}).get("items", {}).get("enum", [])
+        ids = {action: one.id for action, one in found.items()}
+        return KnownNode(name, ids, datasets, seen, self.clock - seen)
+
+    def _runs(self, **where: object) -> Iterator[FlowRun]:
+        wanted = filters.FlowRunFilter.model_validate(where)
+        return self._pages(self._prefect.read_flow_runs, flow_run_filter=wanted)
+
+    def _artifacts(self, **where: object) -> list[Artifact]:
+        wanted = filters.ArtifactFilter.model_validate(where)
+        return list(
+            self._pages(self._prefect.read_artifacts, artifact_filter=wanted, sort="CREATED_DESC")
+        )
+
+    def _pages(self, read: Callable[..., list[T]], **query: object) -> Iterator[T]:
+        for offset in count(0, PAGE):
+            yield from (page := self._call(read, **query, offset=offset, limit=PAGE))
+            if len(page) < PAGE:
+                return
+
+    def _call(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
+        """Retries only 503, by which the server says that its database was busy.
+
+        Callers ask again in their own time; the client's own back-off would take minutes.
+        """
+        try:
+            with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+                return retry(
+                    lambda: method(*args, **kwargs), _BUSY_DELAYS, lambda e: status_of(e) == 503
+                )
+        except (
+            httpx.HTTPError,
+            httpx.InvalidURL,
+            PrefectException,
+            OSError,
+            ValueError,
+            RuntimeError,
+        ) as error:
+            raise ServerError(
+                f"The Prefect server at {self.url} cannot be used: {explain(error)}."
+            ) from None
+
+    def _read_clock(self, response: httpx.Response) -> None:
+        if date := response.headers.get("date"):
+            self._clock_ahead = parsedate_to_datetime(date).timestamp() - time.time()
+
+
+def _key(node: str) -> str:
+    """A key has only a-z, 0-9 and -, so the digest keeps gpu.1 apart from GPU-1."""
+    slug = re.sub("[^a-z0-9]", "-", node.lower())
+    return f"{_STATUS_KEY}{slug}-{hashlib.sha256(node.encode()).hexdigest()[:6]}"

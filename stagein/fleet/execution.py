@@ -1,0 +1,160 @@
+"""One run on a node: the work on each data set, and what came of it."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from prefect import State, get_run_logger, states
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.context import FlowRunContext
+
+from stagein.audit import AuditJob, AuditResult, audit
+from stagein.audit.result import DamageFound
+from stagein.audit.wording import outcome
+from stagein.errors import Cancelled, Held, SourceError, StageinError
+from stagein.fleet.config import Config, Dataset
+from stagein.fleet.export import export
+from stagein.fleet.request import RunRequest
+from stagein.fleet.status import DatasetResult, DatasetStatus, read_status, to_table
+from stagein.orchestration.client import quick_client, server_answers
+from stagein.paths import printable
+from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
+from stagein.sources import redact
+from stagein.staging.job import Job
+from stagein.staging.preview import preview
+from stagein.staging.sync import SyncResult, sync
+from stagein.units import counted, format_size
+
+_current: ContextVar["NodeRun"] = ContextVar("node_run")
+current_node_run = _current.get
+
+
+class Update(NamedTuple):
+    status: DatasetStatus
+    result: DatasetResult | None = None  # None as the work on a data set begins
+
+
+@dataclass
+class NodeRun:
+    """What a node's flow works with. It comes from the node, and never from the server."""
+
+    config: Config
+    request: RunRequest
+    send: Callable[[Update], None]
+    _updates: list[tuple[DatasetStatus, DatasetResult]] = field(default_factory=list)
+
+    def make_current(self) -> None:
+        _current.set(self)
+
+    def preview(self, name: str, force: bool) -> None:
+        with self._working_on(name, "planning") as result:
+            seen = preview(self._job(name, force))
+            result.summary = f"dry run: would stage {counted(len(seen.to_fetch), 'item')}"
+            if seen.bytes_to_fetch is not None:
+                result.summary += f", fetching {format_size(seen.bytes_to_fetch)}"
+            result.error = " ".join(seen.warnings) or None
+
+    def stage(self, name: str, force: bool, in_flow: Callable[[Job], SyncResult]) -> None:
+        dataset = self.config.datasets[name]
+        with self._working_on(name, "staging") as result:
+            done = (in_flow if _is_recorded(dataset) else sync)(self._job(name, force))
+            fetched = format_size(done.bytes_fetched)
+            result.summary = f"{done.staged:,} staged, {done.cached:,} cached, {fetched} fetched"
+            self._export(dataset, done.error)
+
+    def audit(
+        self, name: str, sha256: bool, repair: bool, in_flow: Callable[[AuditJob], AuditResult]
+    ) -> None:
+        dataset, node = self.config.datasets[name], self.config.node
+        root, source, options = (
+            dataset.job.destination.root,
+            dataset.job.source,
+            dataset.job.options,
+        )
+        job = AuditJob(
+            root, sha256=sha256, repair=repair, node=node, source=source, options=options
+        )
+        with self._working_on(name, "auditing") as result:
+            done = (in_flow if _is_recorded(dataset) else audit)(job)
+            result.summary = f"audit: {outcome(done.summary)}, {format_size(done.bytes_read)} read"
+            error = done.error
+            if isinstance(error, DamageFound) and not done.unsaved:  # its marks name the files
+                error = DamageFound(
+                    "The audit found damage. `stagein fleet audit --repair` mends it."
+                )
+            self._export(dataset, error)
+
+    def conclude(self) -> State[Any]:
+        """Logs each result and posts the statuses, if this is a flow run. Returns its state."""
+        results = [result for _, result in self._updates]
+        if (context := FlowRunContext.get()) and context.flow_run:
+            for result in results:
+                level = logging.ERROR if result.error else logging.INFO
+                get_run_logger().log(level, "%s", final_state([result]).message)
+            summary = ArtifactCreate(
+                type="table",
+                data=to_table([status for status, _ in self._updates]),
+                description=f"The data sets on `{self.config.node}` after this run.",
+                flow_run_id=context.flow_run.id,
+            )
+            with suppress(Exception), quick_client() as client:
+                client.create_artifact(summary)
+        return final_state(results)
+
+    def _job(self, name: str, force: bool) -> Job:
+        """A resumed run keeps what was fetched, even if the config says `force`."""
+        job = self.config.datasets[name].job
+        return job.with_options(force=force or (job.options.force and not self.request.is_resumed))
+
+    @contextmanager
+    def _working_on(self, name: str, activity: str) -> Iterator[DatasetResult]:
+        """Turns any error into the data set's result, so that the next one gets its turn."""
+        dataset, result = self.config.datasets[name], DatasetResult(name)
+        self.send(Update(replace(read_status(dataset), activity=activity)))
+        try:
+            yield result
+        except Exception as error:
+            if isinstance(error, Held) and self.request.stages:
+                result.summary, result.held = (
+                    f"{result.summary}, held by a job".removeprefix(", "),
+                    True,
+                )
+            elif isinstance(error, Cancelled) or is_cancelled():
+                result.error, result.stopped = "Stopped. The next run resumes.", True
+            elif isinstance(error, StageinError):
+                # A manifest that is missing or denied costs little to ask for again.
+                result.error = str(error)
+                result.is_transient = error.is_transient or isinstance(error, SourceError)
+            else:
+                result.error = f"Unexpected error: {redact(repr(error))}"
+        self._updates.append((read_status(dataset).after(result), result))
+        self.send(Update(*self._updates[-1]))
+
+    def _export(self, dataset: Dataset, error: StageinError | None) -> None:
+        """Sends the catalogs and audits, also if the run ended in `error`, and raises that."""
+        try:
+            if self.config.export is not None and not is_cancelled():
+                export(self.config.export, self.config.node, dataset.name, dataset.job.destination)
+        except StageinError as failure:
+            error = error or StageinError(f"The catalogs were not sent. {failure}")
+        if error:
+            raise error
+
+
+def _is_recorded(dataset: Dataset) -> bool:
+    """Whether to work in tasks. Raises Cancelled, so that a stopped run begins nothing more."""
+    raise_if_cancelled()
+    return not dataset.no_prefect and bool(FlowRunContext.get()) and server_answers()
+
+
+def final_state(results: Sequence[DatasetResult]) -> State[Any]:
+    lines = (f"{one.dataset}: {one.error or one.summary}" for one in results)
+    message = printable(redact("\n".join(lines)))
+    if any(one.stopped for one in results):
+        return states.Cancelled(message=message)
+    return (states.Failed if any(one.error for one in results) else states.Completed)(
+        message=message
+    )

@@ -1,0 +1,215 @@
+"""Asks the nodes, a set number at a time, and gathers what they say."""
+
+import logging
+import math
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from prefect import State, get_run_logger, states
+from prefect.artifacts import create_markdown_artifact
+
+from stagein.errors import Cancelled, UsageError
+from stagein.fleet.client import FLEET_TAG, FleetClient, KnownNode, ServerError
+from stagein.fleet.overview import NodeReport, Overview, judge
+from stagein.fleet.report import as_markdown, as_text, write_html
+from stagein.fleet.request import FleetRequest
+from stagein.fleet.status import DatasetStatus
+from stagein.runtime.cancellation import detached, sleep
+from stagein.units import format_duration
+
+log = logging.getLogger(__name__)
+
+# Where the HTML report goes is said by whoever serves the flows, and never by a parameter.
+REPORT_VARIABLE = "STAGEIN_FLEET_REPORT"
+_POLL_SECONDS = 1.0
+_REFRESH_SECONDS = 3.0
+_SERVER_PATIENCE_SECONDS = 60.0
+
+
+def _choose(server: FleetClient, request: FleetRequest) -> list[KnownNode]:
+    known = server.nodes()
+    if not known:
+        raise UsageError(f"No node has registered at {server.url}. Start one with `stagein node`.")
+    for name in request.nodes:
+        if name not in known:
+            raise UsageError(f"No node is named {name!r}. `stagein fleet status` lists them.")
+    nodes = [node for name, node in known.items() if name in request.nodes or not request.nodes]
+    for name in request.datasets:
+        if not any(name in node.datasets for node in nodes):
+            raise UsageError(
+                f"None of these nodes has a data set {name!r}. `stagein fleet status` lists them."
+            )
+    return [node for node in nodes if _datasets(node, request)]
+
+
+def roll_out(request: FleetRequest, say: Callable[[str], None] = log.info) -> Overview:
+    server = FleetClient()
+    nodes = _choose(server, request)
+    rollout = _Rollout(server, request, nodes, say)
+    try:
+        rollout.run()
+    except Cancelled:
+        raise Cancelled("Stopped, and the nodes' runs are cancelled.") from None
+    finally:
+        rollout.cancel_active()
+    return rollout.overview()
+
+
+def show_in_flow_run(overview: Overview) -> State[Any]:
+    """Logs the table, posts it as an artifact, and returns the state that the run ends in."""
+    get_run_logger().info("%s", as_text(overview))
+    create_markdown_artifact(as_markdown(overview), "stagein-fleet", "The fleet, by data set.")
+    if report := os.environ.get(REPORT_VARIABLE):
+        write_html(overview, Path(report))
+    if overview.error:
+        raise overview.error
+    return states.Completed(message=f"{overview.headline}.")
+
+
+def forget(request: FleetRequest) -> list[str]:
+    """A node that still runs registers again."""
+    server = FleetClient()
+    nodes = _choose(server, request)
+    for node in nodes:
+        server.forget(node)
+    return [node.name for node in nodes]
+
+
+class _Rollout:
+    def __init__(
+        self,
+        server: FleetClient,
+        request: FleetRequest,
+        nodes: list[KnownNode],
+        say: Callable[[str], None],
+    ) -> None:
+        self._server, self._request, self._say = server, request, say
+        self._nodes = {node.name: node for node in nodes}
+        self._posted = server.statuses(list(self._nodes))
+        self._queue = list(self._nodes)
+        self._active: dict[str, tuple[UUID, float]] = {}  # the run's id, and its deadline
+        self._reports: dict[str, NodeReport] = {}
+        self._heard_at = self._refreshed_at = time.monotonic()
+        self._back_at = -math.inf  # when the server last failed
+
+    def run(self) -> None:
+        while True:
+            try:
+                self._follow()
+                self._begin()
+                self._heard_at = time.monotonic()
+            except ServerError:
+                self._back_at = time.monotonic()
+                if self._back_at - self._heard_at > _SERVER_PATIENCE_SECONDS:
+                    raise
+            if not (self._queue or self._active):
+                return
+            sleep(_POLL_SECONDS)
+
+    def cancel_active(self) -> None:
+        with suppress(ServerError), detached():
+            for run_id, _ in self._active.values():
+                self._server.force_state(
+                    run_id, states.Cancelled(message="The fleet command was stopped.")
+                )
+
+    def overview(self) -> Overview:
+        title = {"stage": "sync", "audit": "audit", None: "status"}[self._request.action]
+        return Overview(title, time.time(), [self._reports[name] for name in self._nodes])
+
+    def _begin(self) -> None:
+        request = self._request
+        while self._queue and len(self._active) < request.at_a_time:
+            node = self._nodes[self._queue[0]]
+            if self._is_offline(node):
+                if request.action:
+                    self._crash_runs_of(node)
+                self._report(node, offline=True)
+            elif request.action is None:
+                self._report(node)
+            else:
+                self._ask(node, node.deployment_ids.get(request.action, UUID(int=0)))
+            self._queue.pop(0)
+
+    def _ask(self, node: KnownNode, deployment_id: UUID) -> None:
+        parameters = {"datasets": _datasets(node, self._request), **self._request.flags}
+        try:
+            run_id = self._server.create_run(deployment_id, parameters, FLEET_TAG)
+        except ServerError as error:
+            self._server.nodes()  # raises if the trouble is the server's, and not this node's
+            self._report(node, error=f"Its run could not be made. {error}")
+        else:
+            deadline = time.monotonic() + (self._request.timeout or math.inf)
+            self._active[node.name] = (run_id, deadline)
+
+    def _follow(self) -> None:
+        if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
+            known = self._server.nodes()
+            self._nodes = {name: known.get(name, node) for name, node in self._nodes.items()}
+            self._refreshed_at = time.monotonic()
+        runs = self._server.runs([id_ for id_, _ in self._active.values()]) if self._active else {}
+        for name, (run_id, deadline) in list(self._active.items()):
+            node, run = self._nodes[name], runs.get(run_id)
+            if run is None or run.state is None:
+                self._report(node, error="Its run was deleted.")
+            elif run.state.is_final():
+                self._report_run(node, run_id, run.state)
+            elif self._is_offline(node):
+                self._server.force_state(run_id, states.Cancelled(message="The node is offline."))
+                self._crash_runs_of(node)
+                self._report(node, run_id, offline=True)
+            elif time.monotonic() > deadline:
+                error = f"It did not finish in {format_duration(self._request.timeout or 0)}."
+                self._server.force_state(run_id, states.Cancelled(message=error))
+                self._report(node, run_id, error=error)
+            else:
+                continue
+            del self._active[name]
+
+    def _is_offline(self, node: KnownNode) -> bool:
+        """After the server was away, a node gets as long again to show itself."""
+        patience = self._request.offline_after
+        return min(node.silent_for, time.monotonic() - self._back_at) > patience
+
+    def _crash_runs_of(self, node: KnownNode) -> None:
+        """Or what it was doing when it died would show as running until it returns."""
+        deployments = list(node.deployment_ids.values())
+        self._server.crash_unfinished(deployments, "The node went offline during this run.")
+
+    def _report_run(self, node: KnownNode, run_id: UUID, state: State[Any]) -> None:
+        error = state.message or f"Its run: {state.type.value.lower()}."
+        statuses = self._server.statuses_after(run_id)
+        self._report(node, run_id, statuses, error=None if state.is_completed() else error)
+
+    def _report(
+        self,
+        node: KnownNode,
+        run_id: UUID | None = None,
+        statuses: Sequence[DatasetStatus] = (),
+        *,
+        offline: bool = False,
+        error: str | None = None,
+    ) -> None:
+        if run_id and not statuses:  # it has no summary, but may have changed what the node holds
+            statuses = self._server.statuses([node.name])[node.name]
+        told = {status.dataset: status for status in statuses or self._posted[node.name]}
+        shown = [told.get(name, DatasetStatus(name)) for name in _datasets(node, self._request)]
+        state = judge(
+            shown, offline=offline, failed=error is not None, synced=self._request.action == "stage"
+        )
+        if offline:
+            error = f"The server has not heard from it for {format_duration(node.silent_for)}."
+        self._reports[node.name] = NodeReport(
+            node.name, state, error, node.last_seen, str(run_id) if run_id else None, shown
+        )
+        if self._request.action:
+            self._say(f"{node.name}: {state} ({len(self._reports)} of {len(self._nodes)})")
+
+
+def _datasets(node: KnownNode, request: FleetRequest) -> list[str]:
+    return [name for name in node.datasets if name in request.datasets or not request.datasets]

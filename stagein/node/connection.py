@@ -1,0 +1,224 @@
+"""A node's connection to the server, kept by one thread so that staging never waits for it.
+
+Prefect's own runner would also take an entrypoint and pull steps from the server, and run them.
+"""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from prefect import State, states
+from prefect.client.schemas.objects import FlowRun
+
+from stagein.deployments.node import node_deployment
+from stagein.errors import UsageError
+from stagein.fleet.client import FLEET_TAG, PAGE, FleetClient, ServerError
+from stagein.fleet.config import Config
+from stagein.fleet.request import FLAGS, Action, RunRequest, parse_request
+from stagein.fleet.status import DatasetStatus
+from stagein.node.schedules import DeploymentState, SavedStates, States, with_config
+from stagein.runtime.cancellation import detached
+from stagein.runtime.threads import spawn
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 3.0
+_CANCEL_POLL_SECONDS = 0.5
+_REFRESH_SECONDS = 10.0
+_OWN_TAG = "stagein-own"  # of the runs that a node starts itself
+
+
+class ServerConnection:
+    def __init__(self, config: Config) -> None:
+        self._config, self._client = config, FleetClient()
+        self._saved = SavedStates(config.node, self._client.url)
+        seen = self._saved.load()
+        self.states: States = {name: with_config(config, name, seen.get(name)) for name in FLAGS}
+        self.is_up = False
+        self._ids: dict[Action, UUID] = {}
+        self._refresh_at = self._poll_at = 0.0
+        self._has_warned = False
+        self._statuses: list[DatasetStatus] = []
+        self._posted: list[DatasetStatus] | None = None
+        self._waiting: list[FlowRun] = []
+        self._endings: dict[UUID, State[Any]] = {}
+        self._current: UUID | None = None
+        self._cancelled: UUID | None = None
+        self._wake, self._tried = threading.Event(), threading.Event()
+
+    def start(self, timeout: float) -> None:
+        """Waits that long for the first contact, so that the first run shows on the server."""
+        with detached():  # it reports the last run after the node is told to stop
+            spawn(self._keep)
+        self._tried.wait(timeout)
+
+    def report(self, statuses: Sequence[DatasetStatus]) -> None:
+        self._statuses = list(statuses)
+        self._wake.set()
+
+    def take(
+        self, start_time: Callable[[RunRequest, float], float | None]
+    ) -> tuple[RunRequest, UUID] | None:
+        """Claims the oldest run that is due. `start_time` judges those that a schedule made."""
+        while waiting := self._waiting:
+            run = waiting.pop(0)
+            action = next(
+                (name for name, id_ in self._ids.items() if id_ == run.deployment_id), None
+            )
+            try:
+                request = action and parse_request(self._config, action, run.parameters)
+                if (
+                    request
+                    and self._is_due(run, request, start_time)
+                    and self._client.claim(run.id)
+                ):
+                    self._current = run.id
+                    return request, run.id
+            except UsageError as error:
+                log.warning("Refused a run: %s", error)
+                self.end(run.id, states.Failed(message=str(error)))
+            except ServerError:  # the claim may have gone through, and nobody would run it
+                self.end(
+                    run.id, states.Scheduled(message="The node lost the server, and will retry.")
+                )
+                break
+        return None
+
+    def announce(self, request: RunRequest) -> UUID | None:
+        """Makes a run for the node's own request. None if the server is out of reach."""
+        self._current = None
+        with suppress(ServerError):
+            if self.is_up:
+                deployment, parameters = self._ids[request.action], request.parameters
+                self._current = self._client.create_run(
+                    deployment, parameters, _OWN_TAG, claimed=True
+                )
+        return self._current
+
+    def is_cancelled(self, run_id: UUID) -> bool:
+        return self._cancelled == run_id
+
+    def end(self, run_id: UUID, state: State[Any]) -> None:
+        """For when the flow could not say so itself: the server hears it as soon as it can."""
+        self._current = None
+        self._endings[run_id] = state
+        self._wake.set()
+
+    def flush(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        while self._endings and self.is_up and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+    def _is_due(
+        self,
+        run: FlowRun,
+        request: RunRequest,
+        start_time: Callable[[RunRequest, float], float | None],
+    ) -> bool:
+        if not (run.auto_scheduled and run.expected_start_time):
+            return True
+        at = start_time(request, run.expected_start_time.timestamp())
+        if at is None:
+            why = "Its schedule is paused or gone, or the node has just done the same."
+            self.end(run.id, states.Cancelled(message=why))
+        elif at > self._client.clock + 2 * POLL_SECONDS:  # or the UI would call it late
+            later = datetime.fromtimestamp(at, UTC)
+            self.end(run.id, states.Scheduled(scheduled_time=later, message="This node's jitter."))
+        return at is not None and at <= self._client.clock + 1
+
+    def _keep(self) -> None:
+        while True:
+            self._wake.clear()
+            try:
+                self._exchange()
+            except Exception as error:  # whatever a server answers, the node goes on
+                if not self._has_warned:
+                    log.warning("%s Staging goes on, and the node registers when it can.", error)
+                self.is_up, self._has_warned, self._refresh_at, self._waiting = False, True, 0, []
+            else:
+                if self._has_warned:
+                    log.info("The Prefect server is back.")
+                self.is_up, self._has_warned = True, False
+            self._tried.set()
+            is_watching = self._current and self.is_up
+            self._wake.wait(_CANCEL_POLL_SECONDS if is_watching else POLL_SECONDS / 3)
+
+    def _exchange(self) -> None:
+        if time.monotonic() >= self._refresh_at:
+            self._refresh()
+        if current := self._current:
+            state = self._client.state_of(current)
+            if state and (state.is_cancelling() or state.is_cancelled()):
+                self._cancelled = current
+        if (statuses := self._statuses) != self._posted:
+            self._client.post_statuses(self._config.node, statuses)
+            self._posted = statuses
+        for run_id, state in list(self._endings.items()):
+            self._client.force_state(run_id, state)
+            del self._endings[run_id]
+        if time.monotonic() >= self._poll_at:
+            waiting = self._due_runs()
+            if not self._current and any(run.auto_scheduled for run in waiting):
+                self._refresh()  # it may have been paused or resumed just now
+            self._waiting, self._poll_at = waiting, time.monotonic() + POLL_SECONDS
+
+    def _refresh(self) -> None:
+        """Reads the schedules. Registers at the start, and if the server has lost the node."""
+        found = self._client.deployments_of(self._config.node)
+        seen: States = {
+            action: DeploymentState(
+                paused=deployment.paused,
+                parameters=deployment.parameters,
+                schedules=[
+                    entry.model_dump(
+                        mode="json", include={"slug", "schedule", "active", "parameters"}
+                    )
+                    for entry in sorted(deployment.schedules, key=lambda entry: entry.id)
+                ],
+            )
+            for action, deployment in found.items()
+        }
+        if not self._ids or self._ids != {action: one.id for action, one in found.items()}:
+            seen = {
+                name: with_config(self._config, name, (self.states | seen)[name]) for name in FLAGS
+            }
+            self._register(seen)
+        if seen != self.states:
+            self._saved.save(seen)
+        self.states, self._refresh_at = seen, time.monotonic() + _REFRESH_SECONDS
+
+    def _register(self, wanted: States) -> None:
+        config, client = self._config, self._client
+        ids = {
+            name: client.register(name, node_deployment(config, name, **wanted[name]))
+            for name in FLAGS
+        }
+        if not self._ids:
+            client.crash_unfinished(list(ids.values()), "The node was restarted during this run.")
+        self._ids, self._posted = ids, None
+        log.info("Registered stage/%s and audit/%s at %s.", config.node, config.node, client.url)
+
+    def _due_runs(self) -> list[FlowRun]:
+        """Of runs that ask for the same, the newest stands for all.
+
+        A fleet command waits for its own run, and cancels it itself.
+        """
+        while True:
+            runs, kept = self._client.due_runs(list(self._ids.values())), dict[object, FlowRun]()
+            for run in runs:
+                same = run.deployment_id, json.dumps(run.parameters, sort_keys=True)
+                key = run.id if FLEET_TAG in run.tags else same
+                if older := kept.get(key):
+                    superseded: State[Any] = states.Cancelled(
+                        message="A later run asks for the same."
+                    )
+                    self._client.force_state(older.id, superseded)
+                kept[key] = run
+            if len(runs) < PAGE or len(kept) == len(runs):
+                return list(kept.values())

@@ -1,0 +1,120 @@
+"""When a node syncs by itself: at its start, to retry, after a job, and by its schedules.
+
+While the server answers, it is the server that makes the scheduled runs. A data set is due or it
+is not, so however long the node was busy or away, there is no backlog.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from stagein.destination.hold import is_held
+from stagein.fleet.config import Config, Dataset
+from stagein.fleet.request import FLAGS, RunRequest
+from stagein.fleet.status import DatasetResult, DatasetStatus
+from stagein.node.schedules import States, is_paused, triggers_of, with_config
+from stagein.runtime.retry import backoff
+
+FIRST_RETRY_SECONDS = 10.0
+LAST_RETRY_SECONDS = 900.0
+_SERVER_LATE_SECONDS = 30.0  # within which a server that has frozen is noticed
+
+
+@dataclass
+class _Entry:
+    is_behind: bool = False
+    waits_for_jobs: bool = False
+    retry_at: float = math.inf
+    delays: Iterator[float] = field(
+        default_factory=lambda: backoff(FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
+    )
+
+
+class Scheduler:
+    def __init__(self, config: Config, statuses: Iterable[DatasetStatus], now: float) -> None:
+        self._config, self._states = config, States()
+        self._entries = {one.dataset: _Entry(self._may_be_behind(one)) for one in statuses}
+        self._done_at: dict[tuple[object, ...], float] = {}
+        self.follow({action: with_config(config, action, None) for action in FLAGS}, now)
+
+    def follow(self, states: States, now: float) -> None:
+        """Takes on the schedules as the server has them."""
+        if states != self._states:
+            self._states, self._triggers = states, list(triggers_of(self._config, states))
+            self._next_at = [
+                t.schedule.next_after(now, self._seed(t.request)) for t in self._triggers
+            ]
+
+    def due(self, now: float, is_connected: bool = False) -> RunRequest | None:
+        if names := tuple(filter(self._is_catching_up, self._entries)):
+            return RunRequest("stage", names)
+        if names := tuple(name for name in self._entries if self._is_resuming(name, now)):
+            return RunRequest("stage", names, is_resumed=True)
+        for number, trigger in enumerate(self._triggers):
+            if (at := self._next_at[number]) <= now:
+                is_servers = is_connected and trigger.is_on_server
+                if self._is_done(trigger.request, at) or (
+                    is_servers and now > at + _SERVER_LATE_SECONDS
+                ):
+                    self._next_at[number] = trigger.schedule.next_after(
+                        now, self._seed(trigger.request)
+                    )
+                elif not is_servers:
+                    return trigger.request
+        return None
+
+    def start_time(self, request: RunRequest, scheduled_at: float) -> float | None:
+        """When to start a run of the server's schedule, with this node's jitter.
+
+        None if that schedule is paused or gone, or if the node has done the same since.
+        """
+        for trigger in self._triggers:
+            if trigger.request == request:
+                at = scheduled_at + trigger.schedule.jitter_at(scheduled_at, self._seed(request))
+                return None if self._is_done(request, at) else at
+        return None
+
+    def record(self, request: RunRequest, result: DatasetResult, now: float) -> None:
+        """Of any run, whoever asked for it."""
+        self._done_at[request.action, request.flags, result.dataset] = now
+        if request.stages:
+            delays = self._entries[result.dataset].delays
+            entry = self._entries[result.dataset] = _Entry(waits_for_jobs=result.held)
+            if result.is_transient:
+                entry.retry_at, entry.delays = now + next(delays), delays
+
+    def waits_for_jobs(self, name: str) -> bool:
+        return self._entries[name].waits_for_jobs
+
+    def _is_catching_up(self, name: str) -> bool:
+        return self._entries[name].is_behind and not is_paused(self._states, name)
+
+    def _is_resuming(self, name: str, now: float) -> bool:
+        entry = self._entries[name]
+        if entry.waits_for_jobs:
+            return not _is_held(self._config.datasets[name])
+        return entry.retry_at <= now and not is_paused(self._states, name)
+
+    def _is_done(self, request: RunRequest, since: float) -> bool:
+        keys = ((request.action, request.flags, name) for name in request.datasets)
+        return all(self._done_at.get(key, -math.inf) >= since for key in keys)
+
+    def _seed(self, request: RunRequest) -> str:
+        return f"{self._config.node}/{request.datasets[0]}"
+
+    def _may_be_behind(self, status: DatasetStatus) -> bool:
+        """A work area is an update that was cut off, or that waits for a job."""
+        dataset = self._config.datasets[status.dataset]
+        return (
+            not status.ready
+            or dataset.schedule is not None
+            or status.source != dataset.job.shown_source
+            or dataset.job.destination.work.exists()
+        )
+
+
+def _is_held(dataset: Dataset) -> bool:
+    try:
+        return is_held(dataset.job.destination)
+    except OSError:
+        return False  # the sync that follows says what is wrong

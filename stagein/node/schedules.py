@@ -1,0 +1,144 @@
+"""A node's schedules as the server has them: pauses and additions too.
+
+The node keeps what it last saw in a file, and follows that while the server is down.
+"""
+
+import asyncio
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, TypedDict
+
+from prefect.client.schemas.schedules import CronSchedule
+
+from stagein.destination.durable import write_atomically
+from stagein.errors import UsageError
+from stagein.fleet.config import Config, Dataset
+from stagein.fleet.request import Action, RunRequest, parse_request
+from stagein.fleet.schedule import Schedule
+
+FORMAT = 1
+_SLUG = "config-"  # before the data set's name, for a schedule that comes from the config
+log = logging.getLogger(__name__)
+
+
+class DeploymentState(TypedDict):
+    paused: bool
+    parameters: dict[str, Any]
+    schedules: list[dict[str, Any]]  # Prefect's: slug, schedule, active, parameters
+
+
+States = dict[Action, DeploymentState]
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """An active schedule, and what it asks for."""
+
+    request: RunRequest
+    schedule: "Schedule | _UiSchedule"
+    is_on_server: bool = True
+
+
+@dataclass(frozen=True)
+class _UiSchedule:
+    """A cron, interval or RRule schedule that was made or edited in the UI. It has no jitter."""
+
+    definition: dict[str, Any]
+
+    def next_after(self, moment: float, seed: str) -> float:
+        from prefect.server.schemas.schedules import SCHEDULE_TYPES
+        from pydantic import TypeAdapter
+
+        schedule: Any = TypeAdapter(SCHEDULE_TYPES).validate_python(self.definition)
+        dates = asyncio.run(schedule.get_dates(n=1, start=datetime.fromtimestamp(moment + 1, UTC)))
+        return float(dates[0].timestamp() if dates else "inf")
+
+    def jitter_at(self, moment: float, seed: str) -> float:
+        return 0
+
+
+def with_config(config: Config, action: Action, seen: DeploymentState | None) -> DeploymentState:
+    """What to register: the config's schedules, with the pauses and additions in `seen`."""
+    before = seen["schedules"] if seen else []
+    paused = {entry["slug"] for entry in before if not entry["active"]}
+    own = [
+        {
+            "slug": _SLUG + name,
+            "schedule": definition,
+            "active": _SLUG + name not in paused,
+            "parameters": {"datasets": [name]},
+        }
+        for name, dataset in config.datasets.items()
+        if action == "stage" and (definition := _definition(dataset))
+    ]
+    added = [entry for entry in before if not (entry["slug"] or "").startswith(_SLUG)]
+    parameters = parse_request(config, action, {}).parameters
+    return {
+        "paused": bool(seen and seen["paused"]),
+        "parameters": parameters,
+        "schedules": own + added,
+    }
+
+
+def triggers_of(config: Config, states: States) -> Iterator[Trigger]:
+    for action, state in states.items():
+        for entry in state["schedules"] if not state["paused"] else ():
+            dataset = config.datasets.get((entry["slug"] or "").removeprefix(_SLUG))
+            own = dataset and entry["schedule"] == _definition(dataset) and dataset.schedule
+            with suppress(UsageError):  # the server's run of it fails, and says why
+                request = parse_request(config, action, state["parameters"] | entry["parameters"])
+                if entry["active"]:
+                    yield Trigger(request, own or _UiSchedule(entry["schedule"]))
+    for name, dataset in config.datasets.items() if not states["stage"]["paused"] else ():
+        if dataset.schedule and not _definition(dataset):
+            yield Trigger(RunRequest("stage", (name,)), dataset.schedule, is_on_server=False)
+
+
+def is_paused(states: States, dataset: str) -> bool:
+    state = states["stage"]
+    own = (entry for entry in state["schedules"] if entry["slug"] == _SLUG + dataset)
+    return state["paused"] or any(not entry["active"] for entry in own)
+
+
+def _definition(dataset: Dataset) -> dict[str, Any] | None:
+    """Its cron as a Prefect schedule. None for the few forms that Prefect lacks, such as LW."""
+    if dataset.schedule:
+        fields = dataset.schedule.cron.split()
+        cron = " ".join(fields[-5:] + fields[:-5])  # Prefect has the seconds last
+        with suppress(ValueError):
+            zone = str(dataset.schedule.zone)
+            return CronSchedule(cron=cron, timezone=zone).model_dump(mode="json")
+    return None
+
+
+class SavedStates:
+    def __init__(self, node: str, server: str) -> None:
+        state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "stagein")
+        folder = Path(os.environ.get("STAGEIN_HOME") or state_home).expanduser()
+        key = hashlib.sha256(server.encode()).hexdigest()[:8]
+        self._file = folder / f"schedules-{node}-{key}.json"
+
+    def load(self) -> States:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (saved := json.loads(self._file.read_bytes()))["format"] == FORMAT:
+                return dict(saved["deployments"])
+        return {}
+
+    def save(self, states: States) -> None:
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            content = json.dumps({"format": FORMAT, "deployments": states}, indent=1)
+            write_atomically(self._file, content.encode())
+        except OSError as error:
+            log.warning(
+                "A pause will not outlive a restart while the server is down: %s. "
+                "Set STAGEIN_HOME to a writable folder.",
+                error,
+            )

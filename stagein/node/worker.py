@@ -1,0 +1,109 @@
+"""Each run has a process of its own, so that a node outlives whatever a run does, can end it at
+any instant, and holds no memory between runs.
+
+The node sends the request and a run's id. The worker sends an `Update` before and after each data
+set. Any further message stops the worker, and so does the node's death.
+"""
+
+import copy
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from uuid import UUID
+
+from stagein.errors import Cancelled
+from stagein.fleet.config import Config
+from stagein.fleet.execution import NodeRun, Update
+from stagein.fleet.request import RunRequest
+from stagein.flows.node import NODE_FLOWS
+from stagein.launch.embedded import ServerUnusable
+from stagein.launch.supervise import quiet_prefect, run_flow
+from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.threads import spawn
+
+STOP_WITHIN_SECONDS = 2.0
+_FLOW_START_SECONDS = 60.0
+
+
+class WorkerProcess:
+    def __init__(self, config: Config, request: RunRequest, run_id: UUID | None) -> None:
+        self._pipe, far_end = Pipe()
+        with far_end:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(far_end.fileno())],
+                pass_fds=[far_end.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,
+                start_new_session=True,
+            )
+        with suppress(OSError):  # not as arguments, since URLs may hold secrets
+            self._pipe.send((config, request, run_id))
+
+    def next_update(self, timeout: float) -> Update | None:
+        """Raises EOFError once the worker has ended."""
+        try:
+            if self._pipe.poll(timeout):
+                update: Update = self._pipe.recv()
+                return update
+        except OSError:
+            raise EOFError from None
+        return None
+
+    def ask_to_stop(self) -> None:
+        with suppress(OSError):
+            self._pipe.send(None)
+
+    def close(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        self._pipe.close()
+
+
+def _work(pipe: Connection) -> None:
+    os.set_inheritable(pipe.fileno(), False)
+    config, request, run_id = pipe.recv()
+    stop = threading.Event()
+
+    def stop_when_told() -> None:
+        with suppress(EOFError, OSError):
+            pipe.recv()
+        stop.set()
+        time.sleep(STOP_WITHIN_SECONDS)
+        os.killpg(0, signal.SIGKILL)  # its own session; its children end when it does
+
+    def send(update: Update) -> None:
+        with suppress(OSError):
+            pipe.send(update)
+
+    spawn(stop_when_told)
+    logger = logging.getLogger("stagein")
+    logger.addHandler(logging.StreamHandler())
+    logger.propagate = False
+    # The node warns of a lost server, once. This would say it again.
+    logging.getLogger("stagein.orchestration.reporting").disabled = True
+    quiet_prefect()
+    NodeRun(config, request, send).make_current()
+    flow = copy.copy(NODE_FLOWS[request.action])
+    flow.flow_run_name = f"{request.action} {', '.join(request.datasets)} on {config.node}"
+    with cancel_scope(stop), suppress(Cancelled):
+        try:
+            if run_id:
+                run_flow(
+                    flow, request.parameters, flow_run_id=run_id, start_within=_FLOW_START_SECONDS
+                )
+                return
+        except ServerUnusable as why:
+            logger.warning("The flow could not start (%s), so this runs without Prefect.", why)
+        flow.fn(**request.parameters)
+
+
+if __name__ == "__main__":
+    _work(Connection(int(sys.argv[1])))
+    os._exit(0)

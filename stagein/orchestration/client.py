@@ -1,0 +1,52 @@
+"""Talking to a Prefect server that may be down, slow or locked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+from stagein.sources import redact
+
+ANSWER_SECONDS = 10.0
+_ADVICE = {
+    401: "check PREFECT_API_AUTH_STRING or PREFECT_API_KEY",
+    403: "check PREFECT_API_AUTH_STRING or PREFECT_API_KEY",
+    404: "check that PREFECT_API_URL ends in /api",
+}
+
+
+@contextmanager
+def quick_client() -> Iterator[SyncPrefectClient]:
+    """A client that fails at once. Prefect's usual one retries a dead server for over a minute."""
+    with (
+        temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+        get_client({"timeout": ANSWER_SECONDS}, sync_client=True) as client,
+    ):
+        yield client
+
+
+def server_answers() -> bool:
+    with suppress(Exception), quick_client() as client:
+        return client.hello().is_success
+    return False
+
+
+def status_of(error: BaseException | None) -> int | None:
+    """The HTTP status behind an error of the client's."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code
+    return status_of(error.__cause__) if error else None
+
+
+def explain(error: BaseException) -> str:
+    """Why the server is of no use, and what to check, in a few words."""
+    if status := status_of(error):
+        return f"it answers {status}; {_ADVICE.get(status, 'see its log')}"
+    while error.__cause__ and not isinstance(error, httpx.TransportError):
+        error = error.__cause__
+    if isinstance(error, httpx.TimeoutException):
+        return "it does not answer"
+    cause = redact(str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+    return f"{cause}; check PREFECT_API_URL, and that the server runs"

@@ -1,0 +1,212 @@
+"""What a flow run shows in the UI besides its tasks: logs, progress and artifacts.
+
+Nothing here holds up the data. One thread talks to the server, and may fail or hang.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.context import FlowRunContext
+from prefect.logging.handlers import APILogHandler
+
+from stagein.audit.markup import markdown_code
+from stagein.errors import StageinError
+from stagein.orchestration.client import ANSWER_SECONDS, explain, quick_client
+from stagein.orchestration.summary import sync_summary
+from stagein.paths import printable
+from stagein.progress import current_progress, progress_scope
+from stagein.runtime.cancellation import cancel_scope, current_scope, is_cancelled
+from stagein.runtime.threads import spawn
+from stagein.sources import redact
+from stagein.staging.job import Job
+from stagein.staging.sync import SyncResult
+from stagein.units import format_size
+
+
+class Result(Protocol):
+    @property
+    def error(self) -> StageinError | None: ...
+
+
+R = TypeVar("R", bound=Result)
+_LOOK_EVERY_SECONDS = 1.0
+_MISSES_TO_GIVE_UP = 3
+_CLOSE_POLL_SECONDS = 1.0
+_noticed_by: dict[UUID, object] = {}
+# Of the engine's lines about a task: its state says the same, and they name no file.
+_ENGINE_LINES = ("Finished in state", "Task run failed with", "Running hook", "Hook ")
+_reporting_to: ContextVar[logging.Handler | None] = ContextVar("reporting_to", default=None)
+_log = logging.getLogger(__name__)
+
+
+def has_lost_server(flow_run_id: UUID) -> bool:
+    return flow_run_id in _noticed_by
+
+
+def warn_of_lost_server(flow_run_id: UUID) -> None:
+    """Once for each flow run, however many threads notice."""
+    mark = object()
+    if _noticed_by.setdefault(flow_run_id, mark) is not mark:
+        return
+    _log.warning(
+        "The Prefect server stopped answering. The work goes on, but its record of flow run "
+        "%s will be incomplete.",
+        flow_run_id,
+    )
+
+
+class Report:
+    def __init__(
+        self,
+        flow_run_id: UUID,
+        subject: str,
+        summarize: Callable[[Any], str],
+        cancel: threading.Event,
+    ) -> None:
+        self.flow_run_id = flow_run_id
+        self._subject, self._summarize, self._cancel = subject, summarize, cancel
+        self._progress, self._ended = current_progress(), threading.Event()
+        self._summary: tuple[str, bool] | None = None
+        self._bar: UUID | None = None
+        self._percent = 0.0
+        self._misses = 0
+        self._thread = spawn(self._keep)
+
+    def conclude(self, result: R) -> R:
+        """Makes the run's summary. Returns the result, or raises its error with it attached."""
+        self.summarize(result)
+        if result.error:
+            result.error.result = result
+            raise result.error
+        return result
+
+    def summarize(self, result: Result) -> None:
+        is_complete = getattr(result, "finished", result.error is None)
+        self._summary = self._summarize(result), is_complete
+
+    def close(self) -> None:
+        self._ended.set()
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while not wait([self._thread], _CLOSE_POLL_SECONDS).done and not is_cancelled():
+            if has_lost_server(self.flow_run_id) or time.monotonic() > deadline:
+                warn_of_lost_server(self.flow_run_id)
+                return
+
+    def _keep(self) -> None:
+        with quick_client() as client:
+            while not self._ended.wait(_LOOK_EVERY_SECONDS):
+                with self._missing_at_most(_MISSES_TO_GIVE_UP):
+                    self._obey_cancel(client)
+                    self._show_progress(client)
+            with self._missing_at_most(1):
+                self._show_summary(client)
+
+    @contextmanager
+    def _missing_at_most(self, misses: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            _log.debug("Prefect: %s", explain(error))
+            self._misses += 1
+            if self._misses >= misses:
+                warn_of_lost_server(self.flow_run_id)
+        else:
+            self._misses = 0
+
+    def _obey_cancel(self, client: SyncPrefectClient) -> None:
+        """No runner watches a flow that a command started, and a node's may be slow to."""
+        state = client.read_flow_run(self.flow_run_id).state
+        if state and (state.is_cancelling() or state.is_cancelled()):
+            self._cancel.set()
+
+    def _show_progress(self, client: SyncPrefectClient) -> None:
+        phase, _ = self._progress.snapshot()
+        caption = phase.title
+        if phase.total:
+            self._percent = min(100.0, max(0.0, 100 * phase.done / phase.total))
+            caption += f", {format_size(phase.done)} of {format_size(phase.total)}"
+        self._set_bar(client, self._percent, caption)
+
+    def _show_summary(self, client: SyncPrefectClient) -> None:
+        if self._summary is None:
+            return
+        markdown, is_complete = self._summary
+        self._create(client, "markdown", markdown, markdown_code(self._subject))
+        if is_complete:
+            self._set_bar(client, 100.0, "done")
+        else:
+            self._set_bar(client, self._percent, "not finished")
+
+    def _set_bar(self, client: SyncPrefectClient, percent: float, caption: str) -> None:
+        description = f"{markdown_code(self._subject)}: {caption}"
+        if self._bar:
+            client.update_artifact(self._bar, ArtifactUpdate(data=percent, description=description))
+        else:
+            self._bar = self._create(client, "progress", percent, description)
+
+    def _create(self, client: SyncPrefectClient, kind: str, data: object, description: str) -> UUID:
+        artifact = ArtifactCreate(
+            type=kind, data=data, description=description, flow_run_id=self.flow_run_id
+        )
+        return client.create_artifact(artifact).id
+
+
+class _LogsToServer(APILogHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(redact(record.getMessage()))
+
+    def flush(self) -> None:
+        """Whoever runs the flow flushes, and knows how long to wait."""
+
+
+def _is_telling(record: logging.LogRecord) -> bool:
+    return not (_reporting_to.get() and str(record.msg).startswith(_ENGINE_LINES))
+
+
+@contextmanager
+def reporting(subject: Path, summarize: Callable[[Any], str]) -> Iterator[Report]:
+    """Reports to the current flow run, and cancels the work inside when that run is cancelled."""
+    context = FlowRunContext.get()
+    if not context or not context.flow_run:
+        raise RuntimeError("This must be called in the body of a flow.")
+    logging.getLogger("prefect.task_runs").addFilter(_is_telling)
+    logger, handler = logging.getLogger("stagein"), _LogsToServer()
+    token = _reporting_to.set(handler)
+    if not logger.level:
+        logger.setLevel(logging.INFO)
+    handler.addFilter(lambda record: _reporting_to.get() is handler)  # not another run's
+    logger.addHandler(handler)
+    with cancel_scope(current_scope()) as cancel, progress_scope():
+        report = Report(context.flow_run.id, str(subject), summarize, cancel)
+        try:
+            yield report
+        except BaseException as error:
+            if not isinstance(error, Exception):  # SIGTERM or Ctrl-C
+                cancel.set()
+            raise
+        finally:
+            report.close()
+            logger.removeHandler(handler)
+            _reporting_to.reset(token)
+
+
+@contextmanager
+def reporting_sync(job: Job) -> Iterator[Report]:
+    """`reporting`, with a summary also for a sync that fails."""
+    with reporting(job.destination.root, partial(sync_summary, job)) as report:
+        try:
+            yield report
+        except StageinError as error:
+            report.summarize(error.result or SyncResult(error=error))
+            raise

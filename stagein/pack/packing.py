@@ -1,0 +1,143 @@
+"""The sequence of a pack: lay out, withdraw the old manifest, upload, write the manifest."""
+
+import json
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from stagein.errors import DestinationError, SourceError, UsageError, bullets
+from stagein.pack.layout import MANIFEST, Bundle, lay_out
+from stagein.pack.log import LogEntry, PackLog, open_log
+from stagein.pack.store import Store, open_store
+from stagein.pack.tree import changed, names
+from stagein.pack.upload import Uploader
+from stagein.paths import printable
+from stagein.progress import Progress
+from stagein.sources import redact
+
+DEFAULT_PART_BYTES = 4 << 30  # a stopped run loses the parts under way
+
+
+@dataclass(frozen=True)
+class PackResult:
+    url: str
+    host: str
+    created: str
+    objects: int
+    size: int
+    bytes_written: int
+
+
+def pack(
+    folder: str,
+    out: str,
+    progress: Progress,
+    *,
+    part_bytes: int = DEFAULT_PART_BYTES,
+    tarred: Sequence[str] = (),
+    overwrite: bool = False,
+) -> PackResult:
+    if part_bytes < 1:
+        raise UsageError("--part-bytes must be at least 1. Write it like 500M or 4GiB.")
+    store = open_store(out)
+    root = _packed_folder(folder, store)
+    progress.start("list")
+    bundles = lay_out(root, tarred, part_bytes)
+    if not names(root, ""):
+        raise UsageError(f"{printable(str(root))} is empty. Give the folder that holds the data.")
+    with open_log(store.url) as log:
+        uploader = Uploader(root, store, log, part_bytes, progress)
+        sizes = {name: size for one in bundles for name, size in uploader.sizes(one).items()}
+        tags = store.tags()
+        if not overwrite:
+            _require_own([name for name in (MANIFEST, *sizes) if name in tags], log, store)
+        missing = {name for bundle in bundles for name in uploader.missing(bundle, tags)}
+        log.add(map(LogEntry, [MANIFEST, *missing]))
+        previous = _previous_manifest(store) if MANIFEST in tags else {}
+        unneeded = [
+            name
+            for name, written in log.objects.items()
+            if name not in sizes and written.tag == tags.get(name)
+        ]
+        if (missing or unneeded) and MANIFEST in tags:
+            store.remove(MANIFEST)  # it must never describe objects that are being replaced
+        for name in unneeded:
+            store.remove(name)
+        uploader.upload([one for one in bundles if not missing.isdisjoint(one.objects)], missing)
+
+        progress.start("look for changes")
+        _require_unchanged(root, bundles, lay_out(root, tarred, part_bytes))
+        content = _describe(bundles, sizes, log) | {"part_bytes": part_bytes}
+        manifest = _with_version(content, previous)
+        if missing or unneeded or manifest != previous:
+            store.publish(MANIFEST, f"{json.dumps(manifest, indent=1, sort_keys=True)}\n".encode())
+        log.keep_only([MANIFEST, *sizes])
+    written = sum(sizes[name] for name in missing)
+    host, created = manifest["host"], manifest["created"]
+    return PackResult(store.url, host, created, len(sizes), sum(sizes.values()), written)
+
+
+def _packed_folder(folder: str, store: Store) -> Path:
+    root, shown = Path(os.path.realpath(folder)), printable(redact(folder))
+    if not folder or not os.path.isdir(root):
+        raise SourceError(f"{shown!r} is not a folder on this machine. Check the path.")
+    if store.folder and (store.folder.is_relative_to(root) or root.is_relative_to(store.folder)):
+        raise UsageError(f"{shown} and {store.url} overlap. Choose an OUT beside the data.")
+    return root
+
+
+def _require_own(present: list[str], log: PackLog, store: Store) -> None:
+    if foreign := [name for name in present if name not in log.objects]:
+        raise DestinationError(
+            f"{store.url} holds objects that were not packed from this machine. "
+            f"Choose another OUT, or replace them with --overwrite:{bullets(foreign)}"
+        )
+
+
+def _require_unchanged(root: Path, before: list[Bundle], after: list[Bundle]) -> None:
+    """A file may also change after its turn, and the pack would mix two versions."""
+    then, now = ({(one.origin, one.stamp) for one in bundles} for bundles in (before, after))
+    if differences := then ^ now:
+        raise changed(root, max(differences)[0])
+
+
+def _previous_manifest(store: Store) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(document := json.loads(store.read(MANIFEST)), dict):
+            return document
+    return {}
+
+
+def _with_version(content: dict[str, Any], previous: dict[str, Any]) -> dict[str, Any]:
+    """The same data keeps its `host` and `created`, so that nodes see nothing new."""
+    kept = content | {key: previous.get(key) for key in ("host", "created")}
+    if kept == previous:
+        return kept
+    created = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
+    return content | {"host": socket.gethostname(), "created": created}
+
+
+def _describe(bundles: list[Bundle], sizes: dict[str, int], log: PackLog) -> dict[str, Any]:
+    files: dict[str, dict[str, Any]] = {
+        name: {"bytes": size, "sha256": log.objects[name].sha256} for name, size in sizes.items()
+    }
+    joins: dict[str, dict[str, Any]] = {}
+    for bundle in bundles:
+        if bundle.is_join:
+            sha256 = log.objects[bundle.objects[-1]].sha256_so_far
+            joins[bundle.path] = {
+                "bytes": bundle.size,
+                "parts": [*bundle.objects],
+                "sha256": sha256,
+            }
+        if untar := bundle.untar:
+            entry = (joins if bundle.is_join else files)[bundle.path]
+            entry["extract_to"] = untar.extract_to or "."
+            if untar.top:
+                entry["top"] = untar.top
+    return {"files": files, "joins": joins}

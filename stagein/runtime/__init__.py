@@ -1,0 +1,1 @@
+"""Threads, child processes, cancellation and retry: one implementation of each."""

@@ -1,0 +1,83 @@
+"""Child processes that have the first try at batches of tiny items, from one mirror.
+
+What they do not fetch is left to the run's own process, so every error, warning and change of
+mirror is reported there.
+"""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from stagein.errors import StageinError
+from stagein.progress import Tally
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import result_of
+from stagein.staging.plan import Pending
+from stagein.staging.remote import RemoteRunner
+from stagein.staging.step_runner import StepRunner
+from stagein.staging.steps import Step
+from stagein.transfer.stream import TransferContext
+
+ITEMS_FOR_A_PROCESS = 1000  # fewer do not pay for its start
+# More would pass the 5,500 requests a second that S3 allows a prefix, and outrun the planning.
+MOST_PROCESSES = 16
+_kept_open = ExitStack()
+
+
+class _Fetched(NamedTuple):
+    identities: set[str]
+    bytes_fetched: int = 0
+
+
+class BatchProcesses:
+    def __init__(
+        self, remote: RemoteRunner, context: TransferContext, tally: Tally, steps: Sequence[Step]
+    ) -> None:
+        self._remote = replace(remote, data_urls=(remote.data_urls[context.source.leading_mirror],))
+        self._context, self._tally = context, tally
+        items = sum(len(step.pending) for step in steps if len(step.pending) > 1)
+        wanted = min(MOST_PROCESSES, items // ITEMS_FOR_A_PROCESS)
+        # A pool of their own, so that a slow source holds up no tarball. One process keeps a rate.
+        self._processes = Processes(1 if remote.options.limit_rate else max(1, wanted))
+        self._turns = threading.Semaphore(self._processes.width)
+
+    def fetch(self, pending: Sequence[Pending]) -> set[str]:
+        """The identities of those that are now committed."""
+        with self._turns:
+            if not (self._processes.is_of_use and pending):
+                return set()
+            self._context.checkpoint()
+            self._context.space.take(sum(todo.item.disk_size or 0 for todo in pending))
+            future = self._processes.submit(_fetch, self._remote, tuple(pending))
+            try:
+                fetched = result_of(future, self._context.checkpoint)
+            except OSError:
+                fetched = _Fetched(set())
+            if not fetched.identities:  # it may lack what only this process has, such as a login
+                self._processes.is_of_use = False
+        self._tally.add(fetched.bytes_fetched)
+        return fetched.identities
+
+    def close(self) -> None:
+        self._processes.close()
+
+
+def _fetch(remote: RemoteRunner, pending: tuple[Pending, ...]) -> _Fetched:
+    try:
+        runner, tally = _runner_for(remote)
+    except StageinError:
+        return _Fetched(set())
+    before = tally.total
+    with suppress(StageinError):
+        runner.run(Step([todo.item for todo in pending], "", pending))
+    identities = {todo.item.identity for todo in pending} & runner.committed
+    return _Fetched(identities, tally.total - before)
+
+
+@cache
+def _runner_for(remote: RemoteRunner) -> tuple[StepRunner, Tally]:
+    """A child keeps its connections from batch to batch."""
+    return _kept_open.enter_context(remote.opened())

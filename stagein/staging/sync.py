@@ -1,0 +1,279 @@
+"""The phases of a sync: plan, transfer, catalog, publish. A Prefect task calls each of them."""
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from stagein.destination import journal, work
+from stagein.destination.disk_space import DiskSpace
+from stagein.destination.durable import disk_errors
+from stagein.destination.hold import make_holdable
+from stagein.destination.lock import locked
+from stagein.destination.publish import Published, Version, publish
+from stagein.destination.readiness import is_intact
+from stagein.destination.receipt import Receipt, read_receipt
+from stagein.destination.records import Record
+from stagein.errors import Cancelled, DestinationError, ItemsFailed, StageinError, result_or_raise
+from stagein.manifests.locate import load
+from stagein.model import Manifest
+from stagein.progress import Tally, current_progress
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import io_threads, parallel_map
+from stagein.sources import ReadPolicy, open_source
+from stagein.staging.batches import BatchProcesses
+from stagein.staging.catalog import catalog
+from stagein.staging.job import Job
+from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
+from stagein.staging.remote import RemoteRunner
+from stagein.staging.retry import with_retries
+from stagein.staging.space import reserve_space
+from stagein.staging.step_runner import StepRunner
+from stagein.staging.steps import Step, steps_of
+from stagein.transfer.stream import TransferContext
+from stagein.transfer.window import Window
+
+
+@dataclass(frozen=True)
+class SyncResult:
+    staged: int = 0  # counts of items
+    cached: int = 0
+    failed: int = 0
+    bytes_fetched: int = 0
+    seconds: float = 0.0
+    receipt: Receipt | None = None  # what the destination holds now
+    pruned: int = 0  # counts of files
+    left_over: int = 0
+    displaced: Sequence[str] = ()
+    error: StageinError | None = None  # why nothing was published
+    flow_run_id: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+    @property
+    def version(self) -> str | None:
+        return self.receipt.version if self.receipt else None
+
+
+class SyncRun:
+    """One sync, as a context manager. It holds the destination's lock from `prepare` to its end.
+
+    An error that leaves the block after planning carries the run's counts as its `result`.
+    """
+
+    plan: Plan
+
+    def __init__(self, job: Job, flow_run_id: object = None) -> None:
+        self._flow_run_id = str(flow_run_id) if flow_run_id else None
+        self.job, self.progress = job, current_progress()
+        self.tally = Tally(self.progress)
+        self.width = io_threads()  # how many steps run at once
+        self.is_up_to_date = False
+        self._resources, self._transferring = ExitStack(), ExitStack()
+        self._records: dict[str, Record] | None = None  # by identity, once it is prepared
+        self._published: Published | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, StageinError) and self._records is not None:
+            error.result = replace(self.result, error=error)
+        self._resources.close()
+
+    def prepare(self) -> list[Step]:
+        """Locks, plans and reserves the disk. Raises what is known before the first byte."""
+        self.lock_and_plan()
+        with disk_errors(self.job.destination.root):
+            steps = steps_of(self.job, self.plan)
+            if self.plan.pending:
+                self._open_transfer(steps)
+                reserve_space(self.job, self.plan, self._space)
+            if self.job.options.dask is not None:
+                self._space.release()  # the workers each take their own
+        self._records = dict(self.plan.present)
+        self.progress.start("fetch", self.plan.bytes_to_fetch)
+        return steps
+
+    def lock_and_plan(self, manifest: Manifest | None = None) -> None:
+        self._resources.close()  # of an earlier try
+        job, destination, keep = self.job, self.job.destination, self._resources.enter_context
+        if os.path.exists(destination.journal):  # a publish that was cut off needs no source
+            with locked(destination), disk_errors("Cannot finish the last publish"):
+                journal.replay(destination)
+        self.progress.start("plan")
+        manifest = manifest or read_manifest(job)
+        self._lease = keep(locked(destination))
+        with disk_errors("Cannot finish the last publish"):
+            journal.replay(destination)
+        if self._lease.waited:
+            manifest = read_manifest(job)
+        self._started = time.monotonic()
+        policy = ReadPolicy(job.options.stall_timeout, job.options.limit_rate, self.tally.add)
+        self._source = keep(closing(open_source(manifest.data_urls, policy)))
+        self._space = DiskSpace(destination.work, job.options.min_free)
+        with disk_errors(destination.root):
+            self.plan = make_plan(job, manifest, self._source)
+            self.is_up_to_date = is_up_to_date(job, self.plan)
+            self._resources.callback(work.clear_if_empty, destination)
+            self._resources.callback(self._space.release)
+            self._resources.callback(self._transferring.close)
+            self._tidy_work_area()
+
+    def transfer(self, step: Step) -> None:
+        """One try at those of the step's items that are not here yet."""
+        if step.pending:
+            self._run_step(step)
+
+    def transfer_all(self, steps: Iterable[Step]) -> list[StageinError]:
+        """Transfers with retries in threads, for a run without Prefect. Returns what failed."""
+
+        def outcome_of(step: Step) -> StageinError | None:
+            try:
+                with_retries(step.title, lambda: self.transfer(step))
+            except StageinError as error:
+                return error
+            return None
+
+        errors: list[StageinError] = []
+        with suppress(Cancelled):  # `require_complete` reports it, with what was done
+            errors += filter(None, parallel_map(outcome_of, steps, self.width))
+        return errors
+
+    def require_complete(self, errors: Sequence[StageinError]) -> None:
+        """Raises unless every item is on the disk. Whatever a task says, only a record counts."""
+        self._transferring.close()  # so that nothing writes while the records are read
+        assert self._records is not None
+        wanted, mutable = (
+            {todo.item.identity for todo in self.plan.pending},
+            self.plan.origin.mutable,
+        )
+        with disk_errors(self.job.destination.root):
+            self._space.release()
+            for record in work.finished_records(self.job.destination) if wanted else ():
+                if record.header.identity in wanted and is_intact(record, {}, mutable):
+                    self._records[record.header.identity] = record
+        raise_if_cancelled()
+        causes: dict[str, StageinError] = {}
+        for error in errors:
+            causes |= error.failures if isinstance(error, ItemsFailed) else {}
+        general = next((error for error in errors if not isinstance(error, ItemsFailed)), None)
+        failures = {
+            item.path: causes.get(item.path) or general or _unrecorded(item.path)
+            for item in self.plan.manifest.items
+            if item.identity not in self._records
+        }
+        if failures:
+            raise ItemsFailed(failures)
+
+    def catalog(self) -> Version:
+        assert self._records is not None
+        self.progress.start("catalog")
+        manifest = self.plan.manifest
+        ordered = [self._records[item.identity] for item in manifest.items]
+        with disk_errors("Cannot write the catalogs"):
+            self._version = catalog(self.job.destination, self.plan.origin, manifest, ordered)
+        return self._version
+
+    def publish(self) -> None:
+        self.progress.start("publish")
+        raise_if_cancelled()
+        options = self.job.options
+        with disk_errors("Cannot publish"):
+            self._published = publish(
+                self.job.destination,
+                self._lease,
+                self._version,
+                overwrite=options.overwrite,
+                prune=options.prune,
+                unselected=self.plan.unselected,
+            )
+
+    @property
+    def result(self) -> SyncResult:
+        staged = sum(todo.item.identity in (self._records or ()) for todo in self.plan.pending)
+        result = SyncResult(
+            staged=staged,
+            cached=len(self.plan.present),
+            failed=len(self.plan.pending) - staged,
+            bytes_fetched=self.tally.total,
+            seconds=time.monotonic() - self._started,
+            receipt=self.plan.receipt,
+            flow_run_id=self._flow_run_id,
+        )
+        return replace(result, **self._published._asdict()) if self._published else result
+
+    def _open_transfer(self, steps: Sequence[Step]) -> None:
+        job, keep = self.job, self._transferring.enter_context
+        remote = RemoteRunner(job.destination, job.options, self.plan.manifest.data_urls)
+        if job.options.dask is not None:
+            from stagein.staging.dask import connect
+
+            cluster = keep(connect(job.options.dask, remote, self.tally, self.progress))
+            self._run_step, self.width = cluster.run, cluster.width
+            return
+        window, processes = keep(closing(Window())), keep(closing(Processes()))
+        context = TransferContext(self._source, window, self._space, self._checkpoint, processes)
+        batches = keep(closing(BatchProcesses(remote, context, self.tally, steps)))
+        runner = StepRunner(job.destination, context, self.progress, job.can_resume, batches.fetch)
+        self._run_step = runner.run
+
+    def _tidy_work_area(self) -> None:
+        destination, plan = self.job.destination, self.plan
+        resumable = [todo.item.identity for todo in plan.pending if todo.resumed_bytes]
+        finished = [record for record in plan.present.values() if record.root != destination.root]
+        unselected = work.folders_for(destination, plan.unselected)
+        work.tidy(destination, work.folders_of(finished, resumable).union(unselected))
+        make_holdable(destination)
+
+    def _checkpoint(self) -> None:
+        raise_if_cancelled()
+        self._lease.confirm()
+
+
+def _unrecorded(path: str) -> DestinationError:
+    return DestinationError(
+        f"{path} is not in the work area, though no error was reported. "
+        "Every worker must see the destination at the same path. Run the same command again."
+    )
+
+
+def read_manifest(job: Job) -> Manifest:
+    policy = ReadPolicy(job.options.stall_timeout)
+    manifest = load(job.source, policy, job.mirrors, job.options.keep_compressed)
+    select(manifest, job.options.only)  # so that a mistyped glob creates no destination
+    return manifest
+
+
+def result_if_up_to_date(job: Job) -> SyncResult | None:
+    """The result of a sync that has nothing to do, or else None. Raises for a bad manifest."""
+    if not os.path.exists(job.destination.journal):
+        manifest = read_manifest(job)
+        with disk_errors(job.destination.root):
+            staged = (receipt := read_receipt(job.destination)) and receipt.origin
+        if job.options.force or not staged or staged.created != manifest.created:
+            return None
+        with SyncRun(job) as run:
+            run.lock_and_plan(manifest)
+            return run.result if run.is_up_to_date else None
+    return None
+
+
+def sync(job: Job) -> SyncResult:
+    """The phases of the flow `stage`, without Prefect. Failures as in `result_or_raise`."""
+
+    def phases() -> SyncResult:
+        with SyncRun(job) as run:
+            steps = with_retries("plan", run.prepare)
+            run.require_complete(run.transfer_all(steps))
+            if not run.is_up_to_date:
+                with_retries("catalog", run.catalog)
+                run.publish()
+            return run.result
+
+    return result_or_raise(phases)
