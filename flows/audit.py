@@ -30,6 +30,8 @@ def audit(
     min_free: int | str | None = None,
     limit_rate: int | str | None = None,
     stall_timeout: float | None = None,
+    retry_for: float | str | None = None,
+    requester_pays: bool = False,
 ) -> AuditResult:
     """Read every byte of a staged folder from the disk, and compare it with what was staged.
 
@@ -44,6 +46,8 @@ def audit(
         min_free: For a repair: disk to leave free, such as 50G.
         limit_rate: For a repair: bytes a second, such as 200M.
         stall_timeout: For a repair: seconds without progress after which a connection is dropped.
+        retry_for: For a repair: how long to wait for a source that has gone down, such as 15m.
+        requester_pays: For a repair: accept the charges of a requester-pays S3 bucket.
     """
     job = AuditJob.from_keywords(**locals())
     with reporting(job.destination.root, render_markdown) as report, open_audit(job) as run:

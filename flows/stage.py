@@ -36,6 +36,9 @@ def stage(
     min_free: int | str = 0,
     limit_rate: int | str | None = None,
     stall_timeout: float = 30,
+    retry_for: float | str = 900,
+    keep_mtimes: bool = False,
+    requester_pays: bool = False,
     dask: str | None = None,
 ) -> SyncResult:
     """Stage a manifest's data into a folder, or bring that folder up to date.
@@ -56,6 +59,9 @@ def stage(
         min_free: Disk to leave free, such as 50G.
         limit_rate: Bytes a second over all connections, such as 200M.
         stall_timeout: Seconds without progress after which a connection is dropped.
+        retry_for: How long to wait for a source that has gone down, such as 15m.
+        keep_mtimes: Give a tarball's members the archive's times, not the time of staging.
+        requester_pays: Accept the charges of a requester-pays S3 bucket.
         dask: The address of a Dask scheduler whose workers all see `dest`.
     """
     job = Job.from_keywords(**locals())

@@ -7,6 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
+from stagein.units import format_duration
+
+_STALLED_SECONDS = 4.0
+
 
 @dataclass
 class Bar:
@@ -14,6 +18,7 @@ class Bar:
     total: int | None = None  # bytes; None for a phase that has no measure
     done: int = 0
     started: float = field(default_factory=time.monotonic)
+    note: str = ""  # why it stands still, in place of a rate that no longer holds
 
 
 class Progress:
@@ -22,9 +27,14 @@ class Progress:
         self._phase = Bar("")
         self._bars: dict[int, Bar] = {}
         self._received = 0
+        self._furthest: dict[str, int] = {}  # by title: a retry may take bytes back
+        self.advanced_at = self._moved_at = time.monotonic()
+        self._retry_deadline: float | None = None
 
     def start(self, phase: str, total: int | None = None) -> None:
         with self._mutex:
+            if phase != self._phase.title:
+                self._note_movement()
             self._phase = Bar(phase, total)
             self._received = 0
 
@@ -32,6 +42,7 @@ class Progress:
         """Bytes that have arrived. On a slow link they move the phase long before a piece does."""
         with self._mutex:
             self._received += count
+            self._note_movement()
 
     def advance(self, count: int, bar: Bar | None = None) -> None:
         """A negative count takes back bytes that must be fetched again."""
@@ -39,6 +50,14 @@ class Progress:
             self._phase.done += count
             if bar:
                 bar.done += count
+            if count > 0:
+                self._note_movement()
+                if bar and bar.done > self._furthest.get(bar.title, 0):
+                    self._furthest[bar.title], self.advanced_at = bar.done, self._moved_at
+
+    def wait_until(self, deadline: float) -> None:
+        """Shows that the run is retrying, until anything moves again."""
+        self._retry_deadline = deadline
 
     @contextmanager
     def bar(self, title: str, total: int | None) -> Iterator[Bar]:
@@ -56,7 +75,17 @@ class Progress:
         """The phase, and its parts that are under way."""
         with self._mutex:
             done = max(self._phase.done, min(self._received, self._phase.total or 0))
-            return replace(self._phase, done=done), [replace(bar) for bar in self._bars.values()]
+            now, note = time.monotonic(), ""
+            if self._retry_deadline:
+                left = format_duration(max(0, self._retry_deadline - now))
+                note = f"waiting for the source, {left} more at most"
+            elif now - self._moved_at > _STALLED_SECONDS and done < (self._phase.total or 0):
+                note = f"no progress for {format_duration(now - self._moved_at)}"
+            parts = [replace(bar, note="waiting" if note else "") for bar in self._bars.values()]
+            return replace(self._phase, done=done, note=note), parts
+
+    def _note_movement(self) -> None:
+        self._moved_at, self._retry_deadline = time.monotonic(), None
 
 
 _current: ContextVar[Progress] = ContextVar("progress")

@@ -18,8 +18,11 @@ from stagein.staging.sync import SyncRun
 
 
 def is_transient(task: Task[..., Any], task_run: TaskRun, state: State[Any]) -> bool:
-    """The retry condition: an outage may end, but a wrong hash or a full disk will not."""
-    return isinstance(state.data, Exception) and retry.should_retry(task_run.name, state.data)
+    """The retry condition: an outage is waited out for `retry_for`, and a wrong hash is not."""
+    context = TaskRunContext.get()
+    assert context
+    run: SyncRun = context.parameters["run"]
+    return isinstance(state.data, Exception) and run.retries.should_retry(task_run.name, state.data)
 
 
 def cache_key(context: TaskRunContext, parameters: dict[str, Any]) -> str:

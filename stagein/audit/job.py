@@ -12,7 +12,15 @@ from stagein.errors import UsageError
 if TYPE_CHECKING:
     from stagein.staging.job import SyncOptions
 
-REPAIR_OPTIONS = ("mirrors", "overwrite", "min_free", "limit_rate", "stall_timeout")
+REPAIR_OPTIONS = (
+    "mirrors",
+    "overwrite",
+    "min_free",
+    "limit_rate",
+    "stall_timeout",
+    "retry_for",
+    "requester_pays",
+)
 
 
 @dataclass(frozen=True)

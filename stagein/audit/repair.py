@@ -14,13 +14,14 @@ from stagein.audit.restage import read_same_manifest, restage, staging_job
 from stagein.audit.target import AuditTarget
 from stagein.destination.durable import disk_errors
 from stagein.errors import ItemsFailed, StageinError
-from stagein.model import Copy, Item, Manifest, Untar
+from stagein.model import Copy, Item, Untar
 from stagein.paths import matches
 from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads
-from stagein.sources import ReadPolicy, open_source
+from stagein.sources import open_source
 from stagein.staging.job import Job
+from stagein.staging.retry import RetryPolicy
 from stagein.staging.survey import Survey
 
 
@@ -48,8 +49,8 @@ class Repair:
             if not self.left:
                 return
             staging = staging_job(self._job, self._target.receipt.origin)
-            manifest = read_same_manifest(staging, self._target.receipt)
-            self._mend_by_ranges(staging, manifest)
+            retries = RetryPolicy(staging.options.retry_for, self._progress)
+            retries.call("repair", partial(self._mend_by_ranges, staging))
         finally:
             self._target.mark(self.left.values(), clear_others=True)
         if self.left:
@@ -63,7 +64,8 @@ class Repair:
         for damage in [each for each in self.left.values() if way_for(each) == "receipt"]:
             self._try([damage], partial(self._mender.restore, damage))
 
-    def _mend_by_ranges(self, staging: Job, manifest: Manifest) -> None:
+    def _mend_by_ranges(self, staging: Job) -> None:
+        manifest = read_same_manifest(staging, self._target.receipt)
         items = {item.path: item for item in manifest.items}
         wanted = self._suited_to_ranges(items)
         if not wanted:
@@ -72,8 +74,7 @@ class Repair:
         for damage in wanted:
             same_file[self._mender.identity_of(damage.entry)].append(damage)
         self._progress.start("repair", sum(bytes_in(names[0]) for names in same_file.values()))
-        options = staging.options
-        policy = ReadPolicy(options.stall_timeout, options.limit_rate, self.tally.add)
+        policy = staging.options.read_policy(self.tally.add)
         with (
             closing(open_source(manifest.data_urls, policy)) as source,
             ThreadPool(io_threads()) as readers,

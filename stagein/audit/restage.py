@@ -45,7 +45,7 @@ def read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
 def restage(job: Job, receipt: Receipt, tally: Tally) -> None:
     """Stages the items that are marked as damaged, and builds the indexes and catalogs anew."""
     with SyncRun(job) as run:
-        steps, plan = run.prepare(), run.plan
+        steps, plan = run.retries.call("plan", run.prepare), run.plan
         if plan.receipt != receipt:
             raise NotReady(
                 f"Another run published in {job.destination.root} during the repair. "

@@ -45,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="move what is in the way to .stagein/displaced/")
     add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")
     add("--stall-timeout", type=seconds_argument, metavar="S", help="as for sync")
+    add("--retry-for", type=seconds_argument, metavar="S", help="as for sync")
+    add("--requester-pays", action="store_true", help="as for sync")
 
 
 def run(args: argparse.Namespace) -> Outcome:

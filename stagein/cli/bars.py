@@ -28,7 +28,7 @@ def _table(progress: Progress) -> Table:
     table = Table.grid(padding=(0, 1), expand=True)
     table.add_column(ratio=3, no_wrap=True, overflow="ellipsis")
     table.add_column(ratio=1)
-    table.add_column(width=45, no_wrap=True)
+    table.add_column(min_width=45, no_wrap=True)
     phase, parts = progress.snapshot()
     for bar in [*parts[:_MOST_BARS], phase] if phase.title else []:
         title = Text(harmless(bar.title).replace("\n", " "), style="bold" if bar is phase else "")

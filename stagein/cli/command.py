@@ -5,11 +5,12 @@ docstring is its help. It may have `FAILED`, the JSON keys that it prints when i
 """
 
 import argparse
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from stagein.errors import StageinError, UsageError
-from stagein.units import parse_size
+from stagein.units import parse_duration, parse_size
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ def seconds_argument(text: str) -> float:
         seconds = float(text.strip().removesuffix("s"))
     except ValueError:
         seconds = -1
+        with suppress(UsageError):
+            seconds = parse_duration(text)
     if not seconds >= 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 30.")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number of seconds, such as 30, or 15m."
+        )
     return seconds

@@ -35,7 +35,9 @@ def say(text: str, stream: TextIO) -> None:
 def describe(bar: Bar) -> str:
     """How much is done, how fast, and how long the rest will take."""
     if not bar.total:
-        return format_size(bar.done) if bar.done else ""
+        return format_size(bar.done) if bar.done else bar.note
+    if bar.note:
+        return f"{format_size(bar.done)} of {format_size(bar.total)}, {bar.note}"
     rate = bar.done / max(time.monotonic() - bar.started, 1e-3)
     text = f"{format_size(bar.done)} of {format_size(bar.total)}, {format_size(rate)}/s"
     if rate > 0:
@@ -81,6 +83,6 @@ def _show_lines(progress: Progress, ended: threading.Event) -> None:
     due = time.monotonic() + 1  # an earlier rate means little
     while not ended.wait(0.5):
         phase, _ = progress.snapshot()
-        if phase.done and time.monotonic() >= due and phase.done != phase.total:
+        if (phase.note or phase.done not in (0, phase.total)) and time.monotonic() >= due:
             say(f"{phase.title}: {describe(phase)}", sys.stderr)
             due = time.monotonic() + _LINE_EVERY_SECONDS

@@ -15,6 +15,8 @@ _FLAGS = {
     "--replace": "if an update does not fit beside the old files, delete those first",
     "--allow-older": "accept an older `created` from the same `host`",
     "--keep-compressed": "keep MDS shards compressed, in place of raw",
+    "--keep-mtimes": "give a tarball's members the archive's times, not the time of staging",
+    "--requester-pays": "accept the charges of a requester-pays S3 bucket",
 }
 
 
@@ -39,6 +41,12 @@ def add_sync_options(parser: argparse.ArgumentParser) -> None:
         type=seconds_argument,
         metavar="S",
         help="drop a connection that makes no progress for this long (default: 30)",
+    )
+    add(
+        "--retry-for",
+        type=seconds_argument,
+        metavar="S",
+        help="wait this long for a source that has answered and then goes down (default: 15m)",
     )
 
 

@@ -136,7 +136,7 @@ class Report:
         if phase.total:
             self._percent = min(100.0, max(0.0, 100 * phase.done / phase.total))
             caption += f", {format_size(phase.done)} of {format_size(phase.total)}"
-        self._set_bar(client, self._percent, caption)
+        self._set_bar(client, self._percent, ", ".join(filter(None, (caption, phase.note))))
 
     def _show_summary(self, client: SyncPrefectClient) -> None:
         if self._summary is None:

@@ -17,6 +17,7 @@ class ReadPolicy:
     stall_timeout: float = DEFAULT_STALL_TIMEOUT
     limit_rate: int | None = None  # bytes a second, over all of a source's connections
     on_bytes: Callable[[int], None] = lambda count: None  # object bytes received, repeats too
+    requester_pays: bool = False
 
 
 class ObjectReader(ABC):

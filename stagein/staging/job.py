@@ -2,13 +2,14 @@
 
 import os
 import socket
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from stagein.destination.layout import Destination
 from stagein.errors import UsageError
 from stagein.model import PIECE_BYTES, Copy, Item
-from stagein.sources import absolute_url, redact
+from stagein.sources import ReadPolicy, absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
 from stagein.units import parse_duration, parse_size
 
@@ -35,6 +36,9 @@ class SyncOptions:
     min_free: int = 0
     limit_rate: int | None = None
     stall_timeout: float = DEFAULT_STALL_TIMEOUT
+    retry_for: float = 900.0
+    keep_mtimes: bool = False
+    requester_pays: bool = False
     dask: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -44,6 +48,8 @@ class SyncOptions:
             raise UsageError("--limit-rate must be above 0. Leave it out for no limit.")
         if not 0 < self.stall_timeout < float("inf"):
             raise UsageError("--stall-timeout must be a number of seconds above 0.")
+        if not self.retry_for >= 0:
+            raise UsageError("--retry-for must be a length of time, such as 15m, or 0.")
 
     @classmethod
     def from_keywords(cls, **given: Any) -> Self:
@@ -55,6 +61,13 @@ class SyncOptions:
         if unknown := given.keys() - kinds.keys():
             raise UsageError(f"There is no option {min(unknown)}. Choose from {', '.join(kinds)}.")
         return cls(**{k: _converted(v, kinds[k]) for k, v in given.items() if v is not None})
+
+    def read_policy(self, on_bytes: Callable[[int], None] | None = None) -> ReadPolicy:
+        """With `on_bytes` it is for the data, which is counted and held to the rate limit."""
+        policy = ReadPolicy(self.stall_timeout, requester_pays=self.requester_pays)
+        return (
+            replace(policy, limit_rate=self.limit_rate, on_bytes=on_bytes) if on_bytes else policy
+        )
 
     @property
     def mutable_globs(self) -> list[str]:

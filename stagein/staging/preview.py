@@ -10,7 +10,7 @@ from stagein.destination.durable import disk_errors
 from stagein.errors import NotReady
 from stagein.manifests.locate import load
 from stagein.model import Item, Kind, Manifest
-from stagein.sources import ReadPolicy, open_source
+from stagein.sources import open_source
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.plan import disk_estimate, make_plan, select
 from stagein.staging.sync import read_manifest
@@ -33,7 +33,7 @@ class Preview:
 
 def preview_manifest(source: str, options: SyncOptions) -> Preview:
     """From the manifest alone, as for an empty destination."""
-    policy = ReadPolicy(options.stall_timeout)
+    policy = options.read_policy()
     mirrors = [source_url(url) for url in options.mirrors]
     whole = load(source_url(source), policy, mirrors, options.keep_compressed, alone=True)
     manifest = select(whole, options.only) if whole.complete else whole
@@ -58,7 +58,7 @@ def preview(job: Job) -> Preview:
             f"An update of {job.destination.root} is being published, or was cut off. "
             "`stagein sync` finishes it."
         )
-    policy = ReadPolicy(job.options.stall_timeout)
+    policy = job.options.read_policy()
     with (
         closing(open_source(manifest.data_urls, policy)) as source,
         disk_errors(job.destination.root),

@@ -8,7 +8,7 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.destination.layout import Destination
 from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
-from stagein.sources import ReadPolicy, open_source
+from stagein.sources import open_source
 from stagein.staging.job import SyncOptions
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step
@@ -34,8 +34,10 @@ class RemoteRunner:
     def opened(self) -> Iterator[tuple[StepRunner, Tally]]:
         """It resumes no file: a lost worker may still be writing."""
         tally = Tally()
-        policy = ReadPolicy(self.options.stall_timeout, self.options.limit_rate, tally.add)
+        policy = self.options.read_policy(tally.add)
         space = DiskSpace(self.destination.work, self.options.min_free)
         with closing(open_source(self.data_urls, policy)) as source, closing(Window()) as window:
-            context = TransferContext(source, window, space, raise_if_cancelled)
+            context = TransferContext(
+                source, window, space, raise_if_cancelled, keep_mtimes=self.options.keep_mtimes
+            )
             yield StepRunner(self.destination, context, Progress(), resumes=lambda _: False), tally

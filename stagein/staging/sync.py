@@ -23,13 +23,13 @@ from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads, parallel_map
-from stagein.sources import ReadPolicy, open_source
+from stagein.sources import open_source
 from stagein.staging.batches import BatchProcesses
 from stagein.staging.catalog import catalog
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
 from stagein.staging.remote import RemoteRunner
-from stagein.staging.retry import with_retries
+from stagein.staging.retry import RetryPolicy
 from stagein.staging.space import reserve_space
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
@@ -72,6 +72,7 @@ class SyncRun:
         self._flow_run_id = str(flow_run_id) if flow_run_id else None
         self.job, self.progress = job, current_progress()
         self.tally = Tally(self.progress)
+        self.retries = RetryPolicy(job.options.retry_for, self.progress)
         self.width = io_threads()  # how many steps run at once
         self.is_up_to_date = False
         self._resources, self._transferring = ExitStack(), ExitStack()
@@ -114,7 +115,7 @@ class SyncRun:
         if self._lease.waited:
             manifest = read_manifest(job)
         self._started = time.monotonic()
-        policy = ReadPolicy(job.options.stall_timeout, job.options.limit_rate, self.tally.add)
+        policy = job.options.read_policy(self.tally.add)
         self._source = keep(closing(open_source(manifest.data_urls, policy)))
         self._space = DiskSpace(destination.work, job.options.min_free)
         with disk_errors(destination.root):
@@ -135,7 +136,7 @@ class SyncRun:
 
         def outcome_of(step: Step) -> StageinError | None:
             try:
-                with_retries(step.title, lambda: self.transfer(step))
+                self.retries.call(step.title, lambda: self.transfer(step))
             except StageinError as error:
                 return error
             return None
@@ -218,7 +219,9 @@ class SyncRun:
             self._run_step, self.width = cluster.run, cluster.width
             return
         window, processes = keep(closing(Window())), keep(closing(Processes()))
-        context = TransferContext(self._source, window, self._space, self._checkpoint, processes)
+        context = TransferContext(
+            self._source, window, self._space, self._checkpoint, processes, job.options.keep_mtimes
+        )
         batches = keep(closing(BatchProcesses(remote, context, self.tally, steps)))
         runner = StepRunner(job.destination, context, self.progress, job.can_resume, batches.fetch)
         self._run_step = runner.run
@@ -244,7 +247,7 @@ def _unrecorded(path: str) -> DestinationError:
 
 
 def read_manifest(job: Job) -> Manifest:
-    policy = ReadPolicy(job.options.stall_timeout)
+    policy = job.options.read_policy()
     manifest = load(job.source, policy, job.mirrors, job.options.keep_compressed)
     select(manifest, job.options.only)  # so that a mistyped glob creates no destination
     return manifest
@@ -269,10 +272,10 @@ def sync(job: Job) -> SyncResult:
 
     def phases() -> SyncResult:
         with SyncRun(job) as run:
-            steps = with_retries("plan", run.prepare)
+            steps = run.retries.call("plan", run.prepare)
             run.require_complete(run.transfer_all(steps))
             if not run.is_up_to_date:
-                with_retries("catalog", run.catalog)
+                run.retries.call("catalog", run.catalog)
                 run.publish()
             return run.result
 

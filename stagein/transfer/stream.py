@@ -34,6 +34,7 @@ class TransferContext:
     space: DiskSpace
     checkpoint: Callable[[], None]  # raises if the run must not go on
     processes: Processes | None = None
+    keep_mtimes: bool = False
 
     def open(self, stored: SourceObject) -> ObjectReader:
         """Where a hash decides, any version that the source has now is worth a try."""

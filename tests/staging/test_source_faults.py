@@ -239,11 +239,10 @@ def test_a_source_that_goes_down_is_not_asked_for_each_of_a_batch(
     source, server, dest, monkeypatch
 ):
     monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.01)
-    monkeypatch.setattr("stagein.staging.retry.RETRIES", 0)
     names = [f"f{number}" for number in range(250)]
     for name in names:
         source.file(name, b"x")
         server.script.add(faults.status(503), name, times=math.inf)
-    result = staging.sync(Job(server.url, dest))
+    result = staging.sync(Job.from_keywords(server.url, dest, retry_for=0))
     assert (result.failed, result.error.is_transient) == (250, True)
     assert 0 < sum(bool(server.script.requests(name)) for name in names) < 50
