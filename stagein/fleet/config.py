@@ -4,38 +4,19 @@ import difflib
 import itertools
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
-from stagein.destination.layout import Destination
-from stagein.errors import UsageError
+import pydantic
+from pydantic import AliasChoices, AliasGenerator, Field, StrictBool
+
+from stagein.errors import UsageError, bullets
 from stagein.fleet import config_values as values
-from stagein.fleet.schedule import Schedule, parse_cron
-from stagein.sources import absolute_url, redact
-from stagein.sources.urls import HUB, WEB, protocol_of
+from stagein.fleet.schedule import Schedule
 from stagein.staging.job import Job, SyncOptions
-
-Readers = Mapping[str, Callable[[object], Any]]
-
-# At the top of the file, these are defaults for every data set.
-_SHARED_KEYS: Readers = {
-    **{option.name: values.flag for option in fields(SyncOptions) if option.type is bool},
-    "node": values.name,
-    "only": values.texts,
-    "mutable": values.texts,
-    "min_free": values.size,
-    "limit_rate": values.rate,
-    "stall_timeout": values.timeout,
-    "no_prefect": values.flag,
-    "dask": values.text,
-    "cron": lambda value: parse_cron(values.text(value)),
-    "timezone": values.zone,
-    "jitter": values.seconds,
-}
 
 
 @dataclass(frozen=True)
@@ -43,12 +24,10 @@ class Dataset:
     name: str
     job: Job
     schedule: Schedule | None = None
-    dask: str | None = field(default=None, repr=False)
     no_prefect: bool = False
 
     def with_force(self, force: bool) -> "Dataset":
-        options = replace(self.job.options, force=force)
-        return replace(self, job=Job(self.job.source, self.job.destination.root, options))
+        return replace(self, job=self.job.with_options(force=force))
 
 
 @dataclass(frozen=True)
@@ -58,101 +37,129 @@ class Config:
     export: str | None = field(default=None, repr=False)
 
 
+_SPELLINGS = AliasGenerator(validation_alias=lambda key: AliasChoices(key, key.replace("_", "-")))
+
+
+class _Keys(pydantic.BaseModel, extra="forbid", alias_generator=_SPELLINGS):
+    """The keys that both tables take, apart from the options of `sync`."""
+
+    no_prefect: StrictBool = False
+    cron: values.Cron | None = None
+    timezone: values.Zone | None = None
+    jitter: values.Seconds | None = None
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _locate_errors(cls, value: object, validate: Callable[[object], object]) -> object:
+        try:
+            return validate(value)
+        except UsageError as error:
+            raise ValueError(error) from None
+
+
+# Each option of `sync` is a key, read as its name or else its type says. `mirrors` is `from`.
+_BY_NAME = {"node": values.Name, "limit_rate": values.Rate, "stall_timeout": values.Timeout}
+_BY_TYPE: dict[object, object] = {
+    bool: StrictBool,
+    int: values.Size,
+    float: values.Seconds,
+    str | None: values.Text,
+    tuple[str, ...]: values.Texts,
+}
+_OPTIONS: dict[str, Any] = {
+    name: (_BY_NAME.get(name) or _BY_TYPE[hint], None)
+    for name, hint in get_type_hints(SyncOptions).items()
+    if name != "mirrors"
+}
+_SharedKeys: Any = pydantic.create_model("_SharedKeys", __base__=_Keys, **_OPTIONS)
+
+
+class _DatasetTable(_SharedKeys):  # type: ignore[misc]
+    source: values.Url
+    dest: values.Folder | None = None
+    mirrors: values.Urls = Field((), validation_alias="from")
+
+
+class _TopTable(_SharedKeys):  # type: ignore[misc]
+    """Its shared keys are defaults for every data set."""
+
+    root: values.Folder | None = None
+    export: values.WritableUrl | None = None
+    datasets: dict[values.Name, _DatasetTable] = Field({})
+
+
+_CAUSES = {
+    "bool_type": "it must be true or false, without quotes.",
+    "greater_than": "it must be above 0. Leave it out for the default.",
+    "missing": "it is missing. Give the manifest's path or URL.",
+    "string_type": (_TEXT := 'it must be text in quotes, such as "abc", and not empty.'),
+    "string_pattern_mismatch": _TEXT,
+    "dict_type": (_TABLE := 'it must be a table: a [datasets.NAME] line, then source = "URL".'),
+    "model_type": _TABLE,
+}
+
+
 def load_config(path: str | os.PathLike[str], node: str | None = None) -> Config:
-    """Relative paths start at the config's folder. `node` goes before the config's own."""
+    """Reads and checks a config. `node` goes before the config's own."""
     file = Path(os.path.abspath(os.path.expanduser(path)))
-    if node is not None:
-        with _about("--node"):
-            values.name(node)
-    with _about(str(file)):
-        return _config(values.read_toml(file), file.parent, node)
+    try:
+        node = node if node is None else values.require_name(node)
+    except UsageError as error:
+        raise UsageError(f"--node: {error}") from None
+    try:
+        document = values.read_toml(file)
+        document["node"] = node or document.get("node", socket.gethostname())
+        top = _TopTable.model_validate(document, context=file.parent)
+        if not top.datasets:
+            raise UsageError('it names no data set. Add [datasets.NAME] with source = "URL".')
+        datasets = {name: _dataset(name, top, table) for name, table in top.datasets.items()}
+        _require_apart(datasets)
+    except pydantic.ValidationError as invalid:
+        causes = list(dict.fromkeys(map(_explain, invalid.errors())))
+        raise UsageError(f"{file}:{bullets(causes) if causes[1:] else ' ' + causes[0]}") from None
+    except UsageError as error:
+        raise UsageError(f"{file}: {error}") from None
+    return Config(top.node, datasets, top.export)
 
 
-def _config(document: dict[str, Any], folder: Path, node: str | None) -> Config:
-    def url(value: object) -> str:
-        text = values.text(value)
-        return absolute_url(text if "://" in text else str(folder / os.path.expanduser(text)))
-
-    def local(value: object) -> Path:
-        text = values.text(value)
-        return Destination.at(text if "://" in text else url(text)).root
-
-    top_keys = {"root": local, "export": lambda value: _writable(url(value)), "datasets": _table}
-    own_keys = {
-        "source": url,
-        "dest": local,
-        "from": lambda value: tuple(map(url, values.texts(value))),
-    }
-    top = _read(document, {**_SHARED_KEYS, **top_keys}, "")
-    with _about("node"):
-        top["node"] = values.name(node or top.get("node") or socket.gethostname())
-    if not top.get("datasets"):
-        raise UsageError('it names no data set. Add [datasets.NAME] with source = "URL".')
-    datasets = {}
-    for name, table in top["datasets"].items():
-        with _about(f"datasets.{name}"):
-            values.name(name)
-            _table(table)
-        own = _read(table, {**_SHARED_KEYS, **own_keys}, f"datasets.{name}.")
-        datasets[name] = _dataset(name, top | own)
-    _require_apart(datasets)
-    return Config(top["node"], datasets, top.get("export"))
-
-
-def _read(table: dict[str, Any], readers: Readers, prefix: str) -> dict[str, Any]:
-    read: dict[str, Any] = {}
-    for written, value in table.items():
-        key = written.replace("-", "_")
-        with _about(prefix + written):
-            if key not in readers and prefix and isinstance(value, dict):
-                name = prefix.removeprefix("datasets.") + written
-                raise UsageError(f'a name with a dot needs quotes, like [datasets."{name}"].')
-            if key not in readers:
-                raise UsageError(f"there is no such key here. {_hint(key, readers)}")
-            if key in read:
-                raise UsageError("it is given twice, with - and with _. Remove one.")
-            read[key] = readers[key](value)
-    return read
-
-
-def _hint(key: str, readers: Readers) -> str:
-    if key in ("source", "dest", "from"):
-        return "It belongs below a [datasets.NAME] line."
-    if key in ("root", "export"):
-        return "It belongs above the first [datasets.NAME] line."
-    if close := difflib.get_close_matches(key.lower(), readers, 1):
-        return f"Did you mean {close[0]}?"
-    return f"The keys are {', '.join(sorted(readers))}."
-
-
-def _dataset(name: str, keys: dict[str, Any]) -> Dataset:
-    if "source" not in keys:
-        raise UsageError(f"datasets.{name}.source: it is missing. Give the manifest's path or URL.")
-    if "dest" not in keys and "root" not in keys:
+def _dataset(name: str, top: _TopTable, own: _DatasetTable) -> Dataset:
+    keys = {key: getattr(table, key) for table in (top, own) for key in table.model_fields_set}
+    if not own.dest and not top.root:
         raise UsageError(f"datasets.{name}.dest: it is missing. Give it, or a root at the top.")
     if keys.get("dask") and keys.get("no_prefect"):
         raise UsageError(f"datasets.{name}.dask: it needs Prefect. Remove it, or no_prefect.")
-    given = {
-        option.name: keys[option.name] for option in fields(SyncOptions) if option.name in keys
-    }
-    options = SyncOptions(mirrors=keys.get("from", ()), **given)
+    options = SyncOptions(mirrors=own.mirrors, **{key: keys[key] for key in keys.keys() & _OPTIONS})
     schedule = None
     if "cron" in keys:
         schedule = Schedule(keys["cron"], keys.get("timezone", UTC), keys.get("jitter"))
-    job = Job(keys["source"], keys.get("dest") or keys["root"] / name, options)
-    return Dataset(name, job, schedule, keys.get("dask"), keys.get("no_prefect", False))
+    job = Job(own.source, own.dest or f"{top.root}/{name}", options)
+    return Dataset(name, job, schedule, keys.get("no_prefect", False))
 
 
-def _table(value: object) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise UsageError('it must be a table: a [datasets.NAME] line, then source = "URL".')
-    return value
+def _explain(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors as the key, the cause and the next step."""
+    path = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
+    cause = _CAUSES.get(error["type"]) or error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        cause = _unknown_key(path, error["input"])
+    return f"{'.'.join(path)}: {cause}"
 
 
-def _writable(url: str) -> str:
-    if protocol_of(url) in (*WEB, HUB):
-        raise UsageError(f"{redact(url)} cannot take the catalogs. Use a folder or an s3:// URL.")
-    return url
+def _unknown_key(path: list[str], value: object) -> str:
+    key, table = path[-1].replace("-", "_"), _DatasetTable if path[1:] else _TopTable
+    known = sorted("from" if name == "mirrors" else name for name in table.model_fields)
+    if key in known:
+        return "it is given twice, with - and with _. Remove one."
+    if path[1:] and isinstance(value, dict):
+        return f'a name with a dot needs quotes, like [datasets."{".".join(path[1:])}"].'
+    hint = f"The keys are {', '.join(known)}."
+    if key in ("source", "dest", "from"):
+        hint = "It belongs below a [datasets.NAME] line."
+    elif key in ("root", "export"):
+        hint = "It belongs above the first [datasets.NAME] line."
+    elif close := difflib.get_close_matches(key.lower(), known, 1):
+        hint = f"Did you mean {close[0]}?"
+    return f"there is no such key here. {hint}"
 
 
 def _require_apart(datasets: Mapping[str, Dataset]) -> None:
@@ -164,11 +171,3 @@ def _require_apart(datasets: Mapping[str, Dataset]) -> None:
                 f"datasets.{second}.dest: {Path(*inner)} {relation} the folder of "
                 f"datasets.{first}. Give each data set a folder of its own."
             )
-
-
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{subject}: {error}") from None

@@ -1,23 +1,24 @@
-"""From a config's bytes to its TOML, and from a TOML value to what its key means.
-
-Each reader raises UsageError with the cause, for the caller to put the key in front of.
-"""
+"""From a config's bytes to its TOML, and the types of its values."""
 
 import json
+import os
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
+
+from stagein.destination.layout import Destination
 from stagein.errors import UsageError
+from stagein.fleet.schedule import parse_cron
 from stagein.impostors import name_impostor
-from stagein.units import parse_size
+from stagein.sources import absolute_url, redact
+from stagein.sources.urls import HUB, WEB, protocol_of
+from stagein.units import parse_duration, parse_size
 
 MAX_CONFIG_BYTES = 1 << 20
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
-_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h)?\s*")
-_UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 # What pasting from a page or a chat brings: no-break spaces around a key, and code fences.
 _LINE_START = re.compile(r"^[^\S\n]*(?:```.*|([\w-]+)[^\S\n]*(=)[^\S\n]*)?", re.MULTILINE)
 
@@ -45,20 +46,9 @@ def read_toml(file: Path) -> dict[str, Any]:
         ) from None
 
 
-def text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise UsageError('it must be text in quotes, such as "abc", and not empty.')
-    return value.strip()
-
-
-def texts(value: object) -> tuple[str, ...]:
-    """One text counts as a list of one."""
-    return tuple(map(text, value if isinstance(value, list) else [value]))
-
-
-def name(value: object) -> str:
-    """Names become folders, deployments and Parquet partitions."""
-    if not isinstance(value, str) or not _NAME.fullmatch(value):
+def require_name(value: object) -> str:
+    """Refuses what cannot name a folder, a deployment and a Parquet partition."""
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", value):
         raise UsageError(
             f"{value!r} cannot be a name. Use up to 100 of A-Z, a-z, 0-9, '.', '_' and '-', "
             "starting with a letter or digit."
@@ -66,36 +56,42 @@ def name(value: object) -> str:
     return value
 
 
-def flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise UsageError("it must be true or false, without quotes.")
-    return value
-
-
-def size(value: object) -> int:
-    return parse_size(str(value))
-
-
-def rate(value: object) -> int:
-    if not (bytes_a_second := size(value)):
-        raise UsageError("it must be above 0. Leave it out for no limit.")
-    return bytes_a_second
-
-
-def seconds(value: object) -> float:
-    if not (match := _DURATION.fullmatch(str(value))):
-        raise UsageError(f'{value!r} is not a length of time. Write it like 30, "10m" or "2h".')
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
-
-
-def timeout(value: object) -> float:
-    if not 0 < (length := seconds(value)) < float("inf"):
-        raise UsageError("it must be above 0 seconds.")
-    return length
-
-
-def zone(value: object) -> ZoneInfo:
+def _zone(value: object) -> ZoneInfo:
     try:
-        return ZoneInfo(text(value))
+        return ZoneInfo(str(value).strip())
     except (KeyError, ValueError, OSError):
         raise UsageError(f'{value!r} is not a time zone. Write it like "Europe/Paris".') from None
+
+
+def _url(text: str, info: ValidationInfo) -> str:
+    """A relative path starts at the config's folder, which is the validation's context."""
+    is_url = "://" in text
+    return absolute_url(
+        text if is_url else os.path.join(str(info.context), os.path.expanduser(text))
+    )
+
+
+def _folder(text: str, info: ValidationInfo) -> str:
+    return str(Destination.at(text if "://" in text else _url(text, info)).root)
+
+
+def _writable(url: str) -> str:
+    if protocol_of(url) in (*WEB, HUB):
+        raise UsageError(f"{redact(url)} cannot take the catalogs. Use a folder or an s3:// URL.")
+    return url
+
+
+_one_or_more = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Text = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]+$")]
+Texts = Annotated[tuple[Text, ...], _one_or_more]
+Name = Annotated[str, BeforeValidator(require_name)]
+Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)))]
+Rate = Annotated[Size, Field(gt=0)]
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+Timeout = Annotated[Seconds, Field(gt=0)]
+Zone = Annotated[ZoneInfo, BeforeValidator(_zone)]
+Cron = Annotated[Text, AfterValidator(parse_cron)]
+Url = Annotated[Text, AfterValidator(_url)]
+Urls = Annotated[tuple[Url, ...], _one_or_more]
+WritableUrl = Annotated[Url, AfterValidator(_writable)]
+Folder = Annotated[Text, AfterValidator(_folder)]

@@ -27,6 +27,9 @@ mutable = ["x", "y"]
 min-free = "50G"
 limit_rate = 2000
 stall-timeout = "2m"
+retry-for = 0
+keep_mtimes = true
+requester-pays = true
 no-prefect = false
 dask = "tcp://scheduler:8786"
 """
@@ -58,9 +61,12 @@ def test_every_option_of_sync_is_a_key(load, tmp_path):
         min_free=50 * 10**9,
         limit_rate=2000,
         stall_timeout=120,
+        retry_for=0,
+        keep_mtimes=True,
+        requester_pays=True,
+        dask="tcp://scheduler:8786",
         **dict.fromkeys(flags, True),
     )
-    assert dataset.dask == "tcp://scheduler:8786"
 
 
 def test_keys_at_the_top_are_defaults(load, tmp_path):
@@ -105,6 +111,7 @@ def test_it_is_read_however_it_was_saved(load, content):
         (PLAIN + "min_free = 1\nmin-free = 2", "datasets.a.min-free: it is given twice"),
         (PLAIN + "limit_rate = 0", "datasets.a.limit_rate"),
         (PLAIN + "stall_timeout = 0", "datasets.a.stall_timeout"),
+        (PLAIN + 'retry_for = "long"', "datasets.a.retry_for: 'long' is not a length of time"),
         (PLAIN + "only = [1]", "datasets.a.only"),
         (PLAIN + 'dest = "s3://bucket"', "datasets.a.dest"),
         (PLAIN + 'dask = "tcp://x"\nno_prefect = true', "datasets.a.dask"),
@@ -127,6 +134,13 @@ def test_a_bad_config_is_refused_by_its_key(load, content, said):
     with pytest.raises(UsageError) as refusal:
         load(content)
     assert said in str(refusal.value)
+
+
+def test_every_bad_key_is_named_at_once(load):
+    with pytest.raises(UsageError) as refusal:
+        load(f'jitter = "soon"\n{PLAIN}prun = true\ntimezone = "Europe"\nfrom = [" "]')
+    keys = [line.split(":")[0].strip() for line in str(refusal.value).splitlines()[1:]]
+    assert keys == ["jitter", "datasets.a.timezone", "datasets.a.from", "datasets.a.prun"]
 
 
 def test_the_command_shows_no_secret_and_exits_2_for_a_bad_config(stagein, tmp_path):
