@@ -4,12 +4,15 @@ import json
 import os
 import platform
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import psutil
+
+from stagein.reports.markup import markdown_table
+from stagein.reports.model import Cell, Span, Table
 
 FORMAT = 1
 Results = dict[str, dict[str, Any]]
@@ -43,20 +46,12 @@ def spread(values: Sequence[float]) -> str:
     return f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else "one run"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Padded, so that it also reads well in a terminal."""
-    lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
-
-
-def figure_row(figure: dict[str, Any]) -> list[str]:
+def figure_row(figure: dict[str, Any]) -> list[Cell]:
     unit = figure["unit"] if figure["unit"] in "×%" else f" {figure['unit']}"
     row = [figure["label"], number(median(figure["values"])) + unit, spread(figure["values"])]
     if "target" not in figure:
         return [*row, "", ""]
-    return [*row, figure["target"] + unit, "met" if figure["met"] else "**missed**"]
+    return [*row, figure["target"] + unit, "met" if figure["met"] else Span("missed", "bad")]
 
 
 def runner_row(name: str, runs: list[dict[str, float]]) -> list[str]:
@@ -72,12 +67,13 @@ def runner_row(name: str, runs: list[dict[str, float]]) -> list[str]:
 
 
 def section(case: dict[str, Any]) -> str:
-    runners = table(
+    runners = Table(
         ["Command", "Time", "Spread", "CPU", "Peak memory", "Peak disk"],
         [runner_row(name, runs) for name, runs in case["runners"].items()],
     )
-    figures = table(["Figure", "Median", "Spread", "Target", ""], map(figure_row, case["figures"]))
-    return f"## {case['title']}\n\n{figures}\n{runners}"
+    rows = list(map(figure_row, case["figures"]))
+    figures = Table(["Figure", "Median", "Spread", "Target", ""], rows, case["title"])
+    return f"{markdown_table(figures)}\n\n{markdown_table(runners)}\n"
 
 
 def markdown(results: Results) -> str:

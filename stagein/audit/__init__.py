@@ -6,8 +6,7 @@ from typing import Any
 
 from stagein.audit.history import audits_folder, last_audit
 from stagein.audit.job import AuditJob
-from stagein.audit.markdown import render_markdown
-from stagein.audit.report import render_html, render_json, write_report
+from stagein.audit.report import render_html, render_json, render_markdown, write_report
 from stagein.audit.result import AuditResult, AuditSummary, Finding
 from stagein.audit.sequence import AuditRun, audit, open_audit
 from stagein.audit.steps import AuditStep

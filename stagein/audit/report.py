@@ -4,31 +4,25 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stagein import __version__
 from stagein.audit import wording
-from stagein.audit.markdown import render_markdown
-from stagein.audit.markup import page_template
 from stagein.audit.result import AuditResult, Finding
 from stagein.destination.durable import disk_errors, write_atomically
 from stagein.destination.layout import Destination
 from stagein.errors import StageinError, UsageError
 from stagein.paths import printable
-
-if TYPE_CHECKING:
-    from jinja2 import Template
+from stagein.reports.markup import html_report, markdown_report
 
 FORMAT = 1
 
 
-def load_template() -> "Template":
-    return page_template("audit.html")
-
-
 def render_html(result: AuditResult) -> str:
-    """One file with no script and no outside asset. Long lists are cut; the JSON has them whole."""
-    return load_template().render(result=result, wording=wording, stagein_version=__version__)
+    return html_report(wording.report_of(result))
+
+
+def render_markdown(result: AuditResult) -> str:
+    return markdown_report(wording.report_of(result))
 
 
 def render_json(result: AuditResult) -> str:

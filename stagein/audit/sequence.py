@@ -21,6 +21,7 @@ from stagein.destination.layout import DamagedState
 from stagein.errors import Cancelled, NotReady, StageinError, bullets
 from stagein.paths import matches
 from stagein.progress import current_progress
+from stagein.reports.markup import page_template
 from stagein.runtime.cancellation import is_cancelled
 from stagein.runtime.threads import io_threads, parallel_map, spawn
 from stagein.units import counted
@@ -105,7 +106,7 @@ class AuditRun:
         foreign = foreign_files(self.job.destination.root, self._target.published)
         import stagein.audit.rows  # noqa: F401
 
-        report.load_template()
+        page_template()
         return foreign
 
     def conclude(self) -> AuditResult:

@@ -11,7 +11,8 @@ import argparse
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -24,8 +25,9 @@ from stagein.destination.durable import disk_errors
 from stagein.launch.settings import configured_server
 from stagein.pack.packing import pack
 from stagein.progress import current_progress
+from stagein.reports.markup import text_table
+from stagein.reports.model import Cell, Table, size
 from stagein.staging.job import Job
-from stagein.units import format_size
 
 FAILED = sync.FAILED
 _SAMPLE_COLUMNS = ["index", "shard", "offset", "bytes", "tokens"]
@@ -58,16 +60,16 @@ def _story(job: Job, source: Path, staged: str, checked: str, was_embedded: bool
     origin, dest = shlex.quote(str(source)), shlex.quote(str(job.destination.root))
     yield "The source: a manifest, a file in parts, a tarball and some plain files."
     objects = sorted(file for file in source.rglob("*") if file.is_file())
-    yield from _table([[file.relative_to(source), _size(file)] for file in objects])
+    yield _table((), [[str(f.relative_to(source)), size(f.stat().st_size)] for f in objects])
     yield f"\n$ stagein sync {origin} {dest}\n{staged}"
     yield f"\n$ stagein check {dest}\n{checked}"
     yield "\nWhat is staged, from .stagein/catalog/files.parquet:"
     files = sorted(pq.read_table(catalog / "files.parquet").to_pylist(), key=lambda f: f["path"])
-    rows = [[f["path"], format_size(f["bytes"]), f["sha256"][:12], f["item"]] for f in files]
-    yield from _table([["path", "bytes", "sha256", "item"], *rows])
+    rows = [[f["path"], size(f["bytes"]), f["sha256"][:12], f["item"]] for f in files]
+    yield _table(("path", "bytes", "sha256", "item"), rows)
     samples = pq.read_table(catalog / "samples.parquet", columns=_SAMPLE_COLUMNS)
     yield f"\nThe first of {len(samples):,} documents, from samples.parquet:"
-    yield from _table([list(_SAMPLE_COLUMNS), *(list(s.values()) for s in samples[:3].to_pylist())])
+    yield _table(_SAMPLE_COLUMNS, [list(map(str, s.values())) for s in samples[:3].to_pylist()])
     yield "\nTo try next:"
     yield f"  rm {dest}/tokens/val.bin"
     yield f"  stagein check {dest}  # names the missing file"
@@ -78,12 +80,5 @@ def _story(job: Job, source: Path, staged: str, checked: str, was_embedded: bool
     yield f"  rm -r {shlex.quote(str(source.parent))}"
 
 
-def _size(file: Path) -> str:
-    return format_size(file.stat().st_size)
-
-
-def _table(rows: list[list[object]]) -> Iterator[str]:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (str(cell).ljust(width) for cell, width in zip(row, widths, strict=True))
-        yield f"  {'  '.join(cells)}".rstrip()
+def _table(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
+    return textwrap.indent(text_table(Table(headings, rows)), "  ")

@@ -6,12 +6,15 @@ examples:
 """
 
 import argparse
+from collections.abc import Sequence
 
 from stagein import api
 from stagein.cli.command import Outcome
 from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
-from stagein.errors import bullets
+from stagein.errors import SHOWN_IN_A_MESSAGE, bullets
 from stagein.model import Item
+from stagein.reports.markup import text_table
+from stagein.reports.model import Table, size
 from stagein.staging.preview import Preview
 from stagein.units import counted, format_size
 
@@ -36,7 +39,7 @@ def _summary(seen: Preview) -> str:
     cached = f", {seen.cached:,} cached" if seen.cached else ""
     lines = [f"Manifest   {seen.kind}, from {seen.host}, created {seen.created}"]
     if seen.to_fetch or seen.cached:
-        steps = bullets(map(_step, seen.to_fetch))
+        steps = bullets(_steps(seen.to_fetch).splitlines(), SHOWN_IN_A_MESSAGE + 1)
         lines.append(f"Steps      {counted(len(seen.to_fetch), 'item')} to stage{cached}{steps}")
     lines.append(f"To fetch   {_size(seen.bytes_to_fetch)}")
     lines.append(f"Peak disk  {_size(seen.peak_disk_bytes)}{free}")
@@ -47,10 +50,12 @@ def _summary(seen: Preview) -> str:
     return "\n".join(lines)
 
 
-def _step(item: Item) -> str:
-    size = "" if item.size is None else format_size(item.size)
-    return f"{item.verb:<8}{size:>9}  {item.path}"
+def _steps(items: Sequence[Item]) -> str:
+    shown = items[:SHOWN_IN_A_MESSAGE]
+    rows = [(item.verb, "" if item.size is None else size(item.size), item.path) for item in shown]
+    return text_table(Table((), rows, left_out=len(items) - len(rows)))
 
 
-def _size(size: int | None) -> str:
-    return "not in the manifest; give DEST to ask the source" if size is None else format_size(size)
+def _size(count: int | None) -> str:
+    unknown = "not in the manifest; give DEST to ask the source"
+    return unknown if count is None else format_size(count)

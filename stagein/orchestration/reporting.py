@@ -20,12 +20,12 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
 from prefect.logging.handlers import APILogHandler
 
-from stagein.audit.markup import markdown_code
 from stagein.errors import StageinError
 from stagein.orchestration.client import ANSWER_SECONDS, explain, quick_client
 from stagein.orchestration.summary import sync_summary
 from stagein.paths import printable
 from stagein.progress import current_progress, progress_scope
+from stagein.reports.markup import markdown_code
 from stagein.runtime.cancellation import cancel_scope, current_scope, is_cancelled
 from stagein.runtime.threads import spawn
 from stagein.sources import redact

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+from markdown_it import MarkdownIt
 
 from stagein.fleet.overview import NodeReport, Overview
 from stagein.fleet.report import as_markdown, as_text, write_html
@@ -30,13 +31,15 @@ def test_a_files_name_stays_text(tmp_path):
     problems = [{"path": NAME, "problem": "missing"}]
     nodes = [node("a", "ready", "v1"), node("b", "failed", "v2", problems=problems)]
     overview = Overview("audit", 0, nodes)
-    assert f"`b: data: {NAME}: missing`" in as_markdown(overview)
     write_html(overview, tmp_path / "fleet.html")
     with browser_page() as page:
         page.goto((tmp_path / "fleet.html").as_uri())
         assert f"{NAME}: missing" in page.inner_text("body")
         assert page.locator("img").count() == 0
-        assert page.locator(".grid mark").inner_text() == "v2 differs"
+        assert page.locator("mark").all_inner_texts() == ["v2 differs"] * 2
+        page.set_content(MarkdownIt().enable("table").render(as_markdown(overview)))
+        assert f"b\tdata\t{NAME}: missing" in page.inner_text("body")
+        assert page.locator("img, a").count() == 0
 
 
 @pytest.mark.parametrize(
