@@ -6,18 +6,19 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
 
 import botocore.session
 from botocore import UNSIGNED, exceptions
+from botocore.auth import S3SigV4Auth
 from botocore.config import Config
 from botocore.loaders import create_loader
 
 from stagein.errors import UsageError
 from stagein.runtime.threads import interruptibly
 from stagein.sources.failures import Denied, describe, source_errors
-from stagein.sources.s3_signature import signed_headers
 
 DEFAULT_REGION = "us-east-1"
 _loader_for = cache(create_loader)  # reading the service models is most of what a session costs
@@ -39,12 +40,15 @@ def s3fs_options(subject: str) -> dict[str, Any]:
 
 
 def _region_variable() -> str | None:
-    """The AWS command line prefers it to AWS_DEFAULT_REGION, the only one that botocore reads."""
+    """AWS_REGION, which the AWS command line prefers and botocore does not read."""
     return os.environ.get("AWS_REGION") or None
 
 
 class BucketAccess:
-    """Signs each request in its headers, so no signature expires or is refused as a signed URL."""
+    """A bucket's endpoint, region and credentials.
+
+    Requests are signed in their headers, since signed URLs expire and some policies refuse them.
+    """
 
     def __init__(self, bucket: str, subject: str) -> None:
         self._bucket = bucket
@@ -81,7 +85,7 @@ class BucketAccess:
                 self._location = self._locate(region)
 
     def reload_credentials(self) -> None:
-        """A new session reads the files again, which a login tool may have renewed."""
+        """Reads the credentials again, since a login tool may have renewed them."""
         with _aws_errors(self._subject):
             find = botocore.session.Session().get_credentials
             self._credentials = interruptibly(find)
@@ -100,10 +104,16 @@ class BucketAccess:
                 f"{self._subject}: the AWS key or session token holds a line break or another "
                 "character that none has. Copy it again."
             )
-        return signed_headers(method, url, region, keys.access_key, keys.secret_key, keys.token)
+        # The signer reads only these fields. With an AWSRequest it takes half as long again.
+        headers: dict[str, str] = {}
+        request = SimpleNamespace(
+            method=method, url=url.geturl(), headers=headers, params=None, body=None, context={}
+        )
+        S3SigV4Auth(keys, "s3", region).add_auth(request)
+        return headers
 
     def _locate(self, region: str | None) -> Location:
-        """botocore knows the endpoint settings, and when a bucket may be a host name."""
+        """Asks botocore for the bucket's URL: it knows the settings and the addressing rules."""
 
         def intercept(params: Mapping[str, str], **_: object) -> None:
             raise _Resolved(params["url"])

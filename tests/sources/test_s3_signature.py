@@ -1,3 +1,4 @@
+import os
 from urllib.parse import urlsplit
 
 import pytest
@@ -5,10 +6,10 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from stagein.sources.s3_signature import signed_headers
+from stagein.sources.s3_access import BucketAccess
 
 
-@pytest.mark.parametrize("token", [None, "a/session+token="])
+@pytest.mark.parametrize("token", ["", "a/session+token="])
 @pytest.mark.parametrize(
     "url",
     [
@@ -18,17 +19,15 @@ from stagein.sources.s3_signature import signed_headers
         "https://Bucket.example/",
     ],
 )
-def test_a_signature_is_the_one_that_botocore_makes(url, token):
-    ours = signed_headers("GET", urlsplit(url), "eu-west-3", "KEY", "se/cret", token)
+def test_a_signature_is_the_one_that_an_aws_request_gets(url, token):
+    os.environ.update(AWS_ACCESS_KEY_ID="KEY", AWS_SECRET_ACCESS_KEY="se/cret")
+    os.environ.update(AWS_SESSION_TOKEN=token, AWS_REGION="eu-west-3")
+    ours = BucketAccess("bucket", "s3://bucket").sign("GET", urlsplit(url))
 
     signer = S3SigV4Auth(Credentials("KEY", "se/cret", token), "s3", "eu-west-3")
     request = AWSRequest("GET", url)
-    request.context["timestamp"] = ours["x-amz-date"]
+    request.context["timestamp"] = ours["X-Amz-Date"]
     signer._modify_request_before_signing(request)
     claim = signer.string_to_sign(request, signer.canonical_request(request))
     signer._inject_signature_to_request(request, signer.signature(claim, request))
-
-    def lowered(headers):
-        return {name.lower(): value for name, value in headers.items()}
-
-    assert lowered(ours) == lowered(request.headers)
+    assert ours == dict(request.headers)
