@@ -47,7 +47,7 @@ def _stamp(file: Path) -> list[int]:
 
 
 def _send(filesystem: "AbstractFileSystem", file: Path, target: str) -> None:
-    """A query never meets half a file: an object store shows it once whole, others by a rename."""
+    """Uploads atomically, so that a query never reads half a file."""
     if filesystem.async_impl:
         filesystem.put_file(str(file), target)
     else:

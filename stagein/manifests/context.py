@@ -23,7 +23,7 @@ class ReadContext:
 
 
 def names_at(source: Source, names: Sequence[str]) -> set[str]:
-    """Which of these may-be names exist. Many servers answer 403 for one that does not."""
+    """Which of these names exist. A denial counts as no, since many servers give 403 for that."""
     try:
         return set(source.stat(names))
     except Denied as denial:

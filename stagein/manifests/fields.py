@@ -68,7 +68,7 @@ def path(value: Any, where: str) -> str:
 
 
 def require_distinct(paths: Iterable[str]) -> None:
-    """No path twice, and none that is also another's folder."""
+    """Refuses a path that appears twice, or that is also another's folder."""
     files: set[str] = set()
     for name in paths:
         if name in files:

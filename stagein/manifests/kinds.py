@@ -21,7 +21,7 @@ def reader_for(document: dict[str, Any]) -> Reader | None:
 
 
 def read(document: dict[str, Any], context: ReadContext) -> Manifest:
-    """An empty `context.created` stands for the manifest's own digest."""
+    """Reads a manifest of any kind. With no `created` anywhere, its own digest serves as one."""
     reader = reader_for(document)
     if reader is None:
         raise ManifestError(

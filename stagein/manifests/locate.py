@@ -11,6 +11,7 @@ from stagein.errors import ManifestError, SourceError, SourceUnavailable, bullet
 from stagein.manifests import hub, kinds, text
 from stagein.manifests.context import ReadContext
 from stagein.model import Manifest, SourceObject
+from stagein.runtime.retry import retry
 from stagein.sources import ReadPolicy, Source, open_source, read_object, redact, split_url
 
 USUAL_NAMES = ("manifest.json", "index.json", "merged_info.json")
@@ -47,7 +48,7 @@ def load(
     keep_compressed: bool = False,
     alone: bool = False,
 ) -> Manifest:
-    """`alone` reads the manifest and looks at nothing that it names."""
+    """Finds and reads the manifest. With `alone`, it looks at nothing that the manifest names."""
     with Sources(policy) as sources:
         found = _find(url, sources)
         revision = found.source.revision
@@ -67,7 +68,7 @@ def load(
 
 
 def digest_of(manifest: Manifest) -> str:
-    """Changes with anything that the manifest says of the data, and not with how it is spelled."""
+    """A digest of what the manifest says of the data, whatever its spelling."""
     # Receipts store this digest, so the constant stays.
     digest = hashlib.sha256(json.dumps([manifest.samples, "{}"]).encode())
     for item in manifest.items:
@@ -156,15 +157,20 @@ def _noting_refusal(refusals: list[SourceError]) -> Iterator[None]:
 
 
 def _document(source: Source, stored: SourceObject) -> dict[str, Any]:
-    with _naming(source, stored.name):
+    """Reads and parses it. A second try tells a damaged download from a damaged manifest."""
+
+    def parse() -> dict[str, Any]:
         text.require_size(stored.size or 0)
-        try:
-            return text.parse(bytes(read_object(source, stored)))
-        except ManifestError:
-            # A damaged download looks like a damaged manifest, until it happens twice.
-            again = source.stat([stored.name]).get(stored.name, stored)
-            text.require_size(again.size or 0)
-            return text.parse(bytes(read_object(source, again)))
+        return text.parse(bytes(read_object(source, stored)))
+
+    def should_retry(error: Exception) -> bool:
+        nonlocal stored
+        if is_unparsed := isinstance(error, ManifestError):
+            stored = source.stat([stored.name]).get(stored.name, stored)
+        return is_unparsed
+
+    with _naming(source, stored.name):
+        return retry(parse, [0], should_retry)
 
 
 @contextmanager
@@ -172,7 +178,7 @@ def _naming(source: Source, name: str) -> Iterator[None]:
     try:
         yield
     except ManifestError as error:
-        place = f"{source.url.rstrip('/')}/{name}".rstrip("/")
+        place = source.subject(name).rstrip("/")
         raise ManifestError(
             f"Cannot use the manifest {place}: {str(error).rstrip('.')}. "
             "Mend it, or get a fresh copy. Nothing was changed."

@@ -13,7 +13,7 @@ from stagein.errors import DestinationError
 from stagein.model import Chunks
 from stagein.paths import printable
 from stagein.sources import absolute_url, redact, source_errors, writable_filesystem
-from stagein.sources.filesystem import TAG_KEYS
+from stagein.sources.filesystem import tag_in
 from stagein.sources.urls import LOCAL, protocol_of
 from stagein.transfer.writer import FileWriter
 
@@ -22,7 +22,7 @@ _UPLOAD_BLOCKS = 9_000  # S3 takes 10,000 for one object
 
 
 class Store:
-    """An object's tag changes whenever the object is replaced."""
+    """Writes and lists objects. Each has a tag, which changes whenever it is replaced."""
 
     folder: Path | None = None  # if it is on this machine
     writers = 1  # a file system may be one connection, which threads cannot share
@@ -35,7 +35,7 @@ class Store:
             self.writers = 6
 
     def tags(self) -> dict[str, str]:
-        """Of all that it holds."""
+        """The tag of every object, by name."""
         with self._errors(""):
             found = self._filesystem.find(self._prefix, detail=True)
         start = self._prefix.lstrip("/")
@@ -46,7 +46,7 @@ class Store:
             return bytes(self._filesystem.cat_file(self._prefix + name))
 
     def write(self, name: str, size: int, chunks: Chunks) -> str:
-        """Returns the tag, once the object is safe."""
+        """Writes an object durably, and returns its tag."""
         with self._errors(name):
             self._write(self._prefix + name, size, chunks)
             return _tag(self._filesystem.info(self._prefix + name))
@@ -122,7 +122,7 @@ def open_store(url: str) -> Store:
 
 
 def _abandon(file: Any) -> None:
-    """Closing an upload would complete it."""
+    """Discards an upload, which closing would complete."""
     if isinstance(file, AbstractBufferedFile):
         file.closed = True
         file.discard()
@@ -131,4 +131,4 @@ def _abandon(file: Any) -> None:
 
 
 def _tag(info: dict[str, Any]) -> str:
-    return f"{info['size']}:{next((info[key] for key in TAG_KEYS if info.get(key)), '')}"
+    return f"{info['size']}:{tag_in(info) or ''}"

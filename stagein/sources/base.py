@@ -1,5 +1,6 @@
 """The one small interface behind which every kind of source sits. All of it is thread-safe."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -31,18 +32,19 @@ class ObjectReader(ABC):
         """
 
     def close(self) -> None:  # noqa: B027
-        """Let go of a stream or file that reads have kept open."""
+        """Close a stream or file that reads have kept open."""
 
 
 class Source(ABC):
     """A folder of objects. Names are relative to it, and are never patterns."""
 
     url: str  # free of secrets
+    _given_url = ""  # with them, if it has any
 
     @property
     def pinned_url(self) -> str:
         """The URL that opens this same version again. It may hold secrets."""
-        return self.url
+        return self._given_url or self.url
 
     @property
     def revision(self) -> str | None:
@@ -54,9 +56,13 @@ class Source(ABC):
         """Among the URLs that it was opened with, the first that is in reach."""
         return 0
 
+    def subject(self, name: str) -> str:
+        """How messages name an object."""
+        return f"{self.url.rstrip('/')}/{name}"
+
     @abstractmethod
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
-        """The size, tag and any digests that the source vouches for. Missing names are left out."""
+        """The size, tag and any digests that the source states. Missing names are left out."""
 
     @abstractmethod
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
@@ -64,19 +70,19 @@ class Source(ABC):
 
     @abstractmethod
     def open(self, stored: SourceObject) -> ObjectReader:
-        """`stored` has a size. With a tag, only that version is read; else the first one seen."""
+        """A reader of the version with `stored`'s size and tag, or else of the first one seen."""
 
     def switch_copy(self, name: str) -> SourceObject | None:
-        """The object is damaged where it was found: read it from another mirror, if one has it."""
+        """Moves to the next mirror that has the object, because this copy is damaged."""
         return None
 
     def close(self) -> None:  # noqa: B027
         """Close the connections."""
 
 
-def read_object(source: Source, stored: SourceObject) -> bytearray:
-    """The whole of an object that fits in memory."""
-    content = bytearray(stored.size or 0)
+def read_object(source: Source, stored: SourceObject, most: int = sys.maxsize) -> bytearray:
+    """An object's bytes, or the first `most` of them."""
+    content = bytearray(min(stored.size or 0, most))
     with closing(source.open(stored)) as reader:
         reader.read_into(0, memoryview(content))
     return content

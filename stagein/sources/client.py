@@ -26,8 +26,8 @@ _URL_CHARACTERS = "%/:=&?~+!$,;'@()*[]"
 Credentials = Callable[[str, SplitResult], Mapping[str, str]]
 
 # For the whole process, since a host does not care which source a request belongs to.
-_quiet_until: dict[HttpOrigin, float] = {}
-_quiet_lock = threading.Lock()
+_throttled_until: dict[HttpOrigin, float] = {}
+_throttle_lock = threading.Lock()
 
 
 @lru_cache(maxsize=16)
@@ -63,17 +63,17 @@ class Client:
         method: str,
         url: str,
         headers: Mapping[str, str],
-        home: HttpOrigin,
+        trusted: HttpOrigin,
         credentials: Credentials,
         stop_at: Callable[[Response], object] = lambda redirect: False,
     ) -> Response:
-        """Follows redirects, and shows `credentials` to `home` alone. A 5xx is raised."""
+        """Follows redirects, and sends `credentials` to `trusted` alone. Raises for a 5xx."""
         target = urlsplit(url)
         for _ in range(MOST_REDIRECTS + 1):
             origin = HttpOrigin.of(target)
-            _wait_for_turn(origin)
-            proof = credentials(method, target) if _is_trusted(origin, home) else {}
-            sent = {"User-Agent": "stagein", **headers, **proof}
+            _wait_while_throttled(origin)
+            auth = credentials(method, target) if _is_trusted(origin, trusted) else {}
+            sent = {"User-Agent": "stagein", **headers, **auth}
             response = self._connections.send(method, target, sent)
             if transient := _transient_error(origin, response.status, response.headers):
                 response.close()
@@ -89,8 +89,8 @@ class Client:
         self._connections.close()
 
 
-def _wait_for_turn(origin: HttpOrigin) -> None:
-    while (seconds := _quiet_until.get(origin, 0) - time.monotonic()) > 0:
+def _wait_while_throttled(origin: HttpOrigin) -> None:
+    while (seconds := _throttled_until.get(origin, 0) - time.monotonic()) > 0:
         sleep(seconds)
 
 
@@ -104,8 +104,8 @@ def _transient_error(
     if (seconds := _retry_after(status, headers)) is None:
         return TransientError(cause)
     until = time.monotonic() + min(seconds, LONGEST_RETRY_AFTER)
-    with _quiet_lock:
-        _quiet_until[origin] = max(until, _quiet_until.get(origin, 0))
+    with _throttle_lock:
+        _throttled_until[origin] = max(until, _throttled_until.get(origin, 0))
     return Throttled(cause)
 
 
@@ -122,8 +122,8 @@ def _retry_after(status: int, headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def _is_trusted(origin: HttpOrigin, home: HttpOrigin) -> bool:
-    return origin == home or (home.port == 80 and origin == HttpOrigin("https", home.host, 443))
+def _is_trusted(origin: HttpOrigin, trusted: HttpOrigin) -> bool:
+    return origin == trusted or (trusted.port == 80 and origin == ("https", trusted.host, 443))
 
 
 def _redirect_target(response: Response) -> SplitResult:

@@ -1,6 +1,6 @@
 """Kept-alive HTTP connections.
 
-This is `http.client`, because the `readinto` of urllib3 reads into a buffer of its own and copies.
+This is `http.client`, because urllib3 costs more for each request and copies each body once more.
 """
 
 import base64
@@ -12,21 +12,24 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from itertools import repeat
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from stagein.errors import Cancelled, SourceError, UsageError
+from stagein.runtime.retry import retry
 from stagein.runtime.threads import interruptibly
 from stagein.sources.base import ReadPolicy
 from stagein.sources.failures import TransientError, describe
 from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
-from stagein.sources.watched_socket import WatchedSocket, wake_regularly
+from stagein.sources.watched_socket import WatchedSocket, set_poll_timeout
 
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
 CONNECT_SECONDS = 5.0
 # An unread body up to this size is cheaper to drain than a new connection is to make.
 DRAINED_BYTES = 64 << 10
+_CLOSED = (ConnectionError, ssl.SSLError)
 
 
 class HttpOrigin(NamedTuple):
@@ -57,7 +60,7 @@ def basic_credentials(url: SplitResult) -> str | None:
 
 
 class Response:
-    """Close it: that hands its connection back. A body is never decoded."""
+    """A response whose body is never decoded. Closing it returns its connection to the pool."""
 
     def __init__(self, url: str, raw: HTTPResponse, release: Callable[[bool], None]) -> None:
         self.url = url
@@ -132,22 +135,26 @@ class Connections:
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         if proxy and origin.scheme == "http":
             target, headers = url.geturl(), {**headers, **_proxy_headers(proxy)}
-        while True:
+        kept = None
+
+        def attempt() -> Response:
+            nonlocal kept
             with self._lock:
                 kept = self._idle[origin].pop() if self._idle[origin] else None
             connection = kept or self._connect(origin, proxy)
             try:
                 connection.request(method, target, headers=headers)
                 raw = connection.getresponse()
-                return Response(url.geturl(), raw, partial(self._release, origin, connection))
-            except (OSError, HTTPException) as error:
-                connection.close()
-                # A server may close a connection while it is idle, which is no failure.
-                if not (kept and isinstance(error, ConnectionError | ssl.SSLError)):
-                    raise TransientError(describe(error)) from None
             except BaseException:
                 connection.close()
                 raise
+            return Response(url.geturl(), raw, partial(self._release, origin, connection))
+
+        try:
+            # A server may close a connection while it is idle, which is no failure.
+            return retry(attempt, repeat(0), lambda e: bool(kept) and isinstance(e, _CLOSED))
+        except (OSError, HTTPException) as error:
+            raise TransientError(describe(error)) from None
 
     def close(self) -> None:
         with self._lock:
@@ -182,7 +189,7 @@ class Connections:
         except (OSError, HTTPException, UnicodeError) as error:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
             raise TransientError(f"no connection to {peer} ({describe(error)})") from None
-        wake_regularly(connection.sock)
+        set_poll_timeout(connection.sock)
         connection.response_class = self._watched_response  # type: ignore[assignment]
         return connection
 

@@ -14,7 +14,7 @@ from stagein.errors import (
 from stagein.model import SourceObject
 from stagein.sources.redaction import redact
 
-_PASSING_ERRNOS = {
+_TRANSIENT_ERRNOS = {
     errno.EAGAIN,
     errno.EBUSY,
     errno.EHOSTUNREACH,
@@ -25,7 +25,7 @@ _PASSING_ERRNOS = {
     getattr(errno, "EREMOTEIO", errno.EIO),
 }
 # Known by name, so that telling them apart imports neither botocore, aiohttp nor httpx.
-_PASSING_CLASSES = {
+_TRANSIENT_CLASSES = {
     "ClientConnectionError",
     "ClientPayloadError",
     "ConnectionError",
@@ -88,6 +88,6 @@ def _translate(error: Exception, subject: str) -> StageinError:
     if isinstance(error, PermissionError):
         return Denied(f"{said} Check the credentials and permissions.")
     classes = {kind.__name__ for kind in type(error).__mro__}
-    if classes & _PASSING_CLASSES or getattr(error, "errno", None) in _PASSING_ERRNOS:
+    if classes & _TRANSIENT_CLASSES or getattr(error, "errno", None) in _TRANSIENT_ERRNOS:
         return SourceUnavailable(f"{said} Check the connection, then run the command again.")
     return SourceError(f"{said} Check the URL and its settings.")

@@ -51,10 +51,6 @@ class FilesystemSource(Source):
         # A file system may be one connection or one open archive, which threads cannot share.
         self._one_at_a_time = threading.Lock()
 
-    @property
-    def pinned_url(self) -> str:
-        return self._given_url
-
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found = parallel_map(self._stat_one, dict.fromkeys(names), STAT_THREADS)
         return {stored.name: stored for stored in found if stored}
@@ -89,14 +85,11 @@ class FilesystemSource(Source):
             with suppress(OSError):
                 opened[0].close()
 
-    def subject(self, name: str) -> str:
-        return f"{self.url.rstrip('/')}/{name}"
-
     def call(self, name: str, action: Callable[[Any, str], T], may_stall: bool = False) -> T:
         """One attempt at `action`, which is given the file system and the path of `name`."""
         with source_errors(self.subject(name)), self._one_at_a_time:
             if not self._opened:
-                self._opened = interruptibly(self._connect)
+                self._opened = interruptibly(lambda: uncached_filesystem(self._given_url))
             filesystem, root = self._opened
             if not filesystem.async_impl:
                 return self._run(action, filesystem, _path(root, name), may_stall)
@@ -109,9 +102,6 @@ class FilesystemSource(Source):
         except Missing:
             return None
         return None if info["type"] == "directory" else _described(name, info)
-
-    def _connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
-        return uncached_filesystem(self._given_url)
 
     def _run(self, action: Callable[[Any, str], T], filesystem: Any, path: str, timed: bool) -> T:
         timeout = self.meter.policy.stall_timeout if timed else math.inf
@@ -129,9 +119,12 @@ def _path(root: str, name: str) -> str:
     return f"{root.rstrip('/')}/{name}" if root else name
 
 
+def tag_in(info: Mapping[str, Any]) -> str | None:
+    return next((str(info[key]) for key in TAG_KEYS if info.get(key)), None)
+
+
 def _described(name: str, info: Mapping[str, Any]) -> SourceObject:
-    tag = next((str(info[key]) for key in TAG_KEYS if info.get(key)), None)
-    return SourceObject(name, int(info["size"]), tag=tag)
+    return SourceObject(name, int(info["size"]), tag=tag_in(info))
 
 
 class _Reader(ObjectReader):

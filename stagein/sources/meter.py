@@ -1,4 +1,4 @@
-"""Every byte of every object passes here, to be counted and held to the rate limit."""
+"""Counts the bytes of every object, and holds them to the rate limit."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ class Meter:
         self.policy = policy
         step = int(policy.limit_rate * STEP_SECONDS) if policy.limit_rate else LARGEST_STEP
         self._step = max(SMALLEST_STEP, min(LARGEST_STEP, step))
-        self._paid_until = 0.0
+        self._next_read_at = 0.0
         self._lock = threading.Lock()
 
     def fill(self, buffer: memoryview, read_into: Callable[[memoryview], int]) -> int:
@@ -27,14 +27,14 @@ class Meter:
         while filled < len(buffer) and (count := read_into(buffer[filled : filled + self._step])):
             filled += count
             self.policy.on_bytes(count)
-            sleep(self._time_owed(count))
+            sleep(self._delay_after(count))
         return filled
 
-    def _time_owed(self, count: int) -> float:
+    def _delay_after(self, count: int) -> float:
         if not self.policy.limit_rate:
             return 0
         with self._lock:
             now = time.monotonic()
-            start = max(self._paid_until, now - STEP_SECONDS)
-            self._paid_until = start + count / self.policy.limit_rate
-            return self._paid_until - now
+            start = max(self._next_read_at, now - STEP_SECONDS)
+            self._next_read_at = start + count / self.policy.limit_rate
+            return self._next_read_at - now

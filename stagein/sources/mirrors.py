@@ -13,7 +13,7 @@ from stagein.sources.base import ObjectReader, Source
 from stagein.sources.failures import Denied, Missing
 
 # A mirror that was out of reach goes last for this long, so that not every object waits for it.
-BENCHED_SECONDS = 300.0
+DEMOTION_SECONDS = 300.0
 # How long a failed read waits to learn whether the object's first byte is wanted too.
 START_GRACE_SECONDS = 0.5
 
@@ -25,7 +25,7 @@ class Mirrors(Source):
     def __init__(self, mirrors: Sequence[Source]) -> None:
         self.url = mirrors[0].url
         self._mirrors = mirrors
-        self._benched_until: dict[Source, float] = {}
+        self._demoted_until: dict[Source, float] = {}
         self._warned: dict[Source, SourceError] = {}
         self._found_at: dict[str, Source] = {}
 
@@ -76,7 +76,7 @@ class Mirrors(Source):
 
     def open(self, stored: SourceObject) -> ObjectReader:
         home = self._found_at.get(stored.name)
-        order = sorted(self._in_order(), key=lambda at: (self._is_benched(at), at is not home))
+        order = sorted(self._in_order(), key=lambda at: (self._is_demoted(at), at is not home))
         return _FailoverReader(self, order, stored, home)
 
     def switch_copy(self, name: str) -> SourceObject | None:
@@ -99,7 +99,7 @@ class Mirrors(Source):
 
     def note_failure(self, mirror: Source, error: SourceError) -> None:
         if isinstance(error, SourceUnavailable):
-            self._benched_until[mirror] = time.monotonic() + BENCHED_SECONDS
+            self._demoted_until[mirror] = time.monotonic() + DEMOTION_SECONDS
         if not isinstance(error, Missing) and self._warned.setdefault(mirror, error) is error:
             log.warning("A mirror failed: %s", error)
 
@@ -115,11 +115,11 @@ class Mirrors(Source):
         if len(failures) == len(self._mirrors):
             raise _all_failed(failures)
 
-    def _is_benched(self, mirror: Source) -> bool:
-        return self._benched_until.get(mirror, 0) > time.monotonic()
+    def _is_demoted(self, mirror: Source) -> bool:
+        return self._demoted_until.get(mirror, 0) > time.monotonic()
 
     def _in_order(self) -> Sequence[Source]:
-        return sorted(self._mirrors, key=self._is_benched)
+        return sorted(self._mirrors, key=self._is_demoted)
 
 
 def _all_failed(failures: Sequence[SourceError]) -> SourceError:
@@ -130,7 +130,10 @@ def _all_failed(failures: Sequence[SourceError]) -> SourceError:
 
 
 class _FailoverReader(ObjectReader):
-    """Only digests can show that two mirrors agree. Without them, one mirror gives every byte."""
+    """Reads from the next mirror when one fails.
+
+    An object with no digests comes from one mirror alone, since nothing shows that two agree.
+    """
 
     def __init__(
         self, owner: Mirrors, order: Sequence[Source], stored: SourceObject, home: Source | None
@@ -153,7 +156,7 @@ class _FailoverReader(ObjectReader):
             try:
                 reader.read_into(offset, buffer)
             except SourceError as error:
-                self._give_up_on(index, error)
+                self._fail_over(index, error)
                 continue
             with self._lock:
                 if self._stored.digests or index == len(self._failures):
@@ -175,7 +178,7 @@ class _FailoverReader(ObjectReader):
             return index, self._readers[index]
 
     def _as_stored_at(self, mirror: Source) -> SourceObject:
-        """A tag means nothing at another mirror, but it is all that ties a resume to its start."""
+        """Drops the tag for another mirror, unless only that ties a resume to its start."""
         stored = self._stored
         if mirror is self._home or not stored.tag:
             return stored
@@ -183,7 +186,7 @@ class _FailoverReader(ObjectReader):
             return replace(stored, tag=None)
         return stored
 
-    def _give_up_on(self, index: int, error: SourceError) -> None:
+    def _fail_over(self, index: int, error: SourceError) -> None:
         mirror = self._order[index]
         self._owner.note_failure(mirror, error)
         with self._lock:

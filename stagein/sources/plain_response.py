@@ -1,4 +1,4 @@
-"""A short cut through the usual answer to a GET.
+"""A fast parser for the usual response to a GET.
 
 http.client reads headers with the e-mail parser, which is a sixth of what a tiny object costs.
 """

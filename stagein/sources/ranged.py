@@ -43,7 +43,7 @@ def tag_of(response: Response) -> str | None:
 
 
 class RangedReader(ObjectReader):
-    """`get` takes headers and gives a 200, 206 or 416. Behind an immutable URL, tags are moot."""
+    """Reads one object through `get`, which takes headers and gives a 200, 206 or 416."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class RangedReader(ObjectReader):
         self._subject = subject
         self._meter = meter
         self._is_immutable = is_immutable
-        self._is_vouched_for = is_immutable or bool(stored.digests)
+        self._is_verifiable = is_immutable or bool(stored.digests)
         self._lock = threading.Lock()
         self._ranges_work = False
         self._wrong_answers = 0
@@ -71,7 +71,7 @@ class RangedReader(ObjectReader):
         if not self._size:
             self._open_whole().close()
         while buffer:
-            answer = self._ask_in_turn(offset, len(buffer))
+            answer = self._request_range(offset, len(buffer))
             if isinstance(answer, SequentialReader):
                 answer.read_into(offset, buffer)
                 return
@@ -86,8 +86,8 @@ class RangedReader(ObjectReader):
             if held:
                 held.close()
 
-    def _ask_in_turn(self, offset: int, length: int) -> tuple[Response, int] | SequentialReader:
-        """The first request goes alone: it finds the version, the redirect and if ranges work."""
+    def _request_range(self, offset: int, length: int) -> tuple[Response, int] | SequentialReader:
+        """Sends the first request alone, since it finds the version and whether ranges work."""
         earlier_failure = self._first_failure
         with self._lock:
             if not self._ranges_work and not self._sequential:
@@ -116,7 +116,7 @@ class RangedReader(ObjectReader):
             self._check_version(response, total, is_data)
             given = last - offset + 1 if is_data and first == offset and last is not None else 0
             if 0 < given <= length and response.length in (None, given):
-                if self._tag or self._is_vouched_for or given == self._size:
+                if self._tag or self._is_verifiable or given == self._size:
                     self._ranges_work, self._wrong_answers = True, 0
                     unless_used.pop_all()
                     return response, given
@@ -132,7 +132,7 @@ class RangedReader(ObjectReader):
         return None
 
     def _use_one_stream(self) -> SequentialReader:
-        compare = not (self._tag or self._is_vouched_for)
+        compare = not (self._tag or self._is_verifiable)
         self._sequential = SequentialReader(
             self._open_whole, self._size, self._subject, self._meter, compare
         )
@@ -158,6 +158,6 @@ class RangedReader(ObjectReader):
             raise resized(self._subject, size, self._size)
         if is_data and not self._is_immutable:
             tag = tag_of(response)
-            if self._tag and tag != self._tag and (tag or not self._is_vouched_for):
+            if self._tag and tag != self._tag and (tag or not self._is_verifiable):
                 raise changed(self._subject)
             self._tag = self._tag or tag

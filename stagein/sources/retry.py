@@ -13,9 +13,9 @@ from stagein.sources.base import ObjectReader
 from stagein.sources.failures import TransientError
 
 # About how long all the pauses between attempts take together.
-PATIENCE_SECONDS = 10.0
+RETRY_SECONDS = 10.0
 MOST_ATTEMPTS = 8
-# Attempts that are slow to fail, such as time-outs, use up the patience after this many.
+# Slow failures, such as time-outs, stop at RETRY_SECONDS, but not before this many attempts.
 FEWEST_ATTEMPTS = 3
 
 T = TypeVar("T")
@@ -23,17 +23,17 @@ log = logging.getLogger(__name__)
 
 
 class Throttled(TransientError):
-    """The host said how long to wait. That time does not use up the patience."""
+    """The host said how long to wait. That time does not count towards RETRY_SECONDS."""
 
 
 def retrying(attempt: Callable[[], T], subject: str) -> T:
     attempts, started = 1, time.monotonic()
 
-    def is_worth_it(failure: Exception) -> bool:
+    def should_retry(failure: Exception) -> bool:
         nonlocal attempts, started
         if isinstance(failure, Throttled):
             started = time.monotonic()
-        is_late = attempts >= FEWEST_ATTEMPTS and time.monotonic() - started > PATIENCE_SECONDS
+        is_late = attempts >= FEWEST_ATTEMPTS and time.monotonic() - started > RETRY_SECONDS
         if is_late or not isinstance(failure, SourceUnavailable):
             return False
         log.debug("Retrying %s: %s", subject, failure)
@@ -41,9 +41,9 @@ def retrying(attempt: Callable[[], T], subject: str) -> T:
         return True
 
     raise_if_cancelled()
-    delays = backoff(PATIENCE_SECONDS / 2 ** (MOST_ATTEMPTS - 1), jitter=0.4)
+    delays = backoff(RETRY_SECONDS / 2 ** (MOST_ATTEMPTS - 1), jitter=0.4)
     try:
-        return retry(attempt, islice(delays, MOST_ATTEMPTS - 1), is_worth_it)
+        return retry(attempt, islice(delays, MOST_ATTEMPTS - 1), should_retry)
     except TransientError as failure:
         raise SourceUnavailable(
             f"{subject} is out of reach after {attempts} attempts: {failure}. "

@@ -24,7 +24,7 @@ from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
 PAGE_KEYS = 1000  # the most that S3 gives
 # A page of a listing costs about as much as asking for this many objects one by one.
-PAGE_WORTH = 16
+PAGE_COST = 16
 EXPIRED = ("ExpiredToken", "RequestExpired", "TokenRefreshRequired")
 ELSEWHERE = ("PermanentRedirect", "IllegalLocationConstraintException")
 WRONG_REGION = (301, 302, 307, 400)
@@ -53,7 +53,7 @@ class S3Source(WebSource):
                 raise
             denial.found |= found
             # To someone who may read but not list, S3 says "denied" of a missing object.
-            if self._was_let_in and not self._page_if_allowed({"prefix": self._prefix}):
+            if self._has_access and not self._page_if_allowed({"prefix": self._prefix}):
                 return denial.found
             raise
 
@@ -73,11 +73,11 @@ class S3Source(WebSource):
     def _stat_by_listing(
         self, names: Sequence[str]
     ) -> tuple[dict[str, SourceObject], Sequence[str]]:
-        """Lists from each unsettled name on, while that pays. Also returns the names left over."""
+        """Finds names by listing, while that is cheaper than HEADs. Also returns those left."""
         found: dict[str, SourceObject] = {}
         wanted = set(names)
         common = os.path.commonprefix(names)  # noqa: RUF071 (S3 prefixes are not paths)
-        while self._may_list and len(names) >= PAGE_WORTH:
+        while self._may_list and len(names) >= PAGE_COST:
             query = {"prefix": self._prefix + common}
             if len(just_before := names[0][:-1]) > len(common):
                 query["start-after"] = self._prefix + just_before
@@ -87,7 +87,7 @@ class S3Source(WebSource):
             last = max((stored.name for stored in page.objects), default="")
             settled = bisect_right(names, last) if page.next_token else len(names)
             names = names[settled:]
-            if settled < PAGE_WORTH:
+            if settled < PAGE_COST:
                 break
         return found, names
 
@@ -139,12 +139,12 @@ class S3Source(WebSource):
             is_stale = region != location.region or not url.startswith(location.url)
             return region if is_stale else None
 
-        home = HttpOrigin.of(parse_url(location.url))
+        origin = HttpOrigin.of(parse_url(location.url))
         response = self._client.request(
-            method, url, headers, home, self._credentials, stop_at=other_region
+            method, url, headers, origin, self._credentials, stop_at=other_region
         )
         if response.status < 300:
-            self._was_let_in = True
+            self._has_access = True
         elif region := other_region(response):
             response.close()
             self._access.move_to(region)
@@ -152,7 +152,7 @@ class S3Source(WebSource):
         elif _field(response, "Code") in ELSEWHERE:
             response.close()
             self._request("HEAD", location.url, {}).close()  # this answer names the region
-        elif self._was_let_in and _has_expired(response):
+        elif self._has_access and _has_expired(response):
             response.close()
             self._access.reload_credentials()
             raise TransientError("the AWS credentials have expired and were not renewed")

@@ -23,7 +23,7 @@ class Body(Protocol):
 
 
 class SequentialReader(ObjectReader):
-    """After a break, or for a read behind the stream, it starts again from the first byte.
+    """Reads forward, and starts again from the first byte after a break or for an earlier offset.
 
     With `compare`, a new stream must repeat the bytes of the last, so that versions cannot mix.
     """
@@ -51,7 +51,7 @@ class SequentialReader(ObjectReader):
         self._idle_since = time.monotonic()
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        self._take_turn(offset)
+        self._wait_for_turn(offset)
         try:
             self._serve(offset, buffer)
         except BaseException:
@@ -67,7 +67,7 @@ class SequentialReader(ObjectReader):
         if stream:
             stream.close()
 
-    def _take_turn(self, offset: int) -> None:
+    def _wait_for_turn(self, offset: int) -> None:
         arrived = time.monotonic()
         with self._turn:
             self._waiting.append(offset)
@@ -99,9 +99,9 @@ class SequentialReader(ObjectReader):
         self._served = (self._position, self._hash.intdigest())
 
     def _skip_to(self, stream: Body, offset: int) -> None:
-        scrap = memoryview(bytearray(max(0, min(SKIPPED_AT_ONCE, offset - self._position))))
+        discarded = memoryview(bytearray(max(0, min(SKIPPED_AT_ONCE, offset - self._position))))
         while self._position < offset:
-            self._advance(stream, scrap[: offset - self._position])
+            self._advance(stream, discarded[: offset - self._position])
 
     def _advance(self, stream: Body, buffer: memoryview) -> None:
         if self._meter.fill(buffer, stream.read_into) < len(buffer):

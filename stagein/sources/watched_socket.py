@@ -1,4 +1,4 @@
-"""Socket reads that notice a stall or a stop."""
+"""Socket reads that notice a stall or a cancellation."""
 
 import io
 import socket
@@ -17,7 +17,7 @@ READ_AHEAD_BYTES = 8 << 10
 _TLS_RECORD_BYTES = 16 << 10
 
 
-def wake_regularly(sock: socket.socket) -> None:
+def set_poll_timeout(sock: socket.socket) -> None:
     """Makes a blocked read return now and then, with whatever has come."""
     if isinstance(sock, ssl.SSLSocket):
         sock.settimeout(POLL_SECONDS)
@@ -63,7 +63,7 @@ class WatchedSocket(io.RawIOBase):
         raise TimeoutError(f"no progress for {self._policy.stall_timeout:g} s")
 
     def _receive_all(self, buffer: memoryview) -> int:
-        """Less, if the peer pauses. TLS gives a record at a time, so its loop is kept short."""
+        """Fills `buffer`, unless the peer pauses. TLS gives one record a call, so it loops."""
         if not isinstance(self._sock, ssl.SSLSocket):
             return self._sock.recv_into(buffer, 0, socket.MSG_WAITALL)
         read = cast("Callable[[int, memoryview], int]", self._sock.read)

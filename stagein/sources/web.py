@@ -1,4 +1,4 @@
-"""A folder on an HTTP server. S3 and the Hub are such servers with ways of their own."""
+"""A folder on an HTTP server. The sources for S3 and the Hub extend it."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
@@ -32,11 +32,7 @@ class WebSource(Source):
         self._given_url = url
         self._meter = meter
         self._client = Client(meter.policy, ca_bundle)
-        self._was_let_in = False
-
-    @property
-    def pinned_url(self) -> str:
-        return self._given_url
+        self._has_access = False
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found: dict[str, SourceObject] = {}
@@ -45,10 +41,10 @@ class WebSource(Source):
             for outcome in outcomes:
                 if isinstance(outcome, SourceObject):
                     found[outcome.name] = outcome
-                    self._was_let_in = True
+                    self._has_access = True
                 elif outcome:
                     denials.append(outcome)
-                    if len(denials) >= MOST_DENIALS and not self._was_let_in:
+                    if len(denials) >= MOST_DENIALS and not self._has_access:
                         raise denials[0]
         if denials:
             denials[0].found = found
@@ -76,7 +72,7 @@ class WebSource(Source):
             redirected_to = response.url if response.url != self._address(stored.name) else None
             return response
 
-        subject = self._subject(stored.name)
+        subject = self.subject(stored.name)
         reader = RangedReader(get, stored, subject, self._meter, self.is_immutable)
         return RetryingReader(reader, subject)
 
@@ -110,9 +106,6 @@ class WebSource(Source):
             )
         return SourceError(f"{subject}: the server answered HTTP {response.status}. Check the URL.")
 
-    def _subject(self, name: str) -> str:
-        return f"{self.url.rstrip('/')}/{name}"
-
     def _address(self, name: str) -> str:
         query = f"?{self._base.query}" if self._base.query else ""
         return f"{self._folder_address}/{quote_name(name)}{query}"
@@ -131,29 +124,29 @@ class WebSource(Source):
             response = self._request("GET", address, headers)
         if _is_folder(address, response):
             response.close()
-            raise missing(self._subject(name))
+            raise missing(self.subject(name))
         if response.status in ANSWERS:
             return response
         with closing(response):
-            raise self._refusal(self._subject(name), response)
+            raise self._refusal(self.subject(name), response)
 
     def _stat_one(self, name: str) -> SourceObject | Denied | None:
         try:
-            return retrying(lambda: self._measure(name), self._subject(name))
+            return retrying(lambda: self._probe(name), self.subject(name))
         except Missing:
             return None
         except Denied as denial:
             return denial
 
-    def _measure(self, name: str) -> SourceObject:
-        """By HEAD, or else by a GET of one byte, or else by a GET of them all."""
+    def _probe(self, name: str) -> SourceObject:
+        """Finds the size and tag by HEAD, else by a GET of one byte, else by a full GET."""
         address = self._address(name)
         with closing(self._request("HEAD", address, {})) as head:
             if head.status == 200 and head.length and not _is_folder(address, head):
                 return SourceObject(name, head.length, tag=tag_of(head))
         with closing(self._get(name, {"Range": "bytes=0-0"})) as first:
             size = ContentRange.of(first).total
-            # A 200 of one byte may be only the slice, and one of none may be a slip.
+            # A 200 of one byte may be only the slice, and one of none may be a transient fault.
             if size is None and first.status == 200 and (first.length or 0) > 1:
                 size = first.length
             if size:
@@ -165,10 +158,10 @@ class WebSource(Source):
             return SourceObject(name, size, tag=tag_of(whole))
 
     def _count(self, response: Response) -> int:
-        scrap = memoryview(bytearray(1 << 20))
-        return sum(iter(lambda: self._meter.fill(scrap, response.read_into), 0))
+        discarded = memoryview(bytearray(1 << 20))
+        return sum(iter(lambda: self._meter.fill(discarded, response.read_into), 0))
 
 
 def _is_folder(address: str, response: Response) -> bool:
-    """Servers redirect a folder's name to that name with a slash."""
+    """Whether it was redirected to its name with a slash, as servers do for a folder."""
     return response.url != address and urlsplit(response.url).path == urlsplit(address).path + "/"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from stagein.errors import DataError, SourceError, bullets
 from stagein.impostors import PEEK_BYTES, name_impostor
 from stagein.model import Item, SourceObject
-from stagein.sources import Source
+from stagein.sources import Source, read_object
 from stagein.units import counted
 
 _MOST_PEEKS = 20
@@ -33,9 +33,9 @@ class Survey:
             if part.name not in self._found
         }
         # A server can give an empty answer once.
-        if doubted := [name for name in names if self._differs(stated[name])]:
-            self._found |= self._source.stat(doubted)
-        for name in doubted:
+        if differing := [name for name in names if self._differs(stated[name])]:
+            self._found |= self._source.stat(differing)
+        for name in differing:
             while self._differs(stated[name]) and (copy := self._source.switch_copy(name)):
                 self._found[name] = copy
 
@@ -48,7 +48,7 @@ class Survey:
             )
 
     def completed(self, item: Item) -> Item:
-        """With what the source knows and the manifest does not."""
+        """The item, with the sizes, digests and tags that only the source knows."""
         parts = []
         for stated in item.objects:
             found = self._found.get(stated.name, stated)
@@ -77,15 +77,10 @@ class Survey:
         self._peeks += 1
         if not found.size or self._peeks > _MOST_PEEKS:
             return None
-        head = memoryview(bytearray(min(found.size, PEEK_BYTES)))
-        reader = self._source.open(found)
         try:
-            reader.read_into(0, head)
+            return name_impostor(memoryview(read_object(self._source, found, PEEK_BYTES)))
         except SourceError:
             return None
-        finally:
-            reader.close()
-        return name_impostor(head)
 
 
 def _expectation(item: Item, missing: SourceObject) -> str:

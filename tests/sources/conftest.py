@@ -10,8 +10,8 @@ from tests.support.mock_hub import MockHub
 
 
 @pytest.fixture(autouse=True)
-def _impatient(monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 1.0)
+def _short_retries(monkeypatch):
+    monkeypatch.setattr(retry, "RETRY_SECONDS", 1.0)
 
 
 @pytest.fixture

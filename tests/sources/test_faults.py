@@ -34,7 +34,7 @@ def remote(request, folder):
     return SimpleNamespace(url=request.getfixturevalue("s3").upload(folder), script=script)
 
 
-PASSING = {
+TRANSIENT = {
     "reset": faults.reset(),
     "reset before the headers": faults.reset(-1),
     "short body": faults.short_body(),
@@ -52,9 +52,9 @@ PASSING = {
 }
 
 
-@pytest.mark.parametrize("fault", PASSING)
+@pytest.mark.parametrize("fault", TRANSIENT)
 def test_only_the_failed_piece_is_asked_for_again(remote, opened, fault):
-    rule = remote.script.add(PASSING[fault], NAME, nth=3, times=1)
+    rule = remote.script.add(TRANSIENT[fault], NAME, nth=3, times=1)
     stall_timeout = 1 if fault.startswith(("stall", "trickle")) else 30
     assert fetch(opened(remote.url, stall_timeout=stall_timeout)) == CONTENT
     assert rule.hits == 1
@@ -156,7 +156,7 @@ def test_a_refusal_is_not_retried(remote, opened, status):
 
 @pytest.mark.parametrize("fault", [faults.down(), faults.status(503)], ids=["down", "503"])
 def test_attempts_run_out(remote, opened, fault, monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(retry, "RETRY_SECONDS", 0.1)
     remote.script.add(fault, times=math.inf, methods=faults.EVERY_METHOD)
     source = opened(remote.url)
     with pytest.raises(SourceUnavailable, match=f"{NAME} is out of reach after"):
@@ -184,7 +184,7 @@ WAITS = {
 
 @pytest.mark.parametrize("wait", WAITS)
 def test_a_stop_ends_every_wait(remote, opened, wait, monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 10_000)
+    monkeypatch.setattr(retry, "RETRY_SECONDS", 10_000)
     rule = remote.script.add(WAITS[wait], times=math.inf)
     source = opened(remote.url)
     assert_stops(lambda: fetch(source), once=lambda: rule.hits)

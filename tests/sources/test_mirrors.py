@@ -14,8 +14,8 @@ DIGESTS = (("sha256", hashlib.sha256(CONTENT).hexdigest()),)
 
 
 @pytest.fixture(autouse=True)
-def _more_impatient(_impatient, monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.1)
+def _shorter_retries(_short_retries, monkeypatch):
+    monkeypatch.setattr(retry, "RETRY_SECONDS", 0.1)
 
 
 @pytest.mark.parametrize("status", [403, 404])

@@ -179,7 +179,7 @@ def test_without_listing_a_denied_name_among_allowed_ones_is_missing(s3, proxy, 
 
 
 def test_a_listing_is_retried_and_leaves_out_folder_markers(s3, proxy, folder, opened, monkeypatch):
-    monkeypatch.setattr("stagein.sources.retry.PATIENCE_SECONDS", 10)
+    monkeypatch.setattr("stagein.sources.retry.RETRY_SECONDS", 10)
     url = s3.upload(folder)
     s3.put(f"{url}/marker/", b"")
     for nth, fault in enumerate([faults.status(503), faults.short_body(), faults.empty_body()], 1):

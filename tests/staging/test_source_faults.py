@@ -238,7 +238,7 @@ def test_a_secret_reaches_no_output_and_no_file(stagein, source, dest, server):
 def test_a_source_that_goes_down_is_not_asked_for_each_of_a_batch(
     source, server, dest, monkeypatch
 ):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(retry, "RETRY_SECONDS", 0.01)
     names = [f"f{number}" for number in range(250)]
     for name in names:
         source.file(name, b"x")
