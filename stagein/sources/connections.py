@@ -5,7 +5,7 @@ This is `http.client`, because urllib3 costs more for each request and copies ea
 
 import base64
 import os
-import socket
+import re
 import ssl
 import threading
 from collections import defaultdict
@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from stagein.errors import Cancelled, SourceError, UsageError
@@ -29,6 +29,7 @@ CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads 
 CONNECT_SECONDS = 5.0
 # An unread body up to this size is cheaper to drain than a new connection is to make.
 DRAINED_BYTES = 64 << 10
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _CLOSED = (ConnectionError, ssl.SSLError)
 
 
@@ -41,14 +42,20 @@ class HttpOrigin(NamedTuple):
     def of(cls, url: SplitResult) -> "HttpOrigin":
         return _origin_of(url.scheme, url.netloc)
 
+    @property
+    def authority(self) -> str:
+        """The value of the Host header."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == _DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
+
 
 @lru_cache(maxsize=64)
 def _origin_of(scheme: str, netloc: str) -> HttpOrigin:
     url = SplitResult(scheme, netloc, "", "", "")
-    if scheme not in ("http", "https") or not url.hostname:
+    if scheme not in _DEFAULT_PORTS or not url.hostname:
         raise ValueError("not an http:// or https:// URL with a host")
     host = url.hostname if url.hostname.isascii() else url.hostname.encode("idna").decode()
-    return HttpOrigin(scheme, host, url.port or (443 if scheme == "https" else 80))
+    return HttpOrigin(scheme, host, url.port or _DEFAULT_PORTS[scheme])
 
 
 def basic_credentials(url: SplitResult) -> str | None:
@@ -135,6 +142,8 @@ class Connections:
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         if proxy and origin.scheme == "http":
             target, headers = url.geturl(), {**headers, **_proxy_headers(proxy)}
+        response_class: Any = PlainResponse if method == "GET" else HTTPResponse
+        head = _request_head(method, target, {"Host": origin.authority, **headers})
         kept = None
 
         def attempt() -> Response:
@@ -143,8 +152,9 @@ class Connections:
                 kept = self._idle[origin].pop() if self._idle[origin] else None
             connection = kept or self._connect(origin, proxy)
             try:
-                connection.request(method, target, headers=headers)
-                raw = connection.getresponse()
+                connection.send(head)
+                raw = response_class(WatchedSocket(connection.sock, self._policy), method=method)
+                raw.begin()
             except BaseException:
                 connection.close()
                 raise
@@ -190,12 +200,7 @@ class Connections:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
             raise TransientError(f"no connection to {peer} ({describe(error)})") from None
         set_poll_timeout(connection.sock)
-        connection.response_class = self._watched_response  # type: ignore[assignment]
         return connection
-
-    def _watched_response(self, sock: socket.socket, method: str) -> HTTPResponse:
-        kind = PlainResponse if method == "GET" else HTTPResponse
-        return kind(WatchedSocket(sock, self._policy), method=method)  # type: ignore[arg-type]
 
     @property
     def _how_to_trust(self) -> str:
@@ -220,6 +225,17 @@ class Connections:
 
             context.load_verify_locations(certifi.where())
         return context
+
+
+def _request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:
+    """Formats a request in one step, at a fraction of what `HTTPConnection.request` costs."""
+    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items())]
+    if " " in target or re.search(r"[\0\r\n]", "".join(lines)):
+        raise SourceError(
+            f"The request for {target.partition('?')[0]!r} holds a line break or a space. "
+            "Check the URL and the credentials."
+        )
+    return "\r\n".join([*lines, "Accept-Encoding: identity", "", ""]).encode("latin-1")
 
 
 def _proxy_headers(proxy: SplitResult) -> dict[str, str]:

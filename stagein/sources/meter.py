@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from stagein.runtime.cancellation import sleep
+from stagein.runtime.cancellation import raise_if_cancelled, sleep
 from stagein.sources.base import ReadPolicy
 
 LARGEST_STEP = 2 << 20
@@ -27,14 +27,14 @@ class Meter:
         while filled < len(buffer) and (count := read_into(buffer[filled : filled + self._step])):
             filled += count
             self.policy.on_bytes(count)
-            sleep(self._delay_after(count))
+            if rate := self.policy.limit_rate:
+                sleep(self._delay_after(count / rate))
+            raise_if_cancelled()
         return filled
 
-    def _delay_after(self, count: int) -> float:
-        if not self.policy.limit_rate:
-            return 0
+    def _delay_after(self, seconds: float) -> float:
         with self._lock:
             now = time.monotonic()
             start = max(self._next_read_at, now - STEP_SECONDS)
-            self._next_read_at = start + count / self.policy.limit_rate
+            self._next_read_at = start + seconds
             return self._next_read_at - now

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult
@@ -18,6 +18,7 @@ from botocore.loaders import create_loader
 
 from stagein.errors import UsageError
 from stagein.runtime.threads import interruptibly
+from stagein.sources.connections import HttpOrigin
 from stagein.sources.failures import Denied, describe, source_errors
 
 DEFAULT_REGION = "us-east-1"
@@ -31,6 +32,24 @@ class Location(NamedTuple):
 
 class _Resolved(Exception):  # carries a request's URL out of botocore before it is sent
     pass
+
+
+class _CachingSigner(S3SigV4Auth):  # type: ignore[misc]
+    """botocore's signer, which remembers the steps that all the requests of one second share."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        for step in ("_select", "canonical_headers", "signed_headers", "_sign"):
+            setattr(self, step, lru_cache(maxsize=16)(getattr(self, step)))
+
+    def headers_to_sign(self, request: Any) -> Any:
+        return self._select(*request.headers.items())
+
+    def _select(self, *headers: tuple[str, str]) -> Any:
+        return super().headers_to_sign(SimpleNamespace(headers=dict(headers)))
+
+
+_signer_for = lru_cache(maxsize=4)(_CachingSigner)
 
 
 def s3fs_options(subject: str) -> dict[str, Any]:
@@ -105,11 +124,11 @@ class BucketAccess:
                 "character that none has. Copy it again."
             )
         # The signer reads only these fields. With an AWSRequest it takes half as long again.
-        headers: dict[str, str] = {}
+        headers = {"Host": HttpOrigin.of(url).authority}
         request = SimpleNamespace(
             method=method, url=url.geturl(), headers=headers, params=None, body=None, context={}
         )
-        S3SigV4Auth(keys, "s3", region).add_auth(request)
+        _signer_for(keys, "s3", region).add_auth(request)
         return headers
 
     def _locate(self, region: str | None) -> Location:

@@ -35,8 +35,6 @@ class WatchedSocket(io.RawIOBase):
         self._policy = policy
         self._waited = 0.0
         self._received = 0
-        # While a file of it is open, a socket outlives the close that ends a last response.
-        self._keeps_open = sock.makefile("rb", buffering=0)
 
     def makefile(self, mode: str) -> io.BufferedReader:
         return io.BufferedReader(self, READ_AHEAD_BYTES)
@@ -77,7 +75,3 @@ class WatchedSocket(io.RawIOBase):
             if not filled:
                 raise
             return filled
-
-    def close(self) -> None:
-        self._keeps_open.close()
-        super().close()

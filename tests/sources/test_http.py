@@ -8,12 +8,15 @@ import socket
 import socketserver
 import ssl
 import threading
+from urllib.parse import urlsplit
 
 import certifi
 import pytest
 
 from stagein.errors import SourceError, SourceUnavailable, UsageError
 from stagein.model import SourceObject
+from stagein.sources import ReadPolicy
+from stagein.sources.connections import Connections
 from tests.sources.reading import CONTENT, NAME, PIECES, assert_stops, fetch
 from tests.support import faults
 from tests.support.command import require
@@ -69,6 +72,13 @@ def test_a_bad_url_is_a_usage_error(opened, url):
     with pytest.raises(UsageError, match="not a valid HTTP URL") as caught:
         opened(url).stat([NAME])
     assert "cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("path", "value"), [("/a b", "c"), ("/a", "b\r\nX-Other: c")])
+def test_a_request_cannot_be_split(server, path, value):
+    with pytest.raises(SourceError, match="a line break or a space"):
+        Connections(ReadPolicy()).send("GET", urlsplit(server.url + path), {"X-Name": value})
+    assert not server.script.log
 
 
 def test_a_connection_is_kept_and_replaced_when_the_server_drops_it(server, opened):

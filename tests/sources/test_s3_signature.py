@@ -30,4 +30,5 @@ def test_a_signature_is_the_one_that_an_aws_request_gets(url, token):
     signer._modify_request_before_signing(request)
     claim = signer.string_to_sign(request, signer.canonical_request(request))
     signer._inject_signature_to_request(request, signer.signature(claim, request))
+    del ours["Host"]
     assert ours == dict(request.headers)
