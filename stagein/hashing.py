@@ -1,16 +1,20 @@
-"""The hash functions that manifests name, and the piece hashes that receipts keep."""
+"""The one place where content is hashed: by a manifest's algorithms, and piece by piece."""
 
 import hashlib
 import os
-from collections.abc import Callable
-from typing import IO, Protocol
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol, Self
 
 import xxhash
 
-from stagein.model import PIECE_BYTES, FileEntry
+from stagein.model import PIECE_BYTES, Chunks, FileEntry
+from stagein.runtime.cancellation import raise_if_cancelled
 
 GIT_BLOB = "git-sha1"
-PIECE_HASH_DIGITS = 16
+PIECES = "pieces"  # as an algorithm: the value of `FileEntry.pieces`
+_PIECE_HASH_DIGITS = 16
+_READ_BYTES = 1 << 20
 _XXHASH = {"xxh32", "xxh64", "xxh128", "xxh3_64", "xxh3_128"}
 ALGORITHMS = frozenset(
     {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")} | _XXHASH
@@ -26,6 +30,8 @@ def new_hasher(algorithm: str, size: int = 0) -> Hasher:
     """`size` is the content's, which a git blob id covers."""
     if algorithm == GIT_BLOB:
         return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    if algorithm == PIECES:
+        return _PieceHasher()
     if algorithm in _XXHASH:
         hasher: Hasher = getattr(xxhash, algorithm)()
         return hasher
@@ -36,7 +42,11 @@ def piece_hash(piece: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(piece)
 
 
-class PieceHasher:
+def is_piece_of(entry: FileEntry, number: int, data: memoryview) -> bool:
+    return entry.pieces.startswith(piece_hash(data), number * _PIECE_HASH_DIGITS)
+
+
+class _PieceHasher:
     """Hashes a file piece by piece, however its bytes are cut into chunks."""
 
     def __init__(self) -> None:
@@ -56,18 +66,65 @@ class PieceHasher:
                 self._filled = 0
 
     def hexdigest(self) -> str:
-        """The value of `FileEntry.pieces`; empty for an empty file."""
         return "".join(self._finished) + (self._current.hexdigest() if self._filled else "")
 
 
-def entry_for(
-    path: str, file: IO[bytes], on_bytes: Callable[[int], None] = lambda count: None
+class Checksums:
+    """Several hashes of one stream: by default, those that a receipt keeps of a file."""
+
+    def __init__(self, algorithms: Iterable[str] = ("sha256", PIECES), size: int = 0) -> None:
+        self._hashers = {algorithm: new_hasher(algorithm, size) for algorithm in algorithms}
+        self.size = 0  # of what it was fed
+
+    def update(self, data: bytes | memoryview, /) -> None:
+        self.size += len(data)
+        for hasher in self._hashers.values():
+            hasher.update(data)
+
+    def tee(self, chunks: Chunks) -> Chunks:
+        """Passes the chunks on, and hashes each."""
+        for chunk in chunks:
+            self.update(chunk)
+            yield chunk
+
+    def read(self, file: Path | str, on_bytes: Callable[[int], None] = lambda count: None) -> Self:
+        """Hashes a file that is on disk. Raises Cancelled."""
+        for chunk in chunks_of(file) if self._hashers else ():
+            raise_if_cancelled()
+            self.update(chunk)
+            on_bytes(len(chunk))
+        return self
+
+    def digests(self) -> dict[str, str]:
+        """By algorithm, for the stream so far."""
+        return {algorithm: hasher.hexdigest() for algorithm, hasher in self._hashers.items()}
+
+    def entry(self, path: str, mtime_ns: int) -> FileEntry:
+        digests = self.digests()
+        return FileEntry(path, "file", self.size, mtime_ns, digests["sha256"], digests[PIECES])
+
+
+def chunks_of(file: Path | str) -> Chunks:
+    with open(file, "rb", buffering=0) as reader:
+        buffer = memoryview(bytearray(min(_READ_BYTES, os.fstat(reader.fileno()).st_size + 1)))
+        while count := reader.readinto(buffer):
+            yield buffer[:count]
+
+
+def sha256_of(file: Path | str, on_bytes: Callable[[int], None] = lambda count: None) -> str:
+    return Checksums(["sha256"]).read(file, on_bytes).digests()["sha256"]
+
+
+def entry_of_file(
+    root: Path, path: str, on_bytes: Callable[[int], None] = lambda count: None
 ) -> FileEntry:
-    """Hashes a file that is already on disk, whose place in the destination is `path`."""
-    sha256, pieces, before = hashlib.sha256(), PieceHasher(), os.fstat(file.fileno())
-    while chunk := file.read(min(PIECE_BYTES, before.st_size + 1)):
-        sha256.update(chunk)
-        pieces.update(chunk)
-        on_bytes(len(chunk))
-    digests = (sha256.hexdigest(), pieces.hexdigest())
-    return FileEntry(path, "file", before.st_size, before.st_mtime_ns, *digests)
+    mtime_ns = (root / path).stat().st_mtime_ns  # first, so that a write meanwhile shows later
+    return Checksums().read(root / path, on_bytes).entry(path, mtime_ns)
+
+
+def entry_of_bytes(
+    path: str, content: bytes | memoryview, mtime_ns: int, offset: int | None = None
+) -> FileEntry:
+    """`Checksums.entry` for at most one piece, without its cost for each of many tiny files."""
+    sha256, pieces = hashlib.sha256(content).hexdigest(), piece_hash(content) if content else ""
+    return FileEntry(path, "file", len(content), mtime_ns, sha256, pieces, None, offset)

@@ -96,7 +96,7 @@ def time_ns(text: bytes) -> int:
 
 
 def read_records(body: bytes, records: Records) -> None:
-    """Add the pax records that matter to `records`. Each is "LENGTH KEY=VALUE\\n"."""
+    """Adds the pax records that matter to `records`. Each is "LENGTH KEY=VALUE\\n"."""
     start, pairs = 0, []
     while start < len(body) and body[start]:
         space = body.find(b" ", start, start + 21)

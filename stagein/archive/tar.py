@@ -5,8 +5,8 @@ Unlike `tarfile`, it reports every cut and every damaged header.
 
 import re
 import struct
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from mmap import mmap
 from typing import Literal, NamedTuple
 from zlib import adler32
@@ -78,19 +78,22 @@ class Member(NamedTuple):
         return self.size if self.sparse is None else sum(size for _, size in self.sparse)
 
 
-class TarReader(ABC):
+class TarReader:
     """An iterator of members, which reads on through archives that lie end to end.
 
     With `stop_at_end` it stops at the first end marker, as `tarfile` and `webdataset` do.
     Afterwards, `saw_end` tells whether an end marker followed the last member.
     """
 
-    def __init__(self, read: Read, name: str, stop_at_end: bool) -> None:
+    _current: Member
+    _reaches: Callable[[int], bool] | None = None  # tells a stream's length, as it is read
+
+    def __init__(self, read: Read, name: str, stop_at_end: bool, size: int = sys.maxsize) -> None:
         self.name = name
         self.saw_end = False
         self._read, self._stop_at_end = read, stop_at_end
         self._last_good: Member | None = None
-        self._members = self._checked_members()
+        self._members = self._checked_members(size)
 
     def __iter__(self) -> Iterator[Member]:
         return self._members
@@ -98,9 +101,20 @@ class TarReader(ABC):
     def __next__(self) -> Member:
         return next(self._members)
 
-    @abstractmethod
-    def _checked_members(self) -> Iterator[Member]:
+    def _checked_members(self, size: int) -> Iterator[Member]:
         """Those of `_parse`, with the test that each one's data is all there."""
+        reaches = self._reaches
+        try:
+            for member in self._parse():
+                if member.end_offset > size:
+                    raise CutShort
+                self._current = member
+                yield member
+                if reaches and not reaches(member.end_offset):
+                    raise CutShort
+                self._last_good = member
+        except BadHeader as error:
+            raise self._error(error) from None
 
     def _error(self, cause: BadHeader) -> DataError:
         where = "before its first whole member"
@@ -109,7 +123,7 @@ class TarReader(ABC):
         return DataError(f"{self.name}: the tarball {cause} {where}. Replace it at the source.")
 
     def _parse(self) -> Iterator[Member]:  # noqa: C901
-        """One long loop, because it runs for every header of every shard and calls are slow."""
+        """Parses the headers: in one long loop, since it runs for each and calls are slow."""
         read, unpack, new = self._read, _FIELDS.unpack_from, tuple.__new__
         shared: Records = {}  # from global pax headers
         records: Records = {}
@@ -240,10 +254,9 @@ class TarReader(ABC):
 class TarStream(TarReader):
     """Reads a tar as it arrives. A cut in a member's data shows in `data` or at the next member."""
 
-    _current: Member
-
     def __init__(self, chunks: Chunks, name: str, stop_at_end: bool = False) -> None:
         self._cursor = Cursor(chunks)
+        self._reaches = self._cursor.reaches
         super().__init__(self._cursor.read, name, stop_at_end)
 
     def data(self) -> Chunks:
@@ -261,37 +274,10 @@ class TarStream(TarReader):
             raise self._error(CutShort())
         return content
 
-    def _checked_members(self) -> Iterator[Member]:
-        try:
-            for member in self._parse():
-                self._current = member
-                yield member
-                if not self._cursor.reaches(member.end_offset):
-                    raise CutShort
-                self._last_good = member
-        except BadHeader as error:
-            raise self._error(error) from None
-
-
-class _TarScan(TarReader):
-    def __init__(self, buffer: mmap | bytes, name: str, stop_at_end: bool) -> None:
-        self._size = len(buffer)
-        super().__init__(lambda offset, size: buffer[offset : offset + size], name, stop_at_end)
-
-    def _checked_members(self) -> Iterator[Member]:
-        try:
-            for member in self._parse():
-                if member.end_offset > self._size:
-                    raise CutShort
-                self._last_good = member
-                yield member
-        except BadHeader as error:
-            raise self._error(error) from None
-
 
 def scan(buffer: mmap | bytes, name: str, stop_at_end: bool = False) -> TarReader:
     """The members of a tar that is all here, touching only their headers."""
-    return _TarScan(buffer, name, stop_at_end)
+    return TarReader(lambda at, size: buffer[at : at + size], name, stop_at_end, len(buffer))
 
 
 def _text(name: bytes) -> str:

@@ -7,16 +7,11 @@ from contextlib import suppress
 
 from stagein.destination.durable import drop_from_cache
 from stagein.model import PIECE_BYTES
-from stagein.transfer import pieces
 
 _DIRECT = getattr(os, "O_DIRECT", 0)
 _ALIGNMENT = 4096
 # If a link or a pipe has just taken the file's place, it is neither followed nor waited for.
 _READING = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-
-
-def piece_buffer() -> memoryview:
-    return memoryview(pieces.piece_buffer())
 
 
 def piece_count(size: int) -> int:
@@ -43,7 +38,7 @@ class DiskFile:
             self._forget_cached()
 
     def read_piece(self, number: int, buffer: memoryview) -> memoryview:
-        """It is short where the file ends early."""
+        """Reads one piece, which is short where the file ends early."""
         try:
             return self._read(number, buffer)
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Which way of repair suits which damage."""
+"""Which repair strategy suits which damage."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -12,13 +12,13 @@ from stagein.destination.records import Record
 from stagein.paths import matches
 from stagein.units import format_size
 
-Way = Literal["receipt", "ranges", "item"]
+Strategy = Literal["receipt", "ranges", "item"]
 # Each costs a request and some flushes, so beyond this the tarball's one stream is quicker.
 _MOST_MEMBERS_BY_RANGE = 2000
 
 
-def way_for(damage: Damage) -> Way:
-    """As far as the receipt tells. The manifest may yet say that "ranges" cannot be had."""
+def strategy_for(damage: Damage) -> Strategy:
+    """The cheapest repair, as far as the receipt tells. The manifest may rule out "ranges"."""
     entry = damage.entry
     if damage.kind == "touched" or entry.kind != "file":
         return "receipt"
@@ -27,11 +27,11 @@ def way_for(damage: Damage) -> Way:
 
 def beyond_ranges(damage: Iterable[Damage]) -> set[str]:
     """The items that are staged again whole."""
-    counts = Counter((each.item, way_for(each)) for each in damage)
+    counts = Counter((each.item, strategy_for(each)) for each in damage)
     return {
         item
-        for (item, way), count in counts.items()
-        if way == "item" or (way == "ranges" and count > _MOST_MEMBERS_BY_RANGE)
+        for (item, strategy), count in counts.items()
+        if strategy == "item" or (strategy == "ranges" and count > _MOST_MEMBERS_BY_RANGE)
     }
 
 
@@ -51,10 +51,10 @@ def findings_of(
 
 
 def _fix(damage: Damage, derived: set[str], whole: set[str], origin: Origin) -> str:
-    entry, way = damage.entry, way_for(damage)
+    entry, strategy = damage.entry, strategy_for(damage)
     if matches(entry.path, origin.mutable):
         return "None: jobs may change it."
-    if way == "receipt":
+    if strategy == "receipt":
         action = "Restore its mtime" if damage.kind == "touched" else f"Make the {entry.kind} again"
         return f"{action}; nothing to fetch."
     if damage.item in derived:

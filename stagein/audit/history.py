@@ -1,13 +1,12 @@
 """A destination's earlier audits: a short list of the latest, and the rows of each."""
 
-import os
 import secrets
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from stagein.audit.result import AuditResult, AuditSummary
-from stagein.destination.durable import TEMPORARY_SUFFIX, flush, make_folders, write_atomically
+from stagein.destination.durable import make_folders, replacing, write_atomically
 from stagein.destination.layout import Destination, encode_state, read_state
 from stagein.destination.records import Record
 from stagein.errors import DestinationError
@@ -21,12 +20,12 @@ def audits_folder(destination: Destination) -> Path:
 
 
 def last_audit(destination: Destination) -> AuditSummary | None:
-    """It may be of an earlier version than the one that is staged now."""
+    """The latest audit, which may be of an earlier version than the staged one."""
     return next(iter(earlier_audits(destination)), None)
 
 
 def earlier_audits(destination: Destination) -> list[AuditSummary]:
-    """Latest first. A list that cannot be read is no reason to fail an audit."""
+    """The audits so far, latest first. A list that cannot be read is no reason to fail an audit."""
     try:
         stored = read_state(_list_file(destination)) or {"audits": []}
         return [AuditSummary(**fields) for fields in stored["audits"]]
@@ -39,15 +38,9 @@ def remember(destination: Destination, result: AuditResult, records: Sequence[Re
 
     name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(result.audited_at))}"
     name += f"-{secrets.token_hex(6)}"
-    folder, temporary = audits_folder(destination), destination.state / f".rows{TEMPORARY_SUFFIX}"
-    make_folders(folder)
-    try:
+    make_folders(folder := audits_folder(destination))
+    with replacing(folder / f"{name}.parquet", destination.state) as temporary:
         write_rows(temporary, name, result, records)
-        flush(temporary)
-        os.rename(temporary, folder / f"{name}.parquet")
-    finally:
-        temporary.unlink(missing_ok=True)
-    flush(folder)
     listed = [summary._asdict() for summary in [result.summary, *result.history][:_AUDITS_LISTED]]
     write_atomically(_list_file(destination), encode_state({"audits": listed}))
 

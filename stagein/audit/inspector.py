@@ -1,22 +1,21 @@
 """Compares what is on the disk with a receipt's entries."""
 
-import hashlib
 import os
 import stat
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from stagein.audit.disk import DiskFile, piece_buffer, piece_count, piece_length
-from stagein.audit.result import Harm
+from stagein.audit.disk import DiskFile, piece_count, piece_length
+from stagein.audit.result import DamageKind
 from stagein.destination.readiness import entry_problem
-from stagein.hashing import PIECE_HASH_DIGITS, piece_hash
+from stagein.hashing import Checksums, is_piece_of
 from stagein.model import PIECE_BYTES, FileEntry
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads
+from stagein.transfer.pieces import piece_buffer
 from stagein.units import counted
 
 OnBytes = Callable[[int], None]
@@ -26,14 +25,9 @@ _BUFFERS_FOR_SHA256 = 3
 class Damage(NamedTuple):
     item: str
     entry: FileEntry
-    kind: Harm
+    kind: DamageKind
     problem: str
     pieces: Sequence[int] = ()  # those that are wrong or gone
-
-
-def is_piece_of(entry: FileEntry, number: int, data: memoryview) -> bool:
-    start = number * PIECE_HASH_DIGITS
-    return piece_hash(data) == entry.pieces[start : start + PIECE_HASH_DIGITS]
 
 
 class _Reading(NamedTuple):
@@ -45,7 +39,7 @@ class _Reading(NamedTuple):
 
 
 class Inspector:
-    """Thread-safe. Its callers share one pool of readers, so one large file can use every core."""
+    """Reads files back. Its callers share one pool of readers, so one file can use every core."""
 
     def __init__(self, root: Path, sha256: bool) -> None:
         self._root, self._sha256 = str(root), sha256
@@ -63,23 +57,20 @@ class Inspector:
         on_bytes: OnBytes = lambda count: None,
         suspects: Sequence[int] | None = None,
     ) -> Damage | None:
-        """With `suspects`, the other pieces are known to be right."""
+        """Returns an entry's damage. With `suspects`, the other pieces are known to be right."""
         raise_if_cancelled()
         location = f"{self._root}/{entry.path}"
         problem = entry_problem(self._root, entry)
         every = range(piece_count(entry.size))
-        if problem and (kind := _harm_by_type(location, entry)):
+        if problem and (kind := _kind_by_type(location, entry)):
             on_bytes(entry.size)
             return Damage(item, entry, kind, problem, every)
         if entry.kind != "file":
             return None
         try:
             with closing(DiskFile(location, entry.size)) as file:
-                if self._sha256:
-                    reading = self._by_sha256(file, entry, on_bytes)
-                else:
-                    numbers = every if suspects is None else suspects
-                    reading = self._by_pieces(file, entry, numbers, on_bytes)
+                numbers = every if suspects is None or self._sha256 else suspects
+                reading = self._read(file, entry, numbers, on_bytes)
             if not problem and reading == _Reading():
                 return None
             size = os.lstat(location).st_size
@@ -87,52 +78,38 @@ class Inspector:
             reading, size = _Reading(every, error), entry.size
         return Damage(item, entry, *_describe(entry, size, reading), reading.bad)
 
-    def _by_pieces(
+    def _read(
         self, file: DiskFile, entry: FileEntry, numbers: Sequence[int], on_bytes: OnBytes
     ) -> _Reading:
-        def judge(number: int) -> bool | OSError:
-            data = self._read(file, number, self._buffer())
-            on_bytes(piece_length(entry.size, number))
-            return data if isinstance(data, OSError) else is_piece_of(entry, number, data)
+        """Checks these pieces. If the sha256 decides, they only tell a repair where to look."""
+        whole = Checksums(["sha256"]) if self._sha256 else None
+        is_large = entry.size > PIECE_BYTES
+        # The sha256 needs each piece's bytes after its reader has gone on to another.
+        ring = [piece_buffer() for _ in range(_BUFFERS_FOR_SHA256 if whole and is_large else 0)]
+        errors: list[OSError] = []
 
-        if entry.size <= PIECE_BYTES:
-            return _tally(zip(numbers, map(judge, numbers), strict=True))
-        with closing(self._pool.imap(judge, numbers, 2 * self.readers)) as verdicts:
-            return _tally(zip(numbers, verdicts, strict=True))
+        def read(number: int) -> tuple[memoryview, bool]:
+            raise_if_cancelled()
+            try:
+                data = file.read_piece(number, ring[number % len(ring)] if ring else self._buffer())
+            except OSError as error:  # one bad sector must not hide the state of the other pieces
+                errors.append(error)
+                return memoryview(b""), False
+            return data, is_piece_of(entry, number, data)
 
-    def _by_sha256(self, file: DiskFile, entry: FileEntry, on_bytes: OnBytes) -> _Reading:
-        """The sha256 decides. The piece hashes only tell a repair where to look."""
-        sha256 = hashlib.sha256()
-
-        def verdicts(pieces: Iterable[memoryview | OSError]) -> Iterator[bool | OSError]:
-            for number, data in enumerate(pieces):
+        bad, ahead = [], len(ring) or 2 * self.readers
+        reads = self._pool.imap(read, numbers, ahead) if is_large else (read(n) for n in numbers)
+        with closing(reads):
+            for number, (data, is_right) in zip(numbers, reads, strict=True):
                 on_bytes(piece_length(entry.size, number))
-                if isinstance(data, OSError):
-                    yield data
-                else:
-                    sha256.update(data)
-                    yield is_piece_of(entry, number, data)
-
-        with closing(self._in_order(file, piece_count(entry.size))) as pieces:
-            reading = _tally(enumerate(verdicts(pieces)))
-        found = sha256.hexdigest()
-        return _Reading() if found == entry.sha256 else reading._replace(wrong_sha256=found)
-
-    def _in_order(self, file: DiskFile, count: int) -> Generator[memoryview | OSError, None, None]:
-        if count == 1:
-            yield self._read(file, 0, self._buffer())
-        elif count:
-            ring = [piece_buffer() for _ in range(_BUFFERS_FOR_SHA256)]
-            reads = (partial(self._read, file, n, ring[n % len(ring)]) for n in range(count))
-            yield from self._pool.imap(lambda read: read(), reads, len(ring))
-
-    def _read(self, file: DiskFile, number: int, buffer: memoryview) -> memoryview | OSError:
-        """One bad sector must not hide the state of the other pieces."""
-        raise_if_cancelled()
-        try:
-            return file.read_piece(number, buffer)
-        except OSError as error:
-            return error
+                if whole:
+                    whole.update(data)
+                if not is_right:
+                    bad.append(number)
+        found = whole.digests()["sha256"] if whole else None
+        if whole and found == entry.sha256:
+            return _Reading()
+        return _Reading(tuple(bad), next(iter(errors), None), found)
 
     def _buffer(self) -> memoryview:
         if not hasattr(self._own, "buffer"):
@@ -141,14 +118,8 @@ class Inspector:
         return buffer
 
 
-def _tally(verdicts: Iterable[tuple[int, bool | OSError]]) -> _Reading:
-    bad = {number: verdict for number, verdict in verdicts if verdict is not True}
-    errors = (verdict for verdict in bad.values() if isinstance(verdict, OSError))
-    return _Reading(tuple(bad), next(errors, None))
-
-
-def _harm_by_type(location: str, entry: FileEntry) -> Harm | None:
-    """For an entry whose metadata is wrong. None if there is still a file to read."""
+def _kind_by_type(location: str, entry: FileEntry) -> DamageKind | None:
+    """The damage of an entry whose metadata is wrong; None if there is still a file to read."""
     try:
         mode = os.lstat(location).st_mode
     except (FileNotFoundError, NotADirectoryError):
@@ -160,7 +131,7 @@ def _harm_by_type(location: str, entry: FileEntry) -> Harm | None:
     return None if entry.kind == "file" and stat.S_ISREG(mode) else "replaced"
 
 
-def _describe(entry: FileEntry, size: int, reading: _Reading) -> tuple[Harm, str]:
+def _describe(entry: FileEntry, size: int, reading: _Reading) -> tuple[DamageKind, str]:
     if reading.error:
         return "unreadable", f"unreadable: {reading.error.strerror}"
     if size != entry.size:

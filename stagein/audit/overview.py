@@ -44,7 +44,7 @@ def _proof(basis: str, unpacked: bool, headers: list[RecordHeader], method: Meth
 def groups_of(
     destination: Destination, records: Sequence[Record], problems: Sequence[Finding]
 ) -> list[Group]:
-    """A shard counts to its manifest's group, and any other file to its folder."""
+    """Sums up by group: a shard counts to its manifest's, and any other file to its folder."""
     shards = _shards(destination, records, problems)
     sums: dict[tuple[str, ...], list[int]] = defaultdict(lambda: [0, 0, 0])
     for record in (record for record in records if record.header.role == "data"):

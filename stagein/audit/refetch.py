@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from stagein.archive.headers import BLOCK, BadHeader, has_checksum, permissions
 from stagein.audit.disk import piece_length
-from stagein.audit.inspector import is_piece_of
 from stagein.errors import HashMismatch
+from stagein.hashing import is_piece_of
 from stagein.model import PIECE_BYTES, FileEntry, Item
 from stagein.runtime.retry import retry
 from stagein.runtime.threads import ThreadPool
@@ -18,8 +18,8 @@ _MODE_FIELD = slice(100, 108)
 
 
 @dataclass
-class Original:
-    """A file's bytes at the source: all of an item's stream, or a member's range in it."""
+class PieceFetcher:
+    """Fetches a file's pieces from all of an item's stream, or from a member's range in it."""
 
     item: Item
     entry: FileEntry
@@ -28,11 +28,11 @@ class Original:
     on_bytes: Callable[[int], None]
 
     def pieces(self, numbers: Iterable[int]) -> Generator[memoryview, None, None]:
-        """In order, and verified."""
+        """Yields these pieces in order, verified."""
         return self.pool.imap(self.piece, numbers, _PIECES_AHEAD)
 
     def piece(self, number: int) -> memoryview:
-        """A wrong piece is fetched once more, since the download may have been at fault."""
+        """Fetches a piece, and a wrong one once more, since the download may be at fault."""
         return retry(lambda: self._verified(number), [0], lambda e: isinstance(e, HashMismatch))
 
     def _verified(self, number: int) -> memoryview:
@@ -49,7 +49,7 @@ class Original:
         )
 
     def mode(self) -> int | None:
-        """The receipt keeps no modes, but a member's header lies just before its bytes."""
+        """The file's mode. The receipt has none, but a member's header precedes its bytes."""
         if self.entry.offset is None:
             return 0o666
         header = bytes(self._read(self.entry.offset - BLOCK, BLOCK))

@@ -1,15 +1,16 @@
-"""Mends damage by the cheapest way that works: from the receipt, by ranges, or by the item."""
+"""Repairs damage by the cheapest way that works: from the receipt, by ranges, or by the item."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 
-from stagein.audit.fixes import beyond_ranges, bytes_in, way_for
+from stagein.audit.fixes import beyond_ranges, bytes_in, strategy_for
 from stagein.audit.inspector import Damage, Inspector
 from stagein.audit.job import AuditJob
-from stagein.audit.mending import Mender, Obstructed
-from stagein.audit.refetch import Original
+from stagein.audit.patching import NeedsRestage, Patcher
+from stagein.audit.refetch import PieceFetcher
 from stagein.audit.restage import read_same_manifest, restage, staging_job
 from stagein.audit.target import AuditTarget
 from stagein.destination.durable import disk_errors
@@ -18,39 +19,37 @@ from stagein.model import Copy, Item, Untar
 from stagein.paths import matches
 from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
-from stagein.runtime.threads import ThreadPool, io_threads
+from stagein.runtime.threads import ThreadPool, io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.staging.job import Job
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.survey import Survey
 
 
+@dataclass
 class Repair:
-    """All of `found` is marked already. A mark goes only when its file has read back right."""
+    """Repairs damage that is marked already. A mark goes when its file has read back right."""
 
-    def __init__(
-        self,
-        job: AuditJob,
-        target: AuditTarget,
-        inspector: Inspector,
-        found: dict[str, Damage],
-        progress: Progress,
-    ) -> None:
-        self._job, self._target, self._inspector = job, target, inspector
-        self._progress = progress
-        min_free = job.options.min_free if job.options else 0
-        self._mender = Mender(job.destination, min_free, self._checkpoint)
-        self.left = dict(found)
-        self.tally = Tally()
+    _job: AuditJob
+    _target: AuditTarget
+    _inspector: Inspector
+    _found: dict[str, Damage]
+    _progress: Progress
+
+    def __post_init__(self) -> None:
+        min_free = self._job.options.min_free if self._job.options else 0
+        self._patcher = Patcher(self._job.destination, min_free, self._checkpoint)
+        self.left, self.tally = dict(self._found), Tally()
 
     def run(self) -> None:
         try:
-            self._mend_from_receipt()
+            for damage in [each for each in self.left.values() if strategy_for(each) == "receipt"]:
+                self._try([damage], partial(self._patcher.restore, damage))
             if not self.left:
                 return
             staging = staging_job(self._job, self._target.receipt.origin)
             retries = RetryPolicy(staging.options.retry_for, self._progress)
-            retries.call("repair", partial(self._mend_by_ranges, staging))
+            retries.call("repair", partial(self._repair_by_ranges, staging))
         finally:
             self._target.mark(self.left.values(), clear_others=True)
         if self.left:
@@ -60,11 +59,7 @@ class Repair:
         raise_if_cancelled()
         self._target.confirm()
 
-    def _mend_from_receipt(self) -> None:
-        for damage in [each for each in self.left.values() if way_for(each) == "receipt"]:
-            self._try([damage], partial(self._mender.restore, damage))
-
-    def _mend_by_ranges(self, staging: Job) -> None:
+    def _repair_by_ranges(self, staging: Job) -> None:
         manifest = read_same_manifest(staging, self._target.receipt)
         items = {item.path: item for item in manifest.items}
         wanted = self._suited_to_ranges(items)
@@ -72,53 +67,55 @@ class Repair:
             return
         same_file: dict[object, list[Damage]] = defaultdict(list)
         for damage in wanted:
-            same_file[self._mender.identity_of(damage.entry)].append(damage)
+            same_file[self._patcher.identity_of(damage.entry)].append(damage)
         self._progress.start("repair", sum(bytes_in(names[0]) for names in same_file.values()))
         policy = staging.options.read_policy(self.tally.add)
         with (
             closing(open_source(manifest.data_urls, policy)) as source,
             ThreadPool(io_threads()) as readers,
-            ThreadPool(io_threads()) as pool,
         ):
             survey = Survey(source)
             survey.look_at([items[each.item] for each in wanted if items[each.item].size is None])
             survey.require_all()
 
-            def mend(names: list[Damage]) -> None:
+            def repair(names: list[Damage]) -> None:
                 item = survey.completed(items[names[0].item])
-                original = Original(item, names[0].entry, source, readers, self._progress.advance)
-                self._try(names, partial(self._mender.rewrite, names, original))
+                on_bytes = self._progress.advance
+                fetcher = PieceFetcher(item, names[0].entry, source, readers, on_bytes)
+                try:
+                    self._try(names, partial(self._patcher.rewrite, names, fetcher))
+                except StageinError as error:
+                    failures[names[0].entry.path] = error
 
-            tries = {names[0].entry.path: pool.submit(mend, names) for names in same_file.values()}
+            failures: dict[str, StageinError] = {}
+            list(parallel_map(repair, same_file.values(), io_threads()))
         raise_if_cancelled()
-        failures = {}
-        for path, attempt in tries.items():
-            try:
-                attempt.result()
-            except StageinError as error:
-                failures[path] = error
         if failures:
             raise ItemsFailed(failures)
 
     def _suited_to_ranges(self, items: dict[str, Item]) -> list[Damage]:
-        """Nothing of an item that will be staged again in any case."""
+        """The damage to repair by ranges: none in an item that is staged again in any case."""
 
         def lies_in_source(damage: Damage) -> bool:
             sink = Copy if damage.entry.offset is None else Untar
             item = items.get(damage.item)
-            return way_for(damage) == "ranges" and item is not None and isinstance(item.sink, sink)
+            return (
+                strategy_for(damage) == "ranges"
+                and item is not None
+                and isinstance(item.sink, sink)
+            )
 
         whole = beyond_ranges(self.left.values())
         whole.update(damage.item for damage in self.left.values() if not lies_in_source(damage))
         return [damage for damage in self.left.values() if damage.item not in whole]
 
-    def _try(self, names: Sequence[Damage], mend: Callable[[], Sequence[int] | None]) -> None:
-        """`mend` returns the pieces that it wrote. What it cannot mend is left for the next way."""
+    def _try(self, names: Sequence[Damage], repair: Callable[[], Sequence[int] | None]) -> None:
+        """Calls `repair`, and reads back the pieces that it wrote. What fails stays in `left`."""
         self._checkpoint()
         try:
             with disk_errors(f"Cannot repair {names[0].entry.path}"):
-                written = mend() or ()
-        except Obstructed:
+                written = repair() or ()
+        except NeedsRestage:
             return
         for item, entry, *_ in names:
             if self._inspector.inspect(item, entry, suspects=written) is None:

@@ -8,7 +8,7 @@ from stagein.destination.receipt import Receipt
 from stagein.errors import SHOWN_IN_A_MESSAGE, NotReady, StageinError
 
 # touched: only the mtime differs. replaced: another type of file. unfinished: the whole of DEST.
-Harm = Literal[
+DamageKind = Literal[
     "changed", "missing", "cut", "link", "replaced", "unreadable", "touched", "unfinished"
 ]
 Method = Literal["pieces", "sha256"]
@@ -21,7 +21,7 @@ class DamageFound(NotReady):
 class Finding(NamedTuple):
     path: str
     problem: str
-    kind: Harm
+    kind: DamageKind
     fix: str  # what a repair does about it
 
 

@@ -1,46 +1,32 @@
 """Parquet: an audit's rows, one for each file, and the catalog that its report draws on."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
+from stagein import parquet
 from stagein.audit.result import AuditResult
 from stagein.destination.records import Record
 from stagein.paths import printable
 
-FORMAT = 1
-_ROWS_IN_A_GROUP = 32_768
-_OF_THE_FILE = [
-    ("path", pa.string()),
-    ("bytes", pa.int64()),
-    ("item", pa.string()),
-    ("verified_by", pa.string()),
-    ("status", pa.string()),
-    ("problem", pa.string()),
-]
-_OF_THE_AUDIT = [
-    *((name, pa.string()) for name in ("audit", "node", "dest", "version", "host", "created")),
-    ("method", pa.string()),
-    ("audited_at", pa.timestamp("ms")),  # UTC, as in the catalogs
-    ("ok", pa.bool_()),
-]
-SCHEMA = pa.schema([*_OF_THE_FILE, *_OF_THE_AUDIT], metadata={"stagein.format": str(FORMAT)})
+_COLUMNS = {
+    "path": "string",
+    "bytes": "int64",
+    **dict.fromkeys(["item", "verified_by", "status", "problem", "audit", "node"], "string"),
+    **dict.fromkeys(["dest", "version", "host", "created", "method"], "string"),
+    "audited_at": "timestamp[ms]",  # UTC, as in the catalogs
+    "ok": "bool",
+}
 
 
 def write_rows(file: Path, name: str, result: AuditResult, records: Sequence[Record]) -> None:
     origin = result.receipt.origin
-    texts = (name, result.node, result.dest, result.version, origin.host, origin.created)
-    shared = [*map(printable, texts), result.method, int(result.audited_at * 1000), result.ok]
-    rows = _rows(result, records)
-    with file.open("wb") as out, pq.ParquetWriter(out, SCHEMA, compression="zstd") as writer:
-        while group := list(itertools.islice(rows, _ROWS_IN_A_GROUP)):
-            values = [*zip(*group, strict=True), *([value] * len(group) for value in shared)]
-            columns = zip(values, SCHEMA.types, strict=True)
-            arrays = [pa.array(column, kind) for column, kind in columns]
-            writer.write_batch(pa.record_batch(arrays, schema=SCHEMA))
+    texts = {"audit": name, "host": origin.host, "created": origin.created}
+    texts |= {key: getattr(result, key) for key in ("node", "dest", "version", "method")}
+    constants: dict[str, object] = {key: printable(text) for key, text in texts.items()}
+    constants |= {"audited_at": int(result.audited_at * 1000), "ok": result.ok}
+    parquet.write_rows(file, _COLUMNS, _rows(result, records), constants, compression="zstd")
 
 
 def _rows(result: AuditResult, records: Sequence[Record]) -> Iterator[tuple[object, ...]]:

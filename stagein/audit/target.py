@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from stagein.audit.inspector import Damage
 from stagein.destination import journal
-from stagein.destination.durable import TEMPORARY_SUFFIX, disk_errors
+from stagein.destination.durable import disk_errors, remove_temporaries
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.lock import Lease, locked
 from stagein.destination.receipt import (
@@ -51,15 +51,10 @@ class AuditTarget:
                 raise
             self._cannot_save(error.__cause__ or error)
         else:
-            for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):  # of a killed run
-                litter.unlink(missing_ok=True)
+            remove_temporaries(destination.state)
         if self._must_write:
             journal.replay(destination)
-        if destination.journal.exists():
-            raise NotReady(
-                f"An update of {destination.root} is being published, or was cut off. "
-                "`stagein sync` finishes it."
-            )
+        journal.require_no_journal(destination)
         receipt = read_receipt(destination)
         if receipt is None:
             raise self._nothing_staged()

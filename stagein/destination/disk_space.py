@@ -3,8 +3,7 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from stagein.destination.durable import allocate, opened
@@ -16,7 +15,7 @@ _SPARE_BYTES = 1 << 20  # so that a run that must stop can still write its recor
 
 
 def free_bytes(path: Path) -> int:
-    """On the file system that holds `path`, or will."""
+    """The free space on the file system that holds `path`, or will."""
     existing = next(folder for folder in (path, *path.parents) if folder.exists())
     usage = os.statvfs(existing)
     return usage.f_bavail * usage.f_frsize
@@ -33,7 +32,11 @@ class DiskSpace:
         self._mutex = threading.Lock()
 
     def reserve(self, size: int, files: int) -> None:
-        with _one_claim_at_a_time(self._folder):
+        real = self._folder.resolve()
+        mount = next(parent for parent in (real, *real.parents) if os.path.ismount(parent))
+        with ExitStack() as stack:
+            with suppress(OSError):  # in turns, since two runs at once could each get half
+                fcntl.flock(stack.enter_context(opened(mount)), fcntl.LOCK_EX)
             self._require(size, "Make room, stage a part with --only, or update with --replace.")
             usage = os.statvfs(self._folder)
             if usage.f_files and usage.f_favail < files:
@@ -46,7 +49,7 @@ class DiskSpace:
                 self._reserved = os.fstat(descriptor).st_size
 
     def take(self, size: int) -> None:
-        """Raises DestinationError rather than let the disk fill."""
+        """Accounts for bytes about to be written. Raises rather than let the disk fill."""
         with self._mutex:
             if size > self._granted:
                 missing = size - self._granted
@@ -68,7 +71,7 @@ class DiskSpace:
             self._placeholder.unlink(missing_ok=True)
 
     def _require(self, size: int, advice: str) -> int:
-        """How much would be left."""
+        """Raises unless `size` fits. Returns how much would be left."""
         free = free_bytes(self._folder)
         left = free - self._min_free - _SPARE_BYTES - size
         if size and left < 0:
@@ -78,14 +81,3 @@ class DiskSpace:
                 f"{format_size(free)} free. {advice}"
             )
         return left
-
-
-@contextmanager
-def _one_claim_at_a_time(folder: Path) -> Iterator[None]:
-    """Two runs that claim at once could each get half, so they queue on the mount point."""
-    real = folder.resolve()
-    mount = next(parent for parent in (real, *real.parents) if os.path.ismount(parent))
-    with ExitStack() as stack:
-        with suppress(OSError):
-            fcntl.flock(stack.enter_context(opened(mount)), fcntl.LOCK_EX)
-        yield

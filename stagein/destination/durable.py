@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from stagein.errors import DestinationError
+from stagein.tree import walk
 
 TEMPORARY_SUFFIX = ".stagein-tmp"
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -40,22 +41,28 @@ def disk_errors(subject: object) -> Iterator[None]:
 
 
 @contextmanager
-def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
+def opened(path: Path | str, flags: int = os.O_RDONLY, dir_fd: int | None = None) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666, dir_fd=dir_fd)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
+def write_all(descriptor: int, offset: int, data: bytes | memoryview) -> None:
+    written = 0
+    while written < len(data):
+        written += os.pwrite(descriptor, data[written:], offset + written)
+
+
 def flush(path: Path | str) -> None:
-    """Flush one file or folder."""
+    """Flushes one file or folder."""
     with opened(path) as descriptor:
         os.fsync(descriptor)
 
 
 def flush_file_system(path: Path) -> None:
-    """One call in place of an fsync for each of many files."""
+    """Flushes all of `path`'s file system: one call in place of an fsync for each file."""
     if not hasattr(_LIBC, "syncfs"):
         os.sync()
         return
@@ -65,7 +72,7 @@ def flush_file_system(path: Path) -> None:
 
 
 def flush_all(paths: Iterable[Path | str], on: Path) -> None:
-    """A few are flushed one by one, since syncfs also waits for other programs' writes."""
+    """Flushes a few one by one, since syncfs also waits for other programs' writes."""
     first = list(itertools.islice(paths, _MOST_SINGLE_FLUSHES + 1))
     if len(first) > _MOST_SINGLE_FLUSHES:
         flush_file_system(on)
@@ -75,17 +82,8 @@ def flush_all(paths: Iterable[Path | str], on: Path) -> None:
 
 
 def flush_tree(root: Path) -> None:
-    flush_all(_files_and_folders(str(root)), on=root)
-
-
-def _files_and_folders(folder: str) -> Iterator[str]:
-    yield folder
-    with os.scandir(folder) as children:
-        for child in children:
-            if child.is_dir(follow_symlinks=False):
-                yield from _files_and_folders(child.path)
-            elif not child.is_symlink():
-                yield child.path
+    below = (child.path for _, child in walk(root) if not child.is_symlink())
+    flush_all(itertools.chain([root], below), on=root)
 
 
 def make_folders(folder: Path) -> None:
@@ -96,22 +94,39 @@ def make_folders(folder: Path) -> None:
         flush(folder.parent)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Temporary file, flush, rename, flush the folder."""
-    temporary = path.with_name(f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}")
+@contextmanager
+def temporary_in(folder: Path) -> Iterator[Path]:
+    """A free name, whose file is removed unless it has been renamed."""
+    temporary = folder / f".{secrets.token_hex(6)}{TEMPORARY_SUFFIX}"
     try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.rename(temporary, path)
+        yield temporary
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_temporaries(folder: Path) -> None:
+    """Removes those that a killed run left. The caller holds the lock."""
+    for temporary in folder.glob(f".*{TEMPORARY_SUFFIX}"):
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yields a file to write in `scratch`, and then flushes it and renames it to `path`."""
+    with temporary_in(scratch or path.parent) as temporary:
+        yield temporary
+        flush(temporary)
+        os.rename(temporary, path)
     flush(path.parent)
 
 
+def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
+    with replacing(path, scratch) as temporary:
+        temporary.write_bytes(content)
+
+
 def allocate(descriptor: int, size: int) -> None:
-    """Claim disk blocks where that is cheap; posix_fallocate would write zeros where it is not."""
+    """Claims disk blocks where that is cheap; posix_fallocate would write zeros where it is not."""
     if not size or not hasattr(_LIBC, "fallocate"):
         return
     failed = _LIBC.fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
@@ -120,12 +135,12 @@ def allocate(descriptor: int, size: int) -> None:
 
 
 def start_write_out(descriptor: int) -> None:
-    """Send a file's dirty pages on their way without waiting for them."""
+    """Sends a file's dirty pages on their way without waiting for them."""
     if hasattr(_LIBC, "sync_file_range"):
         _LIBC.sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _START_WRITE_OUT)
 
 
 def drop_from_cache(descriptor: int) -> None:
-    """Only flushed pages are dropped."""
+    """Drops a file's flushed pages from the page cache."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)

@@ -5,7 +5,6 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from stagein.destination.durable import opened
 from stagein.destination.layout import Destination
@@ -17,14 +16,10 @@ from stagein.runtime.cancellation import poll
 _PATIENCE_SECONDS = 1.0
 
 
-def _hold_file(destination: Destination) -> Path:
-    return destination.state / "hold"
-
-
 def make_holdable(destination: Destination) -> None:
     """A scratch purge may have taken the file, and a job that can only read cannot make it."""
-    if not _hold_file(destination).exists():
-        _hold_file(destination).touch()
+    if not destination.hold.exists():
+        destination.hold.touch()
 
 
 def take_hold(destination: Destination) -> int | None:
@@ -32,7 +27,7 @@ def take_hold(destination: Destination) -> int | None:
     if not destination.receipt.exists():
         return None
     make_holdable(destination)
-    descriptor = os.open(_hold_file(destination), os.O_RDONLY)
+    descriptor = os.open(destination.hold, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
@@ -45,7 +40,7 @@ def take_hold(destination: Destination) -> int | None:
 
 def is_held(destination: Destination) -> bool:
     try:
-        with opened(_hold_file(destination), os.O_RDWR) as descriptor:
+        with opened(destination.hold, os.O_RDWR) as descriptor:
             return not try_flock(descriptor, fcntl.LOCK_EX)
     except FileNotFoundError:
         return False
@@ -54,7 +49,7 @@ def is_held(destination: Destination) -> bool:
 @contextmanager
 def without_holders(destination: Destination, waiting: str) -> Iterator[None]:
     """Keeps new jobs out meanwhile. `waiting` says, for the error, what cannot be done."""
-    with opened(_hold_file(destination), os.O_RDWR | os.O_CREAT) as descriptor:
+    with opened(destination.hold, os.O_RDWR | os.O_CREAT) as descriptor:
         if not any(try_flock(descriptor, fcntl.LOCK_EX) for _ in poll(0.02, _PATIENCE_SECONDS)):
             raise Held(
                 f"A job holds {destination.root}, so {waiting}. "

@@ -8,7 +8,7 @@ from functools import partial
 
 
 def keep_while_this_process_lives(hold: int) -> None:
-    """A job may close every descriptor it is given, so a small process keeps a copy for it."""
+    """Forks a process that keeps a copy of `hold`, since a job may close all its descriptors."""
     job = os.getpid()
     if first := os.fork():
         os.waitpid(first, 0)

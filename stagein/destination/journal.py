@@ -8,34 +8,19 @@ where the destination has none.
 import errno
 import json
 import os
-import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from stagein.destination import work
 from stagein.destination.durable import flush, flush_all, flush_file_system, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
+from stagein.errors import NotReady
+from stagein.tree import is_folder, walk
 
-
-class Clearing:
-    """A streamed list of what must go before the merge. Nothing happens until `commit`."""
-
-    def __init__(self, file: IO[str]) -> None:
-        self._file = file
-
-    def remove(self, path: str) -> None:
-        self._add("remove", path)
-
-    def remove_if_empty(self, folder: str) -> None:
-        self._add("rmdir", folder)
-
-    def move(self, path: str, to: str) -> None:
-        self._add("move", path, to)
-
-    def _add(self, *step: str) -> None:
-        self._file.write(json.dumps(step) + "\n")
+# Appends a step to the list of what must go before the merge: ("remove", file), ("rmdir", folder)
+# for one that is then empty, or ("move", path, to). Nothing happens until `commit`.
+Clearing = Callable[[tuple[str, ...]], object]
 
 
 def _clearing_file(destination: Destination) -> Path:
@@ -45,17 +30,25 @@ def _clearing_file(destination: Destination) -> Path:
 @contextmanager
 def clearing(destination: Destination) -> Iterator[Clearing]:
     with _clearing_file(destination).open("w") as file:
-        yield Clearing(file)
+        yield lambda step: file.write(json.dumps(step) + "\n")
         file.flush()
         os.fsync(file.fileno())
 
 
 def commit(destination: Destination, trees: Sequence[Path], spared: Sequence[str]) -> None:
-    """The trees are flushed already. `spared` names work that outlives this publish."""
+    """Journals and publishes the flushed `trees`. `spared` names work that outlives them."""
     flush(destination.work)
     names = [str(tree.relative_to(destination.work)) for tree in trees]
     write_atomically(destination.journal, encode_state({"trees": names, "spared": list(spared)}))
     replay(destination)
+
+
+def require_no_journal(destination: Destination) -> None:
+    if os.path.exists(destination.journal):
+        raise NotReady(
+            f"An update of {destination.root} is being published, or was cut off. "
+            "`stagein sync` finishes it."
+        )
 
 
 def replay(destination: Destination) -> None:
@@ -67,8 +60,7 @@ def replay(destination: Destination) -> None:
         raise DamagedState(destination.journal)
     if trees := [destination.work / name for name in journal["trees"]]:
         _carry_out(destination, trees)
-        only_tidying = encode_state(journal | {"trees": []})
-        write_atomically(destination.journal, only_tidying)
+        write_atomically(destination.journal, encode_state(journal | {"trees": []}))
     work.tidy(destination, journal.get("spared", ()))
     work.clear_if_empty(destination)
     destination.journal.unlink()
@@ -79,10 +71,15 @@ def _carry_out(destination: Destination, trees: Sequence[Path]) -> None:
     if not all(tree.is_dir() for tree in trees):
         raise DamagedState(destination.work)
     _clear_the_way(destination)
-    changed: set[str] = set()
+    root = destination.root
+    merged = {""}  # the folders that were there already
     for tree in trees:
-        _merge(str(tree), str(destination.root), changed)
-    flush_all(changed, on=destination.root)
+        for path, child in walk(tree, descend=merged.__contains__):
+            if child.is_dir(follow_symlinks=False) and is_folder(f"{root}/{path}"):
+                merged.add(path)
+            else:
+                os.rename(child.path, f"{root}/{path}")
+    flush_all((root / folder for folder in merged), on=root)
 
 
 def _clear_the_way(destination: Destination) -> None:
@@ -112,21 +109,3 @@ def _clear(root: Path, action: str, path: str, to: str = "") -> None:
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
                     raise
-
-
-def _merge(source: str, target: str, changed: set[str]) -> None:
-    changed.add(target)
-    with os.scandir(source) as children:
-        for child in children:
-            place = f"{target}/{child.name}"
-            if child.is_dir(follow_symlinks=False) and _is_real_folder(place):
-                _merge(child.path, place, changed)
-            else:
-                os.rename(child.path, place)
-
-
-def _is_real_folder(path: str) -> bool:
-    try:
-        return stat.S_ISDIR(os.lstat(path).st_mode)
-    except FileNotFoundError:
-        return False

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,9 +14,22 @@ from stagein.model import STATE_FOLDER
 FORMAT = 1
 
 
+def _in_state(name: str) -> "cached_property[Path]":
+    return cached_property(lambda destination: destination.root / STATE_FOLDER / name)
+
+
 @dataclass(frozen=True)
 class Destination:
     root: Path
+    state = _in_state("")
+    receipt = _in_state("receipt.json")
+    records = _in_state("records.jsonl")
+    catalog = _in_state("catalog")
+    marks = _in_state("damaged.json")
+    indexed = _in_state("indexed.json")
+    journal = _in_state("journal.json")
+    work = _in_state("work")
+    hold = _in_state("hold")
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
@@ -23,34 +37,6 @@ class Destination:
         if not text or "://" in text:
             raise UsageError("The destination must be a folder on this machine, such as /data/x.")
         return cls(Path(os.path.realpath(os.path.expanduser(text))))
-
-    @property
-    def state(self) -> Path:
-        return self.root / STATE_FOLDER
-
-    @property
-    def receipt(self) -> Path:
-        return self.state / "receipt.json"
-
-    @property
-    def records(self) -> Path:
-        return self.state / "records.jsonl"
-
-    @property
-    def catalog(self) -> Path:
-        return self.state / "catalog"
-
-    @property
-    def marks(self) -> Path:
-        return self.state / "damaged.json"
-
-    @property
-    def journal(self) -> Path:
-        return self.state / "journal.json"
-
-    @property
-    def work(self) -> Path:
-        return self.state / "work"
 
 
 def encode_state(fields: dict[str, Any]) -> bytes:

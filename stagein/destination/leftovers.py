@@ -7,16 +7,15 @@ from typing import IO
 
 from stagein.destination.journal import Clearing
 from stagein.destination.layout import Destination
-from stagein.destination.ownership import Ownership, Untouched
+from stagein.destination.ownership import Ownership, unmodified
 from stagein.destination.readiness import is_intact
 from stagein.destination.records import EntryList, Record
 from stagein.model import FileEntry
 
 
 class Leftovers:
-    def __init__(self, destination: Destination, owners: Ownership, clearing: Clearing) -> None:
-        self._owners, self._clearing, self._scratch = owners, clearing, destination.work
-        self._is_untouched = Untouched(destination.root)
+    def __init__(self, destination: Destination, owners: Ownership, clear: Clearing) -> None:
+        self._owners, self._clear, self._scratch = owners, clear, destination.work
         self._emptied: set[str] = set()
 
     def prune(self, record: Record) -> int:
@@ -26,7 +25,7 @@ class Leftovers:
             if entry.kind == "folder":
                 self._emptied.add(entry.path)
             else:
-                self._clearing.remove(entry.path)
+                self._clear(("remove", entry.path))
                 count += 1
             self._emptied.update(map(str, PurePosixPath(entry.path).parents[:-1]))
         return count
@@ -34,17 +33,14 @@ class Leftovers:
     def prune_folders(self) -> None:
         for folder in sorted(self._emptied, reverse=True):
             if not self._is_taken(folder):
-                self._clearing.remove_if_empty(folder)
+                self._clear(("rmdir", folder))
 
     def remember(
         self, record: Record, marks: Mapping[str, str], mutable: Sequence[str], out: IO[bytes]
     ) -> int:
         """Writes what is left of it as a spare record. Returns the number of its files."""
-        files = 0
-        with closing(EntryList(self._scratch)) as entries:
-            for entry in self._still_ours(record):
-                entries.add(entry)
-                files += entry.kind != "folder"
+        with closing(EntryList(self._scratch, self._still_ours(record))) as entries:
+            files = sum(entry.kind != "folder" for entry in entries.entries())
             if files and is_intact(record, marks, mutable) and not self._has_lost_paths(record):
                 record.with_role("spare").copy_to(out)  # whole, so it can be a cache hit again
             elif files:
@@ -52,10 +48,8 @@ class Leftovers:
         return files
 
     def _still_ours(self, record: Record) -> Iterator[FileEntry]:
-        """A file that someone has changed since is theirs now."""
-        for entry in record.entries():
-            if not self._is_taken(entry.path) and self._is_untouched(entry):
-                yield entry
+        """Leaves out a file that someone has changed since, which is theirs now."""
+        return unmodified(record.root, (e for e in record.entries() if not self._is_taken(e.path)))
 
     def _has_lost_paths(self, record: Record) -> bool:
         return any(e.kind != "folder" and self._is_taken(e.path) for e in record.entries())

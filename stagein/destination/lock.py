@@ -2,7 +2,7 @@
 
 The kernel's flock frees itself when its holder dies, but on some cluster file systems it does
 nothing, or binds one node only. So the holder also leaves an owner file, which names it and which
-it touches as a sign of life. A holder that has not touched it of late looks before it writes again.
+it touches as a heartbeat. A holder that has not touched it of late looks before it writes again.
 """
 
 import fcntl
@@ -13,7 +13,7 @@ import secrets
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from stagein.runtime.cancellation import sleep
 from stagein.runtime.threads import repeating
 
 HEARTBEAT_SECONDS = 2.0
-SILENCE_SECONDS = 20.0  # after which a holder on another machine counts as dead
+EXPIRY_SECONDS = 20.0  # after which a holder on another machine counts as dead
 _POLL_SECONDS = 0.1
 _log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ class Lease:
         self._renewed = time.time()
 
     def confirm(self) -> None:
-        """Cheap enough to call before each write."""
-        if time.time() - self._renewed > SILENCE_SECONDS / 2:
+        """Raises if the lock is lost. It is cheap enough to call before each write."""
+        if time.time() - self._renewed > EXPIRY_SECONDS / 2:
             self.renew()
 
     def renew(self) -> None:
@@ -50,30 +50,31 @@ class Lease:
         os.utime(self._owner_file)
         self._renewed = now
 
+    def heartbeat(self) -> None:
+        with suppress(DestinationError, OSError):  # `confirm` reports it where it matters
+            self.renew()
+
+    def release(self) -> None:
+        with suppress(DestinationError, OSError):
+            self.renew()
+            self._owner_file.unlink()
+
 
 @contextmanager
 def locked(destination: Destination) -> Iterator[Lease]:
-    """Waits for the destination's other writer, if there is one."""
-    owner_file = destination.state / "owner.json"
-    with disk_errors(f"Cannot write to {destination.root}"):
-        make_folders(destination.state)
-        descriptor = os.open(destination.state / "lock", os.O_RDWR | os.O_CREAT, 0o666)
-    try:
+    """Holds the destination's lock, after waiting for any other writer."""
+    with ExitStack() as stack:
         with disk_errors(f"Cannot write to {destination.root}"):
-            lease = _acquire(descriptor, owner_file)
-        try:
-            with repeating(lambda: _heartbeat(lease), HEARTBEAT_SECONDS):
-                yield lease
-        finally:
-            with suppress(DestinationError, OSError):
-                lease.renew()
-                owner_file.unlink()
-    finally:
-        os.close(descriptor)
+            make_folders(destination.state)
+            file = stack.enter_context(opened(destination.state / "lock", os.O_RDWR | os.O_CREAT))
+            lease = _acquire(file, destination.state / "owner.json")
+        stack.callback(lease.release)
+        with repeating(lease.heartbeat, HEARTBEAT_SECONDS):
+            yield lease
 
 
 def try_flock(descriptor: int, mode: int) -> bool:
-    """False only if someone else has it: a file system without flock refuses nobody."""
+    """Takes the lock unless someone has it. A file system without flock refuses nobody."""
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
@@ -85,13 +86,13 @@ def try_flock(descriptor: int, mode: int) -> bool:
 
 def _acquire(descriptor: int, owner_file: Path) -> Lease:
     token, waited = secrets.token_hex(8), False
-    watch = _Silence(owner_file)
+    watch = _HeartbeatWatch(owner_file)
     while True:
         if try_flock(descriptor, fcntl.LOCK_EX):
             if _claim(owner_file, token):
                 return Lease(owner_file, token, waited)
             owner = _read_owner(owner_file)
-            if _is_dead(owner, owner_file.with_name("lock")) or watch.is_too_long(owner):
+            if _is_dead(owner, owner_file.with_name("lock")) or watch.has_stopped(owner):
                 _evict(owner_file, owner)
                 continue
         if not waited and (owner := _read_owner(owner_file)):
@@ -123,7 +124,7 @@ def _claim(owner_file: Path, token: str) -> bool:
 
 
 def _evict(owner_file: Path, dead: dict[str, Any]) -> None:
-    """Two waiters may evict at once; the slower must not remove the quicker one's new claim."""
+    """Removes a dead holder's file, in turns, so that no waiter removes another's new claim."""
     turn = owner_file.with_name("evicting")
     try:
         turn.mkdir()
@@ -137,7 +138,7 @@ def _evict(owner_file: Path, dead: dict[str, Any]) -> None:
 
 
 def _is_dead(owner: dict[str, Any], lock_file: Path) -> bool:
-    """Whether that can be proven from here. The caller has the flock."""
+    """Whether the owner's death can be proven from here. The caller has the flock."""
     here = _this_machine()
     if not here["boot"] or not owner:
         return False
@@ -150,7 +151,7 @@ def _is_dead(owner: dict[str, Any], lock_file: Path) -> bool:
         return not try_flock(second, fcntl.LOCK_EX)
 
 
-class _Silence:
+class _HeartbeatWatch:
     """How long the owner file has stood unchanged, by this machine's clock alone."""
 
     def __init__(self, owner_file: Path) -> None:
@@ -158,7 +159,7 @@ class _Silence:
         self._seen: tuple[int, object] | None = None
         self._since = 0.0
 
-    def is_too_long(self, owner: dict[str, Any]) -> bool:
+    def has_stopped(self, owner: dict[str, Any]) -> bool:
         here = _this_machine()
         if here["boot"] and all(owner.get(key) == here[key] for key in ("boot", "pids")):
             return False  # seen to be alive, however still it stands
@@ -169,12 +170,7 @@ class _Silence:
         if sign != self._seen:
             self._seen, self._since = sign, time.monotonic()
         # A file with no owner in it is from a run that died as it claimed.
-        return time.monotonic() - self._since > (SILENCE_SECONDS if owner else 1.0)
-
-
-def _heartbeat(lease: Lease) -> None:
-    with suppress(DestinationError, OSError):  # `confirm` reports it where it matters
-        lease.renew()
+        return time.monotonic() - self._since > (EXPIRY_SECONDS if owner else 1.0)
 
 
 def _read_owner(owner_file: Path) -> dict[str, Any]:

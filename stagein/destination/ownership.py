@@ -3,14 +3,16 @@
 import json
 import os
 import sqlite3
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from stagein.destination.readiness import entry_problem
 from stagein.destination.records import Record
 from stagein.model import FileEntry
+from stagein.tree import has_no_link
 
 
 class Owner(NamedTuple):
@@ -20,20 +22,14 @@ class Owner(NamedTuple):
     superseded: bool
 
 
-class Untouched:
-    """Whether an entry is still the file that stagein wrote, and so may be deleted."""
+def unmodified(root: Path, entries: Iterable[FileEntry]) -> Iterator[FileEntry]:
+    """The entries that are still as stagein wrote them, and so may be deleted.
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._last_folder = ("", True)  # entries come folder by folder
-
-    def __call__(self, entry: FileEntry) -> bool:
-        """Behind a link to a folder lies someone's copy, however alike it looks."""
-        folder = entry.path.rpartition("/")[0]
-        if folder != self._last_folder[0]:
-            place = self._root / folder
-            self._last_folder = (folder, os.path.realpath(place) == str(place))
-        return self._last_folder[1] and not entry_problem(self._root, entry)
+    Behind a link to a folder lies someone's copy, however alike it looks.
+    """
+    for folder, group in groupby(entries, lambda entry: entry.path.rpartition("/")[0]):
+        if has_no_link(root / folder):
+            yield from (entry for entry in group if not entry_problem(root, entry))
 
 
 class Ownership:
@@ -44,7 +40,7 @@ class Ownership:
 
     @cached_property
     def _index(self) -> sqlite3.Connection:
-        """Built on the first question, so that a first stage never pays for it."""
+        """The table of paths. It is built when first asked, which a first stage never does."""
         index = sqlite3.connect("")
         index.execute(
             "create table owners (path blob primary key, entry, record, superseded) without rowid"
@@ -66,6 +62,9 @@ class Ownership:
         entry, number, superseded = row
         record, kept = self._records[number], self._kept[number]
         return Owner(FileEntry(*json.loads(entry)), record, kept, bool(superseded))
+
+    def is_kept(self, path: str) -> bool:
+        return (owner := self.of(path)) is not None and owner.kept
 
     def supersede(self, path: str) -> None:
         self._index.execute("update owners set superseded = 1 where path = ?", (os.fsencode(path),))

@@ -4,21 +4,21 @@ import logging
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from stagein.destination import journal, work
-from stagein.destination.collisions import Collisions, Rules
+from stagein.destination.collisions import Collisions
 from stagein.destination.durable import flush_tree
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.leftovers import Leftovers
 from stagein.destination.lock import Lease
-from stagein.destination.loose_indexes import loose_indexes
 from stagein.destination.ownership import Ownership
 from stagein.destination.receipt import (
     Origin,
     Receipt,
+    added_indexes,
     published_records,
     read_marks,
     read_receipt,
@@ -57,13 +57,13 @@ def publish(
     prune: bool = False,
     unselected: Collection[str] = (),
 ) -> Published:
-    """`unselected` names items that the manifest has and --only leaves out: they are not pruned."""
+    """Makes `version` the destination's. The items that --only leaves `unselected` are kept."""
     kept = [record for record in version.records if record.root == destination.root]
     fresh = [record for record in version.records if record.root != destination.root]
-    last, receipt = read_receipt(destination), _receipt_of(version)
+    last, digest = read_receipt(destination), version_of([*version.records, version.derived])
     old = published_records(destination, last)
-    mutable, loose = version.origin.mutable, loose_indexes(destination)
-    rules = Rules(mutable, last.origin.mutable if last else (), overwrite, loose)
+    mutable, indexes = version.origin.mutable, added_indexes(destination)
+    was_mutable = last.origin.mutable if last else ()
     kept_offsets = {record.list_offset for record in kept}
     marks = read_marks(destination)
     staged = Destination(version.derived.root)
@@ -75,15 +75,16 @@ def publish(
         closing(Ownership(old, kept)) as owners,
     ):
         trees = [*work.keep_only(destination, fresh), staged.root]
-        with journal.clearing(destination) as clearing, staged.records.open("wb") as out:
-            displaced = Collisions(destination.root, owners, clearing, rules).resolve(trees)
-            if last and last.version != receipt.version:
-                _drop_stale_indexes([path for path in loose if not owners.of(path)], clearing)
+        with journal.clearing(destination) as clear, staged.records.open("wb") as out:
+            collisions = Collisions(destination.root, owners, clear, mutable, was_mutable, indexes)
+            displaced = collisions.resolve(trees, overwrite)
+            if last and last.version != digest:
+                _drop_stale_indexes([path for path in indexes if not owners.of(path)], clear)
             for record in version.records:
                 (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
             version.derived.copy_to(out)
 
-            leftovers = Leftovers(destination, owners, clearing)
+            leftovers = Leftovers(destination, owners, clear)
             for record in (record for record in old if record.list_offset not in kept_offsets):
                 if record.header.role == "derived":
                     leftovers.prune(record)  # a stale index would mislead a loader
@@ -95,13 +96,22 @@ def publish(
                     left_over += leftovers.remember(record, marks, mutable, out)
             leftovers.prune_folders()
 
-            standing = {path: why for path, why in marks.items() if _is_kept(owners, path)}
-            if standing:
-                staged.marks.write_bytes(encode_state({"problems": standing}))
+            if remaining := {path: why for path, why in marks.items() if owners.is_kept(path)}:
+                staged.marks.write_bytes(encode_state({"problems": remaining}))
             elif marks:
-                clearing.remove(str(destination.marks.relative_to(destination.root)))
+                clear(("remove", str(destination.marks.relative_to(destination.root))))
 
-        receipt = replace(receipt, records_bytes=staged.records.stat().st_size)
+        receipt = Receipt(
+            origin=version.origin,
+            version=digest,
+            published_at=int(time.time()),
+            files=sum(record.header.files for record in version.records),
+            size=sum(record.header.size for record in version.records),
+            shards=version.shards,
+            samples=version.samples,
+            warnings=version.warnings,
+            records_bytes=staged.records.stat().st_size,
+        )
         staged.receipt.write_bytes(receipt.encode())
         flush_tree(staged.root.parent)
         lease.renew()
@@ -109,30 +119,12 @@ def publish(
     return Published(receipt, pruned, left_over, displaced)
 
 
-def _drop_stale_indexes(paths: Sequence[str], clearing: journal.Clearing) -> None:
+def _drop_stale_indexes(paths: Sequence[str], clear: journal.Clearing) -> None:
     for path in paths:
-        clearing.remove(path)
+        clear(("remove", path))
     if paths:
         _log.warning(
             "The data has changed, so the indexes that `stagein index` wrote are removed. "
             "Run it again:%s",
             bullets(paths),
         )
-
-
-def _is_kept(owners: Ownership, path: str) -> bool:
-    owner = owners.of(path)
-    return owner is not None and owner.kept
-
-
-def _receipt_of(version: Version) -> Receipt:
-    return Receipt(
-        origin=version.origin,
-        version=version_of([*version.records, version.derived]),
-        published_at=int(time.time()),
-        files=sum(record.header.files for record in version.records),
-        size=sum(record.header.size for record in version.records),
-        shards=version.shards,
-        samples=version.samples,
-        warnings=version.warnings,
-    )

@@ -2,9 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,16 +77,10 @@ def entry_problem(root: object, entry: FileEntry) -> str | None:
     return None
 
 
-def _problems(
-    root: str, entries: Iterable[FileEntry], marks: Mapping[str, str]
-) -> Iterator[Problem]:
-    for entry in entries:
-        if problem := entry_problem(root, entry) or marks.get(entry.path):
-            yield Problem(entry.path, problem)
-
-
 def record_problems(record: Record, marks: Mapping[str, str]) -> Iterator[Problem]:
-    return _problems(str(record.root), record.entries(), marks)
+    for entry in record.entries():
+        if problem := entry_problem(record.root, entry) or marks.get(entry.path):
+            yield Problem(entry.path, problem)
 
 
 def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) -> bool:
@@ -97,7 +90,7 @@ def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) 
 def check(
     destination: Destination, only: Sequence[str] = (), expect: str | None = None
 ) -> Readiness:
-    """Takes no lock, so it looks again if a publish went by meanwhile."""
+    """Compares the disk with the receipt. It takes no lock, so it looks again after a publish."""
     with disk_errors(destination.root):
         while True:
             before = _publish_stamp(destination)
@@ -134,9 +127,8 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
     marks = read_marks(destination)
     if "." in marks:
         readiness.problems.append(Problem(".", marks["."]))
-    records = (r for r in stream_records(destination, receipt) if r.header.role != "spare")
-    entries = chain.from_iterable(map(Record.entries, records))
-    for found in _problems(str(destination.root), entries, marks):
-        mutable = matches(found.path, receipt.origin.mutable)
-        (readiness.changed_mutable if mutable else readiness.problems).append(found)
+    for record in stream_records(destination, receipt):
+        for found in record_problems(record, marks) if record.header.role != "spare" else ():
+            mutable = matches(found.path, receipt.origin.mutable)
+            (readiness.changed_mutable if mutable else readiness.problems).append(found)
     return readiness

@@ -1,4 +1,4 @@
-"""The receipt says what a destination holds; the marks say what an audit found damaged."""
+"""The state of what is published: the receipt and its records, damage marks, and added indexes."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass, fields
 from stagein.destination.durable import flush, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
 from stagein.destination.records import Record, read_records
+from stagein.hashing import sha256_of
 from stagein.model import Kind
+from stagein.tree import has_no_link
 
 
 @dataclass(frozen=True)
@@ -84,3 +86,18 @@ def write_marks(destination: Destination, problems: Mapping[str, str]) -> None:
     elif destination.marks.exists():
         destination.marks.unlink()
         flush(destination.state)
+
+
+def added_indexes(destination: Destination) -> dict[str, str]:
+    """The sha256 of each unchanged file that `stagein index` wrote outside any receipt."""
+    listed = (read_state(destination.indexed) or {}).get("sha256", {})
+    return {
+        path: sha256
+        for path, sha256 in listed.items()
+        if (file := destination.root / path).is_file()
+        if has_no_link(file) and sha256_of(file) == sha256
+    }
+
+
+def write_added_indexes(destination: Destination, hashes: Mapping[str, str]) -> None:
+    write_atomically(destination.indexed, encode_state({"sha256": dict(hashes)}))

@@ -10,7 +10,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from contextlib import closing
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
@@ -46,10 +46,15 @@ class Record(NamedTuple):
     root: Path  # the folder under which its entries lie now
     list_file: Path
     list_offset: int
+    stored_bytes: int  # in `list_file`, with its header
     short_list: bytes | None = None  # kept at hand, so that a plain file costs no second read
 
     def entries(self) -> Iterator[FileEntry]:
-        return chain.from_iterable(map(self._decoded, self._lines()))
+        try:
+            for line in self._lines():
+                yield from _entries_in(line)
+        except (ValueError, TypeError):
+            raise DamagedState(self.list_file) from None
 
     def with_role(self, role: Role) -> "Record":
         return self._replace(header=self.header._replace(role=role))
@@ -58,22 +63,15 @@ class Record(NamedTuple):
         out.write(_line(self.header))
         out.writelines(self._lines())
 
-    def _decoded(self, line: bytes) -> list[FileEntry]:
-        try:
-            return list(_entries_in(line))
-        except (ValueError, TypeError):
-            raise DamagedState(self.list_file) from None
-
-    def _lines(self) -> Iterable[bytes]:
-        return self._read_lines() if self.short_list is None else self.short_list.splitlines(True)
-
-    def _read_lines(self) -> Iterator[bytes]:
+    def _lines(self) -> Iterator[bytes]:
+        if self.short_list is not None:
+            yield from self.short_list.splitlines(True)
+            return
         with self.list_file.open("rb") as file:
             file.seek(self.list_offset)
             left = self.header.list_bytes
             while left:
-                line = file.readline(left)
-                if not line:
+                if not (line := file.readline(left)):
                     raise DamagedState(self.list_file)
                 left -= len(line)
                 yield line
@@ -101,28 +99,35 @@ class EntryBlock(NamedTuple):
 class EntryList:
     """Collects one item's entries in flat memory."""
 
-    def __init__(self, spill_folder: Path) -> None:
+    def __init__(self, spill_folder: Path, first: Iterable[FileEntry] = ()) -> None:
         self._spill_folder = spill_folder
         self._spill: IO[bytes] | None = None
         self._pending: list[FileEntry] = []
         self._superseded: dict[str, int] = {}
         self._files = self._size = self._digest = 0
+        for entry in first:
+            self.add(entry)
 
     def add(self, entry: FileEntry, replaces: bool = False) -> None:
-        """`replaces` says that an earlier entry has this path, as when a tarball repeats a name."""
+        """Adds an entry, which `replaces` an earlier one when a tarball repeats a name."""
         if replaces:
             self._superseded[entry.path] = self._superseded.get(entry.path, 0) + 1
         self._pending.append(entry)
         if len(self._pending) == _ENTRIES_IN_A_LINE:
-            self._spill_pending()
+            self.spill()
 
-    def add_block(self, block: EntryBlock) -> None:
-        """None of its entries replaces another."""
-        self._spill_pending()
-        self._spill_block(block)
+    def spill(self, *following: EntryBlock) -> None:
+        """Spills the pending entries, and then blocks in which no entry replaces another."""
+        self._spill = self._spill or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
+        for block in (EntryBlock.of(self._pending), *following):
+            self._spill.write(block.line)
+            self._files += block.files
+            self._size += block.size
+            self._digest += block.digest
+        self._pending = []
 
     def entries(self) -> Iterator[FileEntry]:
-        """Those that stand so far. Add none until the iteration ends."""
+        """Yields those that are not replaced. Add none until the iteration ends."""
         superseded = dict(self._superseded)
         for entry in self._all_added():
             if superseded.get(entry.path):
@@ -132,13 +137,8 @@ class EntryList:
 
     def write_record(self, header: RecordHeader, out: IO[bytes]) -> None:
         if self._superseded:
-            standing = EntryList(self._spill_folder)
-            try:
-                for entry in self.entries():
-                    standing.add(entry)
-                standing.write_record(header, out)
-            finally:
-                standing.close()
+            with closing(EntryList(self._spill_folder, self.entries())) as latest:
+                latest.write_record(header, out)
             return
         tail = EntryBlock.of(self._pending)
         spilled = self._spill.seek(0, 2) if self._spill else 0
@@ -157,18 +157,6 @@ class EntryList:
     def close(self) -> None:
         if self._spill:
             self._spill.close()
-
-    def _spill_pending(self) -> None:
-        self._spill_block(EntryBlock.of(self._pending))
-        self._pending = []
-
-    def _spill_block(self, block: EntryBlock) -> None:
-        if block.line:
-            self._spill = self._spill or tempfile.TemporaryFile(dir=self._spill_folder)  # noqa: SIM115
-            self._spill.write(block.line)
-            self._files += block.files
-            self._size += block.size
-            self._digest += block.digest
 
     def _all_added(self) -> Iterator[FileEntry]:
         if self._spill:
@@ -192,12 +180,12 @@ def read_records(list_file: Path, root: Path) -> Iterator[Record]:
                     raise DamagedState(list_file)
             except (ValueError, TypeError):
                 raise DamagedState(list_file) from None
-            yield Record(header, root, list_file, offset, short_list)
+            yield Record(header, root, list_file, offset, len(line) + header.list_bytes, short_list)
             offset += header.list_bytes
 
 
 def version_of(records: Iterable[Record]) -> str:
-    """Depends on paths and contents alone: not on the node, nor on how the data was packed."""
+    """A digest of the paths and contents alone, so equal on all nodes and for any packing."""
     total = sum(int(record.header.digest, 16) for record in records)
     return hashlib.sha256((total % _DIGEST_MODULUS).to_bytes(32)).hexdigest()[:12]
 

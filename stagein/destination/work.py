@@ -4,13 +4,16 @@ import os
 import secrets
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Collection, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-from stagein.destination.durable import TEMPORARY_SUFFIX, flush, flush_tree, make_folders
+from stagein.destination.durable import flush, flush_tree, make_folders, remove_temporaries
 from stagein.destination.layout import FORMAT, DamagedState, Destination
 from stagein.destination.records import EntryList, Record, RecordHeader, read_records
+from stagein.model import FileEntry
+from stagein.tree import files_under
 
 _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
@@ -43,6 +46,10 @@ class Attempt:
         with self._mutex:
             entries.write_record(header, self._records)
             self.recorded.append(header.identity)
+
+    def record_files(self, header: RecordHeader, files: Iterable[FileEntry]) -> None:
+        with closing(EntryList(self.folder, files)) as entries:
+            self.record(header, entries)
 
     def empty(self) -> None:
         shutil.rmtree(self.data)
@@ -99,7 +106,7 @@ def folders_for(destination: Destination, items: Collection[str]) -> list[str]:
     for record in finished_records(destination) if items else ():
         held.setdefault(record.root.parent.name, []).append(record.header.item)
     for data in destination.work.glob(f"{_PARTIAL}*/{_DATA}") if items else ():
-        held[data.parent.name] = [str(f.relative_to(data)) for f in data.rglob("*") if f.is_file()]
+        held[data.parent.name] = files_under(data)
     return [name for name, paths in held.items() if paths and all(p in items for p in paths)]
 
 
@@ -107,21 +114,26 @@ def tidy(destination: Destination, spared: Collection[str]) -> None:
     """Removes all work but the folders with these names."""
     make_folders(destination.work)
     for child in destination.work.iterdir():
-        if child.name not in spared:
-            _remove(child)
-    for litter in destination.state.glob(f".*{TEMPORARY_SUFFIX}"):
-        litter.unlink(missing_ok=True)
+        if child.name not in spared and child.is_dir():
+            # A lost cluster worker may still be writing here; the next run removes what it leaves.
+            shutil.rmtree(child, ignore_errors=True)
+        elif child.name not in spared:
+            child.unlink(missing_ok=True)
+    remove_temporaries(destination.state)
 
 
 def keep_only(destination: Destination, wanted: Collection[Record]) -> list[Path]:
     """The trees that hold `wanted`, less the files of other items that were staged with them."""
-    trees = dict.fromkeys(record.root for record in wanted)
-    places = {(record.list_file, record.list_offset) for record in wanted}
-    for record in finished_records(destination):
-        if record.root in trees and (record.list_file, record.list_offset) not in places:
-            for entry in record.entries():
-                remove_with_empty_parents(record.root, entry.path)
-    return list(trees)
+    wanted_bytes = Counter[Path]()
+    for record in wanted:
+        wanted_bytes[record.root] += record.stored_bytes
+    for tree, size in wanted_bytes.items():
+        if size < (list_file := tree.with_name(_RECORDS)).stat().st_size:  # rarely
+            offsets = {record.list_offset for record in wanted if record.root == tree}
+            for record in read_records(list_file, tree):
+                for entry in record.entries() if record.list_offset not in offsets else ():
+                    remove_with_empty_parents(tree, entry.path)
+    return list(wanted_bytes)
 
 
 def remove_with_empty_parents(root: Path, path: str) -> None:
@@ -134,11 +146,3 @@ def remove_with_empty_parents(root: Path, path: str) -> None:
 def clear_if_empty(destination: Destination) -> None:
     with suppress(OSError):
         destination.work.rmdir()
-
-
-def _remove(path: Path) -> None:
-    # A lost cluster worker may still be writing here; the next run removes what it leaves.
-    if path.is_dir():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from stagein.pack.tarball import member_bytes, tar_chunks
 from stagein.pack.tree import TreeEntry
 from stagein.paths import clean_path, printable
 from stagein.transfer.untar_rules import check_link
+from stagein.tree import has_no_link
 from stagein.units import format_size
 
 MANIFEST = "manifest.json"
@@ -45,7 +46,7 @@ class Bundle:
 def lay_out(root: Path, tarred: Sequence[str], part_bytes: int) -> list[Bundle]:
     folders = _tar_folders(root, tarred)
     nodes = [] if "" in folders else list(tree.walk(root, closed=folders))
-    layout = _Layout(root, part_bytes, {*(node.path for node in nodes), *tree.names(root, "")})
+    layout = _Layout(root, part_bytes, {*(node.path for node in nodes), *tree.top_names(root)})
     bundles, extras = [], []
     for node, following in pairwise(chain(nodes, [None])):
         assert node
@@ -91,7 +92,7 @@ class _Layout:
         members = {node.path: node for node in nodes}
 
         def bring_along(path: str) -> bool:
-            """A link that passes through a folder is staged only with that folder."""
+            """Adds a folder that a link passes through, without which it cannot be staged."""
             if found := _is_real_folder(self._root, path):
                 members.setdefault(path, tree.look(self._root, path))
             return found
@@ -103,7 +104,7 @@ class _Layout:
     def _tarball(
         self, stem: str, origin: str, untar: Untar, nodes: Callable[[], Iterable[TreeEntry]]
     ) -> Bundle:
-        """Its members are walked again when it is written, so that memory stays flat."""
+        """Sizes a tarball. Its members are walked again to write it, so memory stays flat."""
         size, stamps = len(END_MARKER), hashlib.sha256()
         for node in nodes():
             size += member_bytes(node, untar.extract_to)
@@ -175,7 +176,7 @@ def _contains(folder: str, path: str) -> bool:
 
 def _is_real_folder(root: Path, path: str) -> bool:
     folder = os.path.join(root, path).rstrip("/") or "/"
-    return os.path.isdir(folder) and os.path.realpath(folder) == folder
+    return os.path.isdir(folder) and has_no_link(folder)
 
 
 def _can_be_a_key(path: str) -> bool:

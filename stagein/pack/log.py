@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 from stagein.errors import DestinationError
 
 FORMAT_VERSION = 1
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 
 class LogEntry(NamedTuple):
@@ -62,7 +62,7 @@ class PackLog:
 
 @contextmanager
 def open_log(url: str) -> Iterator[PackLog]:
-    """Also keeps a second run on this machine away from `url`."""
+    """Opens and locks the log, which keeps a second run on this machine away from `url`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     key = hashlib.sha256(os.fsencode(url.rstrip("/"))).hexdigest()[:32]
     path = cache / "stagein" / f"pack-{key}.v{FORMAT_VERSION}.jsonl"
@@ -83,4 +83,4 @@ def open_log(url: str) -> Iterator[PackLog]:
 
 
 def _warn(error: OSError) -> None:
-    logger.warning("This pack cannot resume: %s. Set XDG_CACHE_HOME to a writable folder.", error)
+    _log.warning("This pack cannot resume: %s. Set XDG_CACHE_HOME to a writable folder.", error)

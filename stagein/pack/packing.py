@@ -14,7 +14,7 @@ from stagein.errors import DestinationError, SourceError, UsageError, bullets
 from stagein.pack.layout import MANIFEST, Bundle, lay_out
 from stagein.pack.log import LogEntry, PackLog, open_log
 from stagein.pack.store import Store, open_store
-from stagein.pack.tree import changed, names
+from stagein.pack.tree import changed, top_names
 from stagein.pack.upload import Uploader
 from stagein.paths import printable
 from stagein.progress import Progress
@@ -48,7 +48,7 @@ def pack(
     root = _packed_folder(folder, store)
     progress.start("list")
     bundles = lay_out(root, tarred, part_bytes)
-    if not names(root, ""):
+    if not top_names(root):
         raise UsageError(f"{printable(str(root))} is empty. Give the folder that holds the data.")
     with open_log(store.url) as log:
         uploader = Uploader(root, store, log, part_bytes, progress)
@@ -100,7 +100,7 @@ def _require_own(present: list[str], log: PackLog, store: Store) -> None:
 
 
 def _require_unchanged(root: Path, before: list[Bundle], after: list[Bundle]) -> None:
-    """A file may also change after its turn, and the pack would mix two versions."""
+    """Raises if a file has changed after its turn, since the pack would mix two versions."""
     then, now = ({(one.origin, one.stamp) for one in bundles} for bundles in (before, after))
     if differences := then ^ now:
         raise changed(root, max(differences)[0])
@@ -114,7 +114,7 @@ def _previous_manifest(store: Store) -> dict[str, Any]:
 
 
 def _with_version(content: dict[str, Any], previous: dict[str, Any]) -> dict[str, Any]:
-    """The same data keeps its `host` and `created`, so that nodes see nothing new."""
+    """Adds `host` and `created`. The same data keeps them, so that nodes see nothing new."""
     kept = content | {key: previous.get(key) for key in ("host", "created")}
     if kept == previous:
         return kept

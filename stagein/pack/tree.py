@@ -6,6 +6,7 @@ from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from stagein import tree
 from stagein.errors import DataError, SourceChanged
 from stagein.model import PIECE_BYTES, STATE_FOLDER, Chunks
 from stagein.paths import clean_path, printable
@@ -22,17 +23,25 @@ class TreeEntry(NamedTuple):
 
 
 def walk(root: Path, folder: str = "", closed: Container[str] = ()) -> Iterator[TreeEntry]:
-    """What lies under `folder`: parents first, in byte order. `closed` folders stay shut."""
-    for name in names(root, folder):
-        node = look(root, f"{folder}/{name}" if folder else name)
-        yield node
-        if node.kind == "folder" and node.path not in closed:
-            yield from walk(root, node.path, closed)
+    """What lies under `folder`, parents first and in byte order, but not under `closed` ones."""
+    prefix = f"{folder}/" if folder else ""
+
+    def is_data(path: str) -> bool:
+        return os.path.basename(path) != STATE_FOLDER
+
+    for path, _ in tree.walk(
+        root / folder,
+        lambda inner: is_data(inner) and prefix + inner not in closed,
+        ordered=True,
+        guard=lambda listed: source_errors(printable(listed)),
+    ):
+        if is_data(path):
+            yield look(root, prefix + path)
 
 
-def names(root: Path, folder: str) -> list[str]:
-    with source_errors(printable(str(root / folder))):
-        return sorted(set(os.listdir(root / folder)) - {STATE_FOLDER}, key=os.fsencode)
+def top_names(root: Path) -> set[str]:
+    with source_errors(printable(str(root))):
+        return set(os.listdir(root)) - {STATE_FOLDER}
 
 
 def look(root: Path, path: str) -> TreeEntry:

@@ -5,8 +5,7 @@ import sys
 from stagein.archive import codecs, tar
 from stagein.archive.headers import BLOCK
 from stagein.model import Chunks, CutSamples
-from stagein.shards.files import damaged
-from stagein.shards.keys import split_name
+from stagein.shards.files import damaged, split_name
 
 _RECORD_BYTES = 20 * BLOCK  # tar and tarfile pad an archive to a multiple of this
 
@@ -14,30 +13,30 @@ _RECORD_BYTES = 20 * BLOCK  # tar and tarfile pad an archive to a multiple of th
 def cut_samples(chunks: Chunks, name: str, sink: CutSamples) -> Chunks:
     """The tar's bytes up to sample `sink.samples`, then an end marker. Reads all of `chunks`."""
     codec, chunks = codecs.sniff(chunks)
-    tap = _Tap(codecs.decompress(chunks, codec, name) if codec else chunks)
-    members = tar.TarStream(tap.chunks, name, stop_at_end=True)
+    lookback = _Lookback(codecs.decompress(chunks, codec, name) if codec else chunks)
+    members = tar.TarStream(lookback.chunks, name, stop_at_end=True)
     count, key, end = 0, None, 0
     for member in members:
         if member.kind == "file" and (parts := split_name(member.name)) and parts[0] != key:
             count, key = count + 1, parts[0]
         if count > sink.samples:
-            tap.limit = end
+            lookback.limit = end
             continue
         end = member.end_offset
         for _ in members.data():
-            yield from tap.take(end)
-        yield from tap.take(end)
-    tap.limit = end
-    for _ in tap.chunks:  # its hash covers the rest too
+            yield from lookback.take(end)
+        yield from lookback.take(end)
+    lookback.limit = end
+    for _ in lookback.chunks:  # its hash covers the rest too
         pass
     if count < sink.samples or sink.source_samples not in (None, count):
         stated = max(sink.samples, sink.source_samples or 0)
         raise damaged(name, f"is cut from {count:,} samples, but the manifest says {stated:,}")
-    yield from tap.take(end)
+    yield from lookback.take(end)
     yield tar.END_MARKER + bytes(-(end + len(tar.END_MARKER)) % _RECORD_BYTES)
 
 
-class _Tap:
+class _Lookback:
     """Keeps what the tar reader has read, until it is known to be part of the result."""
 
     def __init__(self, chunks: Chunks) -> None:

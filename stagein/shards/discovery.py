@@ -24,18 +24,18 @@ _MAX_INDEX_BYTES = 256 << 20
 
 
 @dataclass
-class Found:
+class Discovery:
     shards: list[Shard] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # shards that an index names in vain
     warnings: list[str] = field(default_factory=list)
 
 
-def find_shards(files: Mapping[str, StagedFile], every_tar: bool) -> Found:
-    """By their names and the indexes among them; a tar also by its content, unless `every_tar`."""
-    found = Found()
+def find_shards(files: Mapping[str, StagedFile], every_tar: bool) -> Discovery:
+    """Finds shards by names and indexes; a tar also by its content, unless `every_tar`."""
+    found = Discovery()
     ordered = [files[path] for path in sorted(files, key=natural_order)]
     named = _add_indexed_mds(found, ordered, files)
-    _add_loose_mds(found, [file for file in ordered if file.path not in named])
+    _add_unindexed_mds(found, [file for file in ordered if file.path not in named])
     # Sets go by their folders, whether or not each still has its index.
     found.shards.sort(key=lambda s: natural_order(named.get(s.data.path, folder_of(s.data.path))))
     found.shards += (
@@ -54,7 +54,7 @@ def find_shards(files: Mapping[str, StagedFile], every_tar: bool) -> Found:
 
 
 def _add_indexed_mds(
-    found: Found, ordered: list[StagedFile], files: Mapping[str, StagedFile]
+    found: Discovery, ordered: list[StagedFile], files: Mapping[str, StagedFile]
 ) -> dict[str, str]:
     """Returns the paths that they name, each with the folder of its first index."""
     indexes = [file for file in ordered if file.path.rpartition("/")[2] == MDS_INDEX]
@@ -81,7 +81,7 @@ def _add_indexed_mds(
     return named
 
 
-def _add_loose_mds(found: Found, files: list[StagedFile]) -> None:
+def _add_unindexed_mds(found: Discovery, files: list[StagedFile]) -> None:
     forms: dict[str, StagedFile] = {}
     for file in files:  # a raw shard sorts before its compressed form
         if match := MDS_NAME.fullmatch(file.path):

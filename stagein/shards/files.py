@@ -17,6 +17,7 @@ TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _CODEC = rf"(?:\.({'|'.join(MDS_CODECS)}))?"
 MDS_NAME = re.compile(rf"(.+\.mds){_CODEC}", re.DOTALL)
 _TEXT_SHARD_NAME = re.compile(rf"shard\.\d+\.(json|csv|tsv|xsv)(\.meta)?{_CODEC}")
+_METADATA = re.compile(r"__[^/]*__($|/)")
 
 
 class StagedFile(NamedTuple):
@@ -61,6 +62,20 @@ def could_hold_samples(path: str) -> bool:
         or (".mds" in name and MDS_NAME.fullmatch(name))
         or _TEXT_SHARD_NAME.fullmatch(name)
     )
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """A member's key and field as `webdataset` reads them, or None if that library skips it."""
+    base = name.rfind("/") + 1
+    dot = name.find(".", base)
+    if dot < 1 or (name[0] == "_" and _METADATA.match(name)):
+        return None
+    if dot == base or "\n" in name:
+        # The library's pattern then takes in the folders above, which must have no dot either.
+        reach = min(dot - 1, name.find("\n") if "\n" in name else dot)
+        if "." in name[name.rfind("/", 0, reach) + 1 : dot]:
+            return None
+    return name[:dot], name[dot + 1 :].lower()
 
 
 def folder_of(path: str) -> str:

@@ -1,33 +1,31 @@
 """Indexing the shards that a folder already holds."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 from stagein.errors import DataError, bullets
+from stagein.hashing import sha256_of
 from stagein.model import ShardSpec
 from stagein.progress import Progress
-from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Shard, StagedFile, folder_of
 from stagein.shards.indexes import Scanned, scan_found, write_catalog
-from stagein.shards.reading import chunks_of
 from stagein.units import counted
 
 
-class Folder:
-    """Its files that could hold samples. Those whose sha256 is "" are hashed on the way."""
+class FolderIndexer:
+    """Indexes the files that could hold samples, and hashes those whose sha256 is empty."""
 
     def __init__(
         self, files: dict[str, StagedFile], processes: Processes, progress: Progress
     ) -> None:
         self.files = files
         self.damage: list[str] = []
-        self._processes, self._progress = processes, progress
+        self._processes, self._on_bytes = processes, progress.advance
         self._scanned: Scanned = []
         self._warnings: list[str] = []
 
@@ -68,23 +66,15 @@ class Folder:
         samples = sum(scan.samples for _, scan in self._scanned)
         return Indexed(len(self._scanned), samples, self._warnings)
 
-    def sha256_of(self, location: Path) -> str:
-        hasher = hashlib.sha256()
-        for chunk in chunks_of(location):
-            raise_if_cancelled()
-            hasher.update(chunk)
-            self._progress.advance(len(chunk))
-        return hasher.hexdigest()
-
     def _of(self, kind: str) -> Scanned:
         return [(shard, scan) for shard, scan in self._scanned if shard.format == kind]
 
     def _hash(self, path: str) -> None:
         if (file := self.files.get(path)) and not file.sha256:
-            self.files[path] = file._replace(sha256=self.sha256_of(file.location))
+            self.files[path] = file._replace(sha256=sha256_of(file.location, self._on_bytes))
 
     def _hash_shard(self, shard: Shard) -> None:
-        """Just before its scan, so that the disk is read once."""
+        """Hashes a shard's files just before its scan, so that the disk is read once."""
         entry = mds_entries.unpack(shard.spec)[0] if shard.format == "mds" else None
         for path in (*mds_entries.paths_of(entry or {}), shard.data.path, shard.table.path):
             self._hash(path)

@@ -4,16 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-import pyarrow as pa
-
 from stagein.destination.durable import disk_errors
 from stagein.errors import DataError
 from stagein.model import Manifest
-from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
-from stagein.shards.catalog import Catalog
+from stagein.shards.catalog import open_catalog
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Scan, Shard, StagedFile, damaged
 from stagein.shards.scanning import rows_of, scan_shard
@@ -22,11 +19,20 @@ Scanned = list[tuple[Shard, Scan]]
 
 
 def index_manifest(manifest: Manifest, staged: Sequence[StagedFile], out: Path) -> Indexed:
+    """Writes the loaders' indexes and the catalogs under `out`, a stand-in for the destination."""
     files = {file.path: file for file in staged}
     warnings: list[str] = []
+
+    def leave_out(damage: str) -> None:
+        warnings.append(f"{damage} It is staged as it is, but left out of the catalog of samples.")
+
     with disk_errors("The catalog"), closing(Processes()) as processes:
         if manifest.kind in ("transfer", "hub"):
-            scanned = _catalog_found(files, out, processes, warnings)
+            # Hashes have vouched for these files, so what is wrong in them is only a warning.
+            found = find_shards(files, every_tar=False)
+            warnings += found.missing + found.warnings
+            scans = scan_found(found.shards, files, processes, leave_out)
+            scanned = write_catalog(scans, out, warnings)
         else:
             scanned = _catalog_stated(manifest, files, out, processes, warnings)
     return Indexed(len(scanned), sum(scan.samples for _, scan in scanned), warnings)
@@ -38,17 +44,11 @@ def write_catalog(
     warnings: list[str],
     first_indexes: Sequence[int] = (),
 ) -> Scanned:
-    """Returns the scans without their rows."""
-
-    def until_stopped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        for table in tables:
-            raise_if_cancelled()
-            yield table
-
+    """Writes the catalogs of shards and samples. Returns the scans without their rows."""
     scanned, comparison, firsts = [], webdataset.Comparison(), iter(first_indexes)
-    with Catalog(out) as catalog:
+    with open_catalog(out) as catalog:
         for shard, scan in scans:
-            catalog.add(shard, until_stopped(rows_of(shard, scan)), next(firsts, None))
+            catalog.add(shard, rows_of(shard, scan), next(firsts, None))
             scanned.append((shard, scan._replace(rows=None)))
             warnings += scan.facts.get("findings", ())
             if shard.format == "webdataset":
@@ -86,19 +86,6 @@ def write_files(out: Path, contents: Mapping[str, bytes]) -> None:
     for path, content in contents.items():
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         (out / path).write_bytes(content)
-
-
-def _catalog_found(
-    files: Mapping[str, StagedFile], out: Path, processes: Processes, warnings: list[str]
-) -> Scanned:
-    """Their hashes have vouched for these files, so what is wrong in them is only a warning."""
-
-    def leave_out(damage: str) -> None:
-        warnings.append(f"{damage} It is staged as it is, but left out of the catalog of samples.")
-
-    found = find_shards(files, every_tar=False)
-    warnings += found.missing + found.warnings
-    return write_catalog(scan_found(found.shards, files, processes, leave_out), out, warnings)
 
 
 def _catalog_stated(

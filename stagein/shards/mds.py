@@ -2,16 +2,17 @@
 
 import tempfile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
 from stagein.archive import codecs
-from stagein.model import Chunks, ShardSpec
+from stagein.hashing import Checksums, chunks_of
+from stagein.model import ShardSpec
 from stagein.shards import mds_layout
 from stagein.shards.files import MDS_CODECS, Scan, damaged
 from stagein.shards.mds_entries import MAX_SHARD_BYTES, Entry, check_info, known_hashes, unpack
-from stagein.shards.reading import Buffer, chunks_of, digests_of, mapped
+from stagein.shards.reading import Buffer, mapped
 
 
 def scan(file: Path, path: str, spec: ShardSpec) -> Scan:
@@ -25,7 +26,7 @@ def scan(file: Path, path: str, spec: ShardSpec) -> Scan:
 
 
 def scan_raw(raw: Buffer, path: str, entry: Entry | None = None, role: str = "raw_data") -> Scan:
-    """Without an entry, the shard is checked against itself alone."""
+    """Checks a raw shard against its entry, or without one against itself alone."""
     if entry and entry.get("raw_meta") and role == "raw_data":
         return Scan(entry["samples"], {})  # lines of text: the .meta file says where they lie
     offsets = mds_layout.read_offsets(raw, path)
@@ -53,26 +54,25 @@ def _scan_compressed(file: Path, path: str, entry: Entry | None, role: str) -> S
     if codec not in MDS_CODECS:
         raise damaged(path, f"is compressed with {codec!r}, says its index, which is no MDS codec")
     with tempfile.TemporaryFile() as spool:
-        chunks = codecs.decompress(chunks_of(file), codec, path)
-        size = _spool(chunks, spool, info["bytes"] if info else MAX_SHARD_BYTES, path)
+        most = info["bytes"] if info else MAX_SHARD_BYTES
+        for chunk in codecs.decompress(chunks_of(file), codec, path):
+            if spool.tell() + len(chunk) > most:
+                cause = f"decompresses to more than the {most:,} bytes that it may have"
+                raise damaged(path, cause)
+            spool.write(chunk)
+        spool.flush()
+        size = spool.tell()
         if info:
             check_info(f"{path}, decompressed,", size, {}, info)
         with mapped(spool) as raw:
             found = scan_raw(raw, path, entry, raw_role)
         described: dict[str, Any] = info or found.facts["config"]
+        checksums = Checksums(sorted({"sha256", *known_hashes(described.get("hashes"))}))
         spool.seek(0)
-        algorithms = {"sha256", *known_hashes(described.get("hashes"))}
-        digests = digests_of(iter(lambda: spool.read(1 << 20), b""), sorted(algorithms))
+        while chunk := spool.read(1 << 20):
+            checksums.update(chunk)
+    digests = checksums.digests()
     if info:
         check_info(f"{path}, decompressed,", size, digests, info)
     rows = found.rows and found.rows.drop_columns("offset")  # no pread can get these samples
     return Scan(found.samples, found.facts | {"bytes": size, "unpacked": digests}, rows)
-
-
-def _spool(chunks: Chunks, spool: IO[bytes], most: int, path: str) -> int:
-    for chunk in chunks:
-        if spool.tell() + len(chunk) > most:
-            raise damaged(path, f"decompresses to more than the {most:,} bytes that it may have")
-        spool.write(chunk)
-    spool.flush()
-    return spool.tell()

@@ -5,10 +5,9 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from stagein.hashing import ALGORITHMS
+from stagein.hashing import ALGORITHMS, Checksums
 from stagein.model import ShardSpec
 from stagein.shards.files import MDS_NAME, Scan, Shard, StagedFile, damaged, folder_of
-from stagein.shards.reading import chunks_of, digests_of
 
 Entry = dict[str, Any]
 VERSION = 2
@@ -102,7 +101,7 @@ def check_info(path: str, size: int, digests: Mapping[str, str], info: dict[str,
 
 
 def check_files(entry: Entry, files: Mapping[str, StagedFile]) -> None:
-    """The size and hashes of each of the entry's files that is here."""
+    """Checks the size and hashes of each of the entry's files that is here."""
     for info in infos_of(entry).values():
         if file := files.get(info["basename"]):
             check_info(file.path, file.size, _digests(file, info["hashes"]), info)
@@ -115,7 +114,7 @@ def known_hashes(names: Any) -> list[str]:
 
 def _digests(file: StagedFile, algorithms: Any) -> dict[str, str]:
     wanted = known_hashes(algorithms)
-    found = digests_of(chunks_of(file.location), set(wanted) - {"sha256"})
+    found = Checksums(set(wanted) - {"sha256"}).read(file.location).digests()
     return {name: found.get(name, file.sha256) for name in wanted}
 
 
@@ -145,7 +144,7 @@ def _rebuilt(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry
 
 
 def _fitted(entry: Entry, files: Mapping[str, StagedFile]) -> Entry:
-    """StreamingDataset deletes a raw shard whose entry names a compressed file that is absent."""
+    """Drops a compressed form that is absent, or StreamingDataset would delete the raw shard."""
     packed = [role for role in ("zip_data", "zip_meta") if role in entry]
     if packed and all(entry[role] and entry[role]["basename"] in files for role in packed):
         return entry
@@ -177,5 +176,5 @@ def staged_index(scanned: Iterable[tuple[Shard, Scan]], files: Mapping[str, Stag
 
 
 def index_bytes(entries: Iterable[Entry]) -> bytes:
-    """As MDSWriter spells it."""
+    """An index.json, as MDSWriter spells it."""
     return json.dumps({"shards": list(entries), "version": VERSION}, sort_keys=True).encode()

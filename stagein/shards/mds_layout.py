@@ -91,7 +91,7 @@ def read_rows(raw: Buffer, offsets: Numbers, columns: list[Column], path: str) -
     """The catalog's columns. Checks that each sample's columns and arrays fill it exactly."""
     tables = []
     for first, last in _windows(offsets):
-        tables.append(_Window(raw, offsets[first : last + 1], first, path).rows(columns))
+        tables.append(_SampleRange(raw, offsets[first : last + 1], first, path).rows(columns))
         release(raw)
     return pa.concat_tables(tables) if tables else pa.table(spans(offsets))
 
@@ -116,7 +116,7 @@ def _array_type(column: Column) -> str:
     return f"{column.encoding}:".split(":")[1]
 
 
-class _Window:
+class _SampleRange:
     """A run of samples, read a column at a time."""
 
     def __init__(self, raw: Buffer, offsets: Numbers, first: int, path: str) -> None:

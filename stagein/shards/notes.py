@@ -18,7 +18,7 @@ _CHECKSUM_BYTES = 8
 
 
 def _note_of(folder: Path, file: Path, path: str, spec: ShardSpec) -> Path:
-    """The name holds all that the scan depends on, so a stale note is never found."""
+    """A scan's file, named by all that the scan depends on, so a stale one is never found."""
     status = file.stat()
     facts = [_VERSION, path, astuple(spec), status.st_size, status.st_mtime_ns, status.st_ino]
     return folder / f"{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]}.scan"

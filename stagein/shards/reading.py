@@ -1,20 +1,15 @@
-"""Reading files that are already on this node, in flat memory."""
+"""Maps files that are already on this node, in flat memory."""
 
 import mmap
 import os
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO
-
-from stagein.hashing import new_hasher
-from stagein.model import Chunks
 
 Buffer = bytes | mmap.mmap
 # How far a scan goes through a mapping before it lets go of the pages behind it.
 WINDOW_BYTES = 16 << 20
-_CHUNK_BYTES = 1 << 20
 
 
 @contextmanager
@@ -34,21 +29,6 @@ def mapped(file: IO[bytes]) -> Iterator[Buffer]:
 
 
 def release(buffer: Buffer) -> None:
-    """Stop the pages read so far from counting as this process's memory. They stay cached."""
+    """Stops the pages read so far from counting as this process's memory. They stay cached."""
     if isinstance(buffer, mmap.mmap):
         buffer.madvise(mmap.MADV_DONTNEED)
-
-
-def chunks_of(location: Path) -> Chunks:
-    buffer = memoryview(bytearray(_CHUNK_BYTES))
-    with location.open("rb", buffering=0) as file:
-        while count := file.readinto(buffer):
-            yield buffer[:count]
-
-
-def digests_of(chunks: Chunks, algorithms: Iterable[str]) -> dict[str, str]:
-    hashers = {algorithm: new_hasher(algorithm) for algorithm in algorithms}
-    for chunk in chunks if hashers else ():
-        for hasher in hashers.values():
-            hasher.update(chunk)
-    return {algorithm: hasher.hexdigest() for algorithm, hasher in hashers.items()}

@@ -8,10 +8,10 @@ from pathlib import Path
 from stagein.archive import codecs, tar
 from stagein.archive.headers import BLOCK, has_checksum
 from stagein.errors import DataError
+from stagein.hashing import chunks_of
 from stagein.paths import printable
-from stagein.shards.files import damaged
-from stagein.shards.keys import split_name
-from stagein.shards.reading import WINDOW_BYTES, Buffer, chunks_of, mapped, release
+from stagein.shards.files import damaged, split_name
+from stagein.shards.reading import WINDOW_BYTES, Buffer, mapped, release
 from stagein.units import counted
 
 # How much of a tar that nothing calls a shard is read to tell whether it is one.

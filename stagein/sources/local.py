@@ -1,7 +1,8 @@
 """A folder on a disk of this machine."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from stat import S_ISDIR, S_ISREG
 
 from stagein.model import SourceObject
@@ -11,6 +12,7 @@ from stagein.sources.failures import changed, resized, source_errors
 from stagein.sources.meter import Meter
 from stagein.sources.retry import RetryingReader
 from stagein.sources.urls import as_prefix
+from stagein.tree import walk
 
 
 class LocalSource(Source):
@@ -30,8 +32,11 @@ class LocalSource(Source):
         status = self._status(folder)
         if not status or not S_ISDIR(status.st_mode):
             return []
-        found = self._walk(as_prefix(folder), recursive, [status])
-        return sorted(found, key=lambda stored: stored.name)
+        prefix = as_prefix(folder)
+        top = os.path.join(self.url, prefix)
+        found = walk(top, lambda _: recursive, follow_links=True, guard=source_errors)
+        described = (self.stat([prefix + path]).values() for path, _ in found)
+        return sorted(chain.from_iterable(described), key=lambda stored: stored.name)
 
     def open(self, stored: SourceObject) -> ObjectReader:
         path = os.path.join(self.url, stored.name)
@@ -45,25 +50,6 @@ class LocalSource(Source):
                 return os.stat(path)
             except (FileNotFoundError, NotADirectoryError):
                 return None
-
-    def _walk(
-        self, prefix: str, recursive: bool, above: Sequence[os.stat_result]
-    ) -> Iterator[SourceObject]:
-        """Links are followed, except those that lead back to a folder `above`."""
-        path = os.path.join(self.url, prefix)
-        with source_errors(path):
-            names = [prefix + name for name in os.listdir(path)]
-        for name in names:
-            if not (status := self._status(name)):
-                continue
-            if S_ISREG(status.st_mode):
-                yield _described(name, status)
-            elif (
-                recursive
-                and S_ISDIR(status.st_mode)
-                and not any(os.path.samestat(status, folder) for folder in above)
-            ):
-                yield from self._walk(f"{name}/", recursive, [*above, status])
 
 
 def _described(name: str, status: os.stat_result) -> SourceObject:

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
-from typing import NamedTuple
 
-from stagein.errors import StageinError
+from stagein.errors import SourceError, StageinError, UsageError
 from stagein.progress import Tally
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import result_of
@@ -27,11 +26,6 @@ MOST_PROCESSES = 16
 _kept_open = ExitStack()
 
 
-class _Fetched(NamedTuple):
-    identities: set[str]
-    bytes_fetched: int = 0
-
-
 class BatchProcesses:
     def __init__(
         self, remote: RemoteRunner, context: TransferContext, tally: Tally, steps: Sequence[Step]
@@ -45,7 +39,7 @@ class BatchProcesses:
         self._turns = threading.Semaphore(self._processes.width)
 
     def fetch(self, pending: Sequence[Pending]) -> set[str]:
-        """The identities of those that are now committed."""
+        """Has a child fetch the items. Returns the identities that are now committed."""
         with self._turns:
             if not (self._processes.is_of_use and pending):
                 return set()
@@ -53,31 +47,28 @@ class BatchProcesses:
             self._context.space.take(sum(todo.item.disk_size or 0 for todo in pending))
             future = self._processes.submit(_fetch, self._remote, tuple(pending))
             try:
-                fetched = result_of(future, self._context.checkpoint)
-            except OSError:
-                fetched = _Fetched(set())
-            if not fetched.identities:  # it may lack what only this process has, such as a login
+                identities, size = result_of(future, self._context.checkpoint)
+            except (OSError, SourceError, UsageError):
+                identities, size = set(), 0
+            if not identities:  # it may lack what only this process has, such as a login
                 self._processes.is_of_use = False
-        self._tally.add(fetched.bytes_fetched)
-        return fetched.identities
+        self._tally.add(size)
+        return identities
 
     def close(self) -> None:
         self._processes.close()
 
 
-def _fetch(remote: RemoteRunner, pending: tuple[Pending, ...]) -> _Fetched:
-    try:
-        runner, tally = _runner_for(remote)
-    except StageinError:
-        return _Fetched(set())
+def _fetch(remote: RemoteRunner, pending: tuple[Pending, ...]) -> tuple[set[str], int]:
+    """In a child: returns the identities that it committed, and the bytes fetched."""
+    runner, tally = _runner_for(remote)
     before = tally.total
     with suppress(StageinError):
         runner.run(Step([todo.item for todo in pending], "", pending))
-    identities = {todo.item.identity for todo in pending} & runner.committed
-    return _Fetched(identities, tally.total - before)
+    return {todo.item.identity for todo in pending} & runner.committed, tally.total - before
 
 
 @cache
 def _runner_for(remote: RemoteRunner) -> tuple[StepRunner, Tally]:
-    """A child keeps its connections from batch to batch."""
+    """A child's one runner, which keeps its connections from batch to batch."""
     return _kept_open.enter_context(remote.opened())

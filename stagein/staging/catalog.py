@@ -3,34 +3,32 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
 
 from stagein.destination.layout import Destination
 from stagein.destination.publish import Version
 from stagein.destination.receipt import Origin
-from stagein.destination.records import EntryList, Record, RecordHeader
+from stagein.destination.records import Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
-from stagein.hashing import entry_for
-from stagein.model import STATE_FOLDER, FileEntry, Manifest
+from stagein.hashing import entry_of_file
+from stagein.model import STATE_FOLDER, Manifest
 from stagein.paths import matches
-from stagein.shards import Indexed, StagedFile, build_indexes, could_hold_samples
+from stagein.shards import Indexed, StagedFile, could_hold_samples
+from stagein.tree import files_under
 
 DERIVED_ITEM = "(indexes)"
 _log = logging.getLogger(__name__)
 
 
 def catalog(
-    destination: Destination,
-    origin: Origin,
-    manifest: Manifest,
-    records: Sequence[Record],
+    destination: Destination, origin: Origin, manifest: Manifest, records: Sequence[Record]
 ) -> Version:
-    """`records` are those of the manifest's items, in their order."""
+    """Builds the version of `records`, which are those of the manifest's items, in their order."""
+    from stagein.shards.indexes import index_manifest  # pyarrow is slow to import
+
     attempt = Attempt(destination.work)
     try:
         files = list(_shard_candidates(destination, origin, manifest, records))
-        indexed = build_indexes(manifest, files, attempt.data)
+        indexed = index_manifest(manifest, files, attempt.data)
         for warning in indexed.warnings:
             _log.warning("%s", warning)
         return finish_version(attempt, origin, records, indexed)
@@ -46,16 +44,14 @@ def finish_version(
     from stagein.staging.files_catalog import write_files_catalog  # pyarrow is slow to import
 
     header = RecordHeader(DERIVED_ITEM, "", "derived", "generated", int(time.time()))
-    made = [_entry_of(attempt.data, path) for path in _paths_under(attempt.data)]
+    made = [entry_of_file(attempt.data, path) for path in files_under(attempt.data)]
     indexes = [entry for entry in made if not entry.path.startswith(f"{STATE_FOLDER}/")]
     listings = [*((record.header, record.entries()) for record in records), (header, indexes)]
     file = Destination(attempt.data).catalog / "files.parquet"
     file.parent.mkdir(parents=True, exist_ok=True)
     write_files_catalog(file, origin, listings)
-    with closing(EntryList(attempt.folder)) as entries:
-        for entry in [*made, _entry_of(attempt.data, str(file.relative_to(attempt.data)))]:
-            entries.add(entry)
-        attempt.record(header, entries)
+    made.append(entry_of_file(attempt.data, str(file.relative_to(attempt.data))))
+    attempt.record_files(header, made)
     [derived] = attempt.seal()
     return Version(origin, records, derived, indexed.shards, indexed.samples, indexed.warnings)
 
@@ -65,23 +61,12 @@ def _shard_candidates(
 ) -> Iterator[StagedFile]:
     discovered = manifest.kind in ("transfer", "hub")
     for item, record in zip(manifest.items, records, strict=True):
-        for entry in record.entries():
-            if entry.kind != "file" or not (
-                item.shard or not discovered or _is_candidate(entry, origin)
-            ):
-                continue
-            location, notes = record.root / entry.path, notes_of(record, destination)
-            yield StagedFile(entry.path, location, entry.size, str(entry.sha256), item.shard, notes)
+        is_stated = item.shard or not discovered
+        for path, kind, size, _, sha256, *_ in record.entries():
+            if kind == "file" and (is_stated or is_shard_candidate(path, origin)):
+                notes = notes_of(record, destination)
+                yield StagedFile(path, record.root / path, size, str(sha256), item.shard, notes)
 
 
-def _is_candidate(entry: FileEntry, origin: Origin) -> bool:
-    return could_hold_samples(entry.path) and not matches(entry.path, origin.mutable)
-
-
-def _paths_under(root: Path) -> list[str]:
-    return sorted(str(file.relative_to(root)) for file in root.rglob("*") if file.is_file())
-
-
-def _entry_of(root: Path, path: str) -> FileEntry:
-    with (root / path).open("rb") as file:
-        return entry_for(path, file)
+def is_shard_candidate(path: str, origin: Origin) -> bool:
+    return could_hold_samples(path) and not matches(path, [STATE_FOLDER, *origin.mutable])

@@ -28,12 +28,12 @@ class AdaptiveConcurrency:
         self._looked = (time.monotonic(), time.process_time())
 
     def each(self, action: Callable[[T], None], items: Iterable[T]) -> None:
-        """Calls that run at the same time share the limit."""
+        """Runs `action` on every item. Calls that run at the same time share the limit."""
         queues = [iter(list(items))] * THREADS_IN_A_BATCH
         list(self._pool.imap(lambda queue: self._work(action, queue), queues))
 
     def _work(self, action: Callable[[T], None], queue: Iterator[T]) -> None:
-        """A thread keeps its place from item to item, since waking another is the cost to avoid."""
+        """Works off the queue, and keeps its slot between items, since waking a thread is slow."""
         self._enter()
         try:
             for item in queue:

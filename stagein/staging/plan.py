@@ -12,13 +12,7 @@ from stagein.destination.collisions import in_the_way
 from stagein.destination.hold import is_held
 from stagein.destination.ownership import Ownership
 from stagein.destination.readiness import is_intact
-from stagein.destination.receipt import (
-    Origin,
-    Receipt,
-    published_records,
-    read_marks,
-    read_receipt,
-)
+from stagein.destination.receipt import Origin, Receipt, published_records, read_marks, read_receipt
 from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, UsageError, bullets
 from stagein.manifests.created import is_older, is_unclear
@@ -28,6 +22,7 @@ from stagein.paths import matches, plain_glob
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
+from stagein.tree import lstat
 
 _log = logging.getLogger(__name__)
 
@@ -111,14 +106,14 @@ def make_plan(job: Job, whole: Manifest, source: Source) -> Plan:
     survey.look_at([item for item in items if item.identity not in present])
     survey.require_all()
 
-    pending = []
     for item in items:
-        if item.identity in present:
-            if not item.is_hashed and survey.refusal(item):
-                del present[item.identity]
-            else:
-                continue
-        pending.append(Pending(item, survey.refusal(item), resumed_bytes=_resumed(job, item)))
+        if not item.is_hashed and survey.refusal(item):
+            present.pop(item.identity, None)
+    pending = [
+        Pending(item, survey.refusal(item), resumed_bytes=_resumed(job, item))
+        for item in items
+        if item.identity not in present
+    ]
     return Plan(
         manifest=replace(manifest, items=tuple(items)),
         origin=origin,
@@ -184,7 +179,7 @@ def _require_not_older(new: Origin, staged: Origin) -> None:
 def _intact(
     job: Job, items: Sequence[Item], published: Sequence[Record], same_version: bool
 ) -> dict[str, Record]:
-    """A source that gives neither hashes nor tags is trusted for one `created` only."""
+    """The records that serve. A source without hashes or tags is trusted for one `created`."""
     marks, mutable = read_marks(job.destination), job.options.mutable_globs
     sure = {item.identity for item in items if item.is_identifiable}
     wanted = {item.identity for item in items} if same_version else sure
@@ -218,8 +213,8 @@ def _with_places_checked(
     with closing(Ownership(published)) as owners:
         for todo in pending:
             item = todo.item
-            found = None if isinstance(item.sink, Untar) else _file_at(f"{root}/{item.path}")
-            if found is None:
+            found = None if isinstance(item.sink, Untar) else lstat(f"{root}/{item.path}")
+            if found is None or not stat.S_ISREG(found.st_mode):
                 checked.append(todo)
                 continue
             owner = owners.of(item.path)
@@ -235,11 +230,3 @@ def _with_places_checked(
     if blocked:
         raise in_the_way(root, blocked)
     return checked
-
-
-def _file_at(location: str) -> os.stat_result | None:
-    try:
-        found = os.lstat(location)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return found if stat.S_ISREG(found.st_mode) else None

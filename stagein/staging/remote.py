@@ -1,4 +1,4 @@
-"""Runs steps in another process: a child of this one, or a Dask runner."""
+"""Runs steps in another process: a child of this one, or a Dask worker."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -18,7 +18,7 @@ from stagein.transfer.window import Window
 
 @dataclass(frozen=True)
 class RemoteRunner:
-    """Can be pickled, for a process that sees the destination at the same path."""
+    """What a step needs, pickled for a process that sees the destination at the same path."""
 
     destination: Destination
     options: SyncOptions
@@ -32,7 +32,7 @@ class RemoteRunner:
 
     @contextmanager
     def opened(self) -> Iterator[tuple[StepRunner, Tally]]:
-        """It resumes no file: a lost worker may still be writing."""
+        """Yields a runner that resumes no file, since a lost worker may still be writing."""
         tally = Tally()
         policy = self.options.read_policy(tally.add)
         space = DiskSpace(self.destination.work, self.options.min_free)
@@ -40,4 +40,4 @@ class RemoteRunner:
             context = TransferContext(
                 source, window, space, raise_if_cancelled, keep_mtimes=self.options.keep_mtimes
             )
-            yield StepRunner(self.destination, context, Progress(), resumes=lambda _: False), tally
+            yield StepRunner(self.destination, context, Progress(), lambda _: False), tally

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from stagein.destination.disk_space import DiskSpace, free_bytes
 from stagein.destination.hold import without_holders
-from stagein.destination.ownership import Untouched
+from stagein.destination.ownership import unmodified
 from stagein.destination.receipt import read_marks, write_marks
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
@@ -38,13 +38,11 @@ def _outdated(job: Job, plan: Plan) -> Iterator[FileEntry]:
     """The old files of changed items; with --prune, of dropped items too."""
     changed = {todo.item.path for todo in plan.pending if not todo.adoptable}
     named = {item.path for item in plan.manifest.items} | plan.unselected
-    is_untouched = Untouched(job.destination.root)
     for record in plan.published:
         item, role = record.header.item, record.header.role
         if role != "derived" and (item in changed or (job.options.prune and item not in named)):
-            for entry in record.entries():
-                ours = entry.kind == "file" and is_untouched(entry)
-                if ours and not matches(entry.path, job.options.mutable_globs):
+            for entry in unmodified(record.root, record.entries()):
+                if entry.kind == "file" and not matches(entry.path, job.options.mutable_globs):
                     yield entry
 
 

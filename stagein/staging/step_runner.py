@@ -1,7 +1,8 @@
 """Carries out steps. Its results are records on the disk."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
 from functools import partial
 
 from stagein.destination.collisions import in_the_way
@@ -25,21 +26,18 @@ MOST_OUT_OF_REACH = 8
 BatchFetcher = Callable[[Sequence[Pending]], set[str]]
 
 
+@dataclass
 class StepRunner:
-    def __init__(
-        self,
-        destination: Destination,
-        context: TransferContext,
-        progress: Progress,
-        resumes: Callable[[Item], bool],
-        children: BatchFetcher = lambda pending: set(),
-    ) -> None:
-        self._destination, self._context, self._progress = destination, context, progress
-        self._resumes, self._children, self._concurrency = resumes, children, AdaptiveConcurrency()
-        self.committed: set[str] = set()
+    _destination: Destination
+    _context: TransferContext
+    _progress: Progress
+    _resumes: Callable[[Item], bool]
+    _children: BatchFetcher = lambda pending: set()
+    _concurrency: AdaptiveConcurrency = field(default_factory=AdaptiveConcurrency)
+    committed: set[str] = field(default_factory=set)
 
     def run(self, step: Step) -> None:
-        """Raises ItemsFailed or Cancelled. Run again, it does only what is left."""
+        """Stages what is left of the step. Raises ItemsFailed or Cancelled."""
         left = self._uncommitted(step.pending)
         if not left:
             return
@@ -50,7 +48,11 @@ class StepRunner:
                 self._attempt(adoptable, partial(self._adopt, bar), failures)
             left = [todo for todo in self._uncommitted(left) if todo.item.path not in failures]
             if len(left) > 1:
-                left = self._left_by_children(left, bar)
+                with disk_errors(left[0].item.path):
+                    self.committed.update(self._children([t for t in left if not t.refusal]))
+                done = (todo.item for todo in left if todo.item.identity in self.committed)
+                self._progress.advance(sum(item.size or 0 for item in done), bar)
+                left = self._uncommitted(left)
             if left:
                 resumable = len(left) == 1 and self._resumes(left[0].item)
                 resumes = left[0].item.identity if resumable else None
@@ -62,14 +64,6 @@ class StepRunner:
     def _uncommitted(self, pending: Sequence[Pending]) -> list[Pending]:
         return [todo for todo in pending if todo.item.identity not in self.committed]
 
-    def _left_by_children(self, batch: list[Pending], bar: Bar) -> list[Pending]:
-        with disk_errors(batch[0].item.path):
-            fetched = self._children([todo for todo in batch if not todo.refusal])
-        self.committed.update(fetched)
-        size = sum(todo.item.size or 0 for todo in batch if todo.item.identity in fetched)
-        self._progress.advance(size, bar)
-        return self._uncommitted(batch)
-
     def _attempt(
         self,
         pending: Sequence[Pending],
@@ -77,7 +71,7 @@ class StepRunner:
         failures: dict[str, StageinError],
         resumes: str | None = None,
     ) -> None:
-        out_of_reach: list[StageinError] = []
+        work, out_of_reach = self._destination.work, list[StageinError]()
 
         def fetch_one(attempt: Attempt, todo: Pending) -> None:
             if len(latest := out_of_reach.copy()) >= MOST_OUT_OF_REACH:
@@ -95,25 +89,17 @@ class StepRunner:
                 out_of_reach.clear()
 
         try:
-            with disk_errors(pending[0].item.path), self._committing(resumes) as attempt:
+            with disk_errors(pending[0].item.path), closing(Attempt(work, resumes)) as attempt:
                 if len(pending) == 1:
                     fetch_one(attempt, pending[0])
                 else:
                     self._concurrency.each(partial(fetch_one, attempt), pending)
+                if attempt.recorded:
+                    attempt.commit()
+                    self.committed.update(attempt.recorded)
         except StageinError as error:
             for todo in pending:
                 failures.setdefault(todo.item.path, error)
-
-    @contextmanager
-    def _committing(self, resumes: str | None) -> Iterator[Attempt]:
-        attempt = Attempt(self._destination.work, resumes)
-        try:
-            yield attempt
-            if attempt.recorded:
-                attempt.commit()
-                self.committed.update(attempt.recorded)
-        finally:
-            attempt.close()
 
     def _adopt(self, bar: Bar, attempt: Attempt, todo: Pending) -> None:
         def on_bytes(count: int) -> None:

@@ -1,10 +1,9 @@
-"""The hashes of an item's stream: of the whole and of each part, each in a lane of its own."""
+"""The hashes of an item's stream: of the whole and of each part."""
 
-import hashlib
 from collections.abc import Callable, Collection
 
 from stagein.errors import DataError, HashMismatch
-from stagein.hashing import Hasher, new_hasher
+from stagein.hashing import Checksums
 from stagein.impostors import PEEK_BYTES, name_impostor
 from stagein.model import Copy, Item
 from stagein.transfer.pieces import Piece
@@ -29,18 +28,18 @@ def impostor_note(head: bytes | memoryview) -> str:
 class StreamDigests:
     def __init__(self, item: Item) -> None:
         self._item = item
-        self._whole = hashlib.sha256() if item.sha256 or isinstance(item.sink, Copy) else None
+        needs_whole = item.sha256 or isinstance(item.sink, Copy)
+        self._whole = Checksums(["sha256"]) if needs_whole else None
         self._heads: dict[int, bytes] = {}
-        self._found: dict[tuple[int, str], str] = {}
-        self._hashers: dict[tuple[int, str], Hasher] = {}
-        # A lane takes the pieces in order. Lanes may run beside each other.
-        self.lanes: list[Callable[[Piece], None]] = [self._hash_whole] if self._whole else []
+        self._found: list[dict[str, str]] = [{} for _ in item.objects]  # by algorithm
+        # Each takes the pieces in order. They may run beside each other.
+        self.updaters: list[Callable[[Piece], None]] = [self._hash_whole] if self._whole else []
         if any(self._own_algorithms(part) for part in range(len(item.objects))):
-            self.lanes.append(self._hash_parts)
+            self.updaters.append(self._hash_parts)
 
     @property
     def sha256(self) -> str | None:
-        return self._whole.hexdigest() if self._whole else None
+        return self._whole.digests()["sha256"] if self._whole else None
 
     def peek(self, piece: Piece) -> None:
         for part, offset, start, end, _ in piece.segments:
@@ -51,11 +50,11 @@ class StreamDigests:
         return impostor_note(self._heads.get(part, b""))
 
     def verify(self) -> None:
-        """Once every piece has passed every lane."""
+        """Raises if a hash is wrong. Every piece must have passed every updater."""
         faults: dict[int, str] = {}
         for part, stored in enumerate(self._item.objects):
             for algorithm, expected in stored.digests:
-                if (found := self._found[part, algorithm]) != expected:
+                if (found := self._found[part][algorithm]) != expected:
                     faults[part] = mismatch(stored.name, algorithm, expected, found)
                     faults[part] += self.impostor(part)
         if faults:
@@ -65,11 +64,11 @@ class StreamDigests:
             raise DataError(
                 mismatch(self._item.path, "sha256", expected_whole, str(self.sha256))
                 + " Every part is right, so the manifest's order of parts, or its hash of the "
-                "join, is at fault. Mend the manifest, or pack the data again."
+                "join, is at fault. Correct the manifest, or pack the data again."
             )
 
     def _own_algorithms(self, part: int) -> list[str]:
-        """The first part is a prefix of the whole, so its sha256 comes free."""
+        """What to compute for a part. The first is a prefix of the whole, so its sha256 is free."""
         algorithms = [algorithm for algorithm, _ in self._item.objects[part].digests]
         return [name for name in algorithms if part or name != "sha256" or not self._whole]
 
@@ -78,14 +77,13 @@ class StreamDigests:
         for part, _, start, end, ends_part in piece.segments:
             self._whole.update(piece.data[start:end])
             if ends_part and part == 0:
-                self._found[0, "sha256"] = self._whole.hexdigest()
+                self._found[0].update(self._whole.digests())
 
     def _hash_parts(self, piece: Piece) -> None:
         for part, offset, start, end, ends_part in piece.segments:
-            for algorithm in self._own_algorithms(part):
-                key = (part, algorithm)
-                if offset == 0:
-                    self._hashers[key] = new_hasher(algorithm, self._item.objects[part].size or 0)
-                self._hashers[key].update(piece.data[start:end])
-                if ends_part:
-                    self._found[key] = self._hashers.pop(key).hexdigest()
+            if offset == 0:
+                size = self._item.objects[part].size or 0
+                self._part = Checksums(self._own_algorithms(part), size)
+            self._part.update(piece.data[start:end])
+            if ends_part:
+                self._found[part].update(self._part.digests())

@@ -91,40 +91,38 @@ class Fetch:
             ) from None
 
     def _switch_copies(self, fault: Exception) -> bool:
-        """Only a hash can show that another mirror's copy is the same data."""
+        """Turns to another mirror for the bad parts, whose hashes will judge its copies."""
         parts = fault.parts if isinstance(fault, BadParts) else ()
         names = [self.item.objects[part].name for part in parts]
         return bool(names) and all(map(self.context.source.switch_copy, names))
 
     def _one_pass(self, file: str, log: PieceLog) -> None:
-        with closing(EntryList(self.attempt.folder)) as entries:
-            if sinks.is_tiny(self.item):
-                entries.add(sinks.copy_tiny(self.item, file, self.context))
-                self._advance(self.item.size or 0)
-            else:
-                self._stream(Path(file), log, entries)
-            self.attempt.record(header_for(self.item), entries)
-
-    def _stream(self, file: Path, log: PieceLog, entries: EntryList) -> None:
-        with closing(Stream(self.item, self.context, self._advance, log)) as stream:
+        if sinks.is_tiny(self.item):
+            entry = sinks.copy_tiny(self.item, file, self.context)
+            self._advance(entry.size)
+            self.attempt.record_files(header_for(self.item), [entry])
+            return
+        with (
+            closing(EntryList(self.attempt.folder)) as entries,
+            closing(Stream(self.item, self.context, self._advance, log)) as stream,
+        ):
             try:
-                self._sink(stream, file, log, entries)
+                self._sink(stream, Path(file), log, entries)
             except DataError as fault:
                 if not self.item.is_hashed:
                     raise _UnhashedFault(f"{fault}{stream.digests.impostor(0)}") from None
                 for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
                     pass
                 raise
+            self.attempt.record(header_for(self.item), entries)
 
     def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
         item, space, processes = self.item, self.context.space, self.context.processes
         chunks = (piece.data for piece in stream.pieces if piece.data)
         if isinstance(item.sink, Untar):
             self.attempt.empty()
-            root, pulse = self.attempt.data, self.context.checkpoint
-            extract(
-                chunks, item.path, item.sink, root, space, entries, pulse=pulse, processes=processes
-            )
+            root, checkpoint = self.attempt.data, self.context.checkpoint
+            extract(chunks, item.path, item.sink, root, space, entries, checkpoint, processes)
         elif isinstance(item.sink, Decompress):
             file.unlink(missing_ok=True)
             entries.add(sinks.expand(chunks, item, item.sink, file, space))

@@ -25,12 +25,12 @@ class Piece:
     on_disk: bool = False  # read back from an earlier attempt, with nothing fetched anew
 
 
-def piece_buffer() -> mmap.mmap:
-    """Page-aligned, as O_DIRECT needs. With huge pages, the disk gets few and large requests."""
+def piece_buffer() -> memoryview:
+    """A buffer that is page-aligned for O_DIRECT, in huge pages for few and large requests."""
     buffer = mmap.mmap(-1, PIECE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with suppress(AttributeError, OSError):
         buffer.madvise(mmap.MADV_HUGEPAGE)
-    return buffer
+    return memoryview(buffer)
 
 
 def layout(objects: Sequence[SourceObject]) -> Iterator[list[Segment]]:

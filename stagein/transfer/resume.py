@@ -12,7 +12,7 @@ _FLUSH_EVERY_PIECES = 8
 
 
 class PieceLog:
-    """A piece counts only if the disk has what was logged, so a torn log misleads nobody."""
+    """The hash of each written piece. One counts only if the disk agrees, so the log may tear."""
 
     def __init__(self, log: Path | None, file: str) -> None:
         """With no `log`, the pieces are remembered for this attempt alone."""

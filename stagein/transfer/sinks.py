@@ -1,6 +1,5 @@
 """Where a stream ends: in a file as it is, or in a file that is made from it."""
 
-import hashlib
 import os
 from contextlib import closing
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from stagein.archive.codecs import decompress
 from stagein.destination.disk_space import DiskSpace
 from stagein.errors import DataError
-from stagein.hashing import new_hasher, piece_hash
+from stagein.hashing import Checksums, entry_of_bytes
 from stagein.model import PIECE_BYTES, Chunks, Copy, CutSamples, Decompress, FileEntry, Item
 from stagein.shards import cut_samples
 from stagein.transfer.digests import BadParts, impostor_note, mismatch
@@ -29,31 +28,27 @@ def copy(stream: Stream, item: Item, file: Path, space: DiskSpace, log: PieceLog
 
 
 def is_tiny(item: Item) -> bool:
-    plain = isinstance(item.sink, Copy) and len(item.objects) == 1 and not item.shard
-    hashes = [algorithm for algorithm, _ in item.objects[0].digests]
-    return (
-        plain
-        and hashes == ["sha256"]
-        and not item.joined_sha256
-        and (item.size or 0) <= SMALL_BYTES
-    )
+    stored, *others = item.objects
+    is_plain = isinstance(item.sink, Copy) and not (others or item.shard or item.joined_sha256)
+    hashes = [algorithm for algorithm, _ in stored.digests]
+    return is_plain and hashes == ["sha256"] and (stored.size or 0) <= SMALL_BYTES
 
 
 def copy_tiny(item: Item, file: str, context: TransferContext) -> FileEntry:
-    """Without a stream, which for thousands of tiny files would cost more than their bytes."""
+    """Copies without a stream, which for tiny files would cost more than their bytes."""
     [stored] = item.objects
     content = memoryview(bytearray(stored.size or 0))
     if content:
         with closing(context.open(stored)) as reader:
             reader.read_into(0, content)
-    if (sha256 := hashlib.sha256(content).hexdigest()) != stored.sha256:
-        fault = mismatch(stored.name, "sha256", str(stored.sha256), sha256)
-        raise BadParts(fault + impostor_note(content), [0])
     with FileWriter(file, context.space, None) as writer:
         writer.write(0, content)
-        mtime_ns = os.fstat(writer.descriptor).st_mtime_ns
-    pieces = piece_hash(content) if content else ""
-    return FileEntry(item.path, "file", len(content), mtime_ns, sha256, pieces)
+        entry = entry_of_bytes(item.path, content, os.fstat(writer.descriptor).st_mtime_ns)
+    if entry.sha256 != stored.sha256:
+        os.unlink(file)
+        fault = mismatch(stored.name, "sha256", str(stored.sha256), str(entry.sha256))
+        raise BadParts(fault + impostor_note(content), [0])
+    return entry
 
 
 def cut(chunks: Chunks, item: Item, sink: CutSamples, file: Path, space: DiskSpace) -> FileEntry:
@@ -62,32 +57,24 @@ def cut(chunks: Chunks, item: Item, sink: CutSamples, file: Path, space: DiskSpa
 
 
 def expand(chunks: Chunks, item: Item, sink: Decompress, file: Path, space: DiskSpace) -> FileEntry:
-    name = item.objects[0].name
-    expected = dict(sink.digests)
-    hashers = {algorithm: new_hasher(algorithm) for algorithm in expected.keys() - {"sha256"}}
+    name, others = item.objects[0].name, Checksums(dict(sink.digests).keys() - {"sha256"})
 
-    def counted() -> Chunks:
-        size = 0
-        for chunk in decompress(chunks, sink.codec, name):
-            size += len(chunk)
-            if size > sink.size:
-                raise _wrong_size(name, f"at least {size:,}", sink.size)
-            for hasher in hashers.values():
-                hasher.update(chunk)
+    def wrong_size(found: str) -> DataError:
+        return DataError(
+            f"{name} decompresses to {found} bytes, but the index says {sink.size:,}. "
+            "Upload the shard again, or correct the index."
+        )
+
+    def bounded() -> Chunks:
+        for chunk in others.tee(decompress(chunks, sink.codec, name)):
+            if others.size > sink.size:
+                raise wrong_size(f"at least {others.size:,}")
             yield chunk
-        if size != sink.size:
-            raise _wrong_size(name, f"{size:,}", sink.size)
 
-    entry = write_file(file, item.path, counted(), space, sink.size, keep_cached=True)
-    for algorithm, digest in expected.items():
-        found = hashers[algorithm].hexdigest() if algorithm in hashers else str(entry.sha256)
-        if found != digest:
+    entry = write_file(file, item.path, bounded(), space, sink.size, keep_cached=True)
+    if entry.size != sink.size:
+        raise wrong_size(f"{entry.size:,}")
+    for algorithm, digest in sink.digests:
+        if (found := others.digests().get(algorithm, str(entry.sha256))) != digest:
             raise DataError(mismatch(item.path, algorithm, digest, found))
     return entry
-
-
-def _wrong_size(name: str, found: str, expected: int) -> DataError:
-    return DataError(
-        f"{name} decompresses to {found} bytes, but the index says {expected:,}. "
-        "Upload the shard again, or mend the index."
-    )

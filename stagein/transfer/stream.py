@@ -1,6 +1,5 @@
 """An item's bytes: read as parallel ranges, handed on in order, and hashed on the way."""
 
-import mmap
 import threading
 import time
 from collections import deque
@@ -8,6 +7,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from stagein.destination.disk_space import DiskSpace
@@ -37,15 +37,18 @@ class TransferContext:
     keep_mtimes: bool = False
 
     def open(self, stored: SourceObject) -> ObjectReader:
-        """Where a hash decides, any version that the source has now is worth a try."""
+        """Opens an object. Where a hash decides, any version of it is worth a try."""
         is_pinned = stored.tag and stored.digests
         return self.source.open(replace(stored, tag=None) if is_pinned else stored)
 
 
-class _Flight(NamedTuple):
+class _Buffered(NamedTuple):
     piece: Piece
-    buffer: mmap.mmap
+    buffer: memoryview
     users: list[Future[None]]  # its read, and later its hashing
+
+    def is_idle(self) -> bool:
+        return all(user.done() for user in self.users)
 
 
 class Stream:
@@ -78,7 +81,7 @@ class Stream:
                 reader.close()
 
     def _verified(self) -> Generator[Piece, None, None]:
-        """Raises at its end, if the hashes are wrong."""
+        """Yields the pieces, and raises at their end if the hashes are wrong."""
         small = (self._item.size or 0) <= SMALL_BYTES
         with closing(self._in_this_thread() if small else self._in_parallel()) as pieces:
             for piece in pieces:
@@ -94,54 +97,53 @@ class Stream:
         for number, segments in enumerate(layout(self._item.objects)):
             piece = Piece(number, segments, memoryview(bytearray(segments[-1].end)))
             self._fill(piece)
-            for lane in self.digests.lanes:
-                lane(piece)
+            for update in self.digests.updaters:
+                update(piece)
             yield piece
 
     def _in_parallel(self) -> Generator[Piece, None, None]:
         window = self._context.window
         planned = enumerate(layout(self._item.objects))
         upcoming = next(planned, None)
-        reading: deque[_Flight] = deque()
-        hashing: deque[_Flight] = deque()
+        reading: deque[_Buffered] = deque()
+        hashing: deque[_Buffered] = deque()
         with ExitStack() as stack:
             stack.callback(self._abandon, reading, hashing)
-            lanes = [(lane, stack.enter_context(ThreadPool(1))) for lane in self.digests.lanes]
+            updaters = [
+                (update, stack.enter_context(ThreadPool(1))) for update in self.digests.updaters
+            ]
             while upcoming or reading:
-                while hashing and (len(hashing) > _HASH_BACKLOG or _has_landed(hashing[0])):
-                    self._land(hashing)
+                while hashing and (len(hashing) > _HASH_BACKLOG or hashing[0].is_idle()):
+                    self._release(hashing)
                 while upcoming and (buffer := window.borrow(regardless=not reading)):
                     number, segments = upcoming
-                    piece = Piece(number, segments, memoryview(buffer)[: segments[-1].end])
-                    reading.append(
-                        _Flight(piece, buffer, [window.readers.submit(self._fill, piece)])
-                    )
+                    piece = Piece(number, segments, buffer[: segments[-1].end])
+                    read = window.readers.submit(self._fill, piece)
+                    reading.append(_Buffered(piece, buffer, [read]))
                     upcoming = next(planned, None)
                 head = reading[0]
-                window.note_demand(starved=not _has_landed(head))
+                window.note_demand(starved=not head.is_idle())
                 if not wait(head.users, POLL_SECONDS).done:
                     self._context.checkpoint()
                     continue
                 head.users[0].result()
-                head.users.extend(thread.submit(lane, head.piece) for lane, thread in lanes)
+                head.users.extend(thread.submit(update, head.piece) for update, thread in updaters)
                 hashing.append(reading.popleft())
                 yield head.piece
             while hashing:
-                self._land(hashing)
+                self._release(hashing)
 
-    def _land(self, hashing: deque[_Flight]) -> None:
+    def _release(self, hashing: deque[_Buffered]) -> None:
         for user in hashing[0].users:
             user.result()
         self._context.window.give_back(hashing.popleft().buffer)
 
-    def _abandon(self, reading: deque[_Flight], hashing: deque[_Flight]) -> None:
-        """The lanes have ended. A read may go on for a while, and keeps its buffer till then."""
-        for flight in (*reading, *hashing):
-            flight.users[0].cancel()
-            flight.users[0].add_done_callback(self._giving_back(flight.buffer))
-
-    def _giving_back(self, buffer: mmap.mmap) -> Callable[[object], None]:
-        return lambda _: self._context.window.give_back(buffer)
+    def _abandon(self, reading: deque[_Buffered], hashing: deque[_Buffered]) -> None:
+        """Gives the buffers back, each once its read has ended. The hashing has ended already."""
+        give_back = self._context.window.give_back
+        for _, buffer, (read, *_) in (*reading, *hashing):
+            read.cancel()
+            read.add_done_callback(partial(lambda lent, _: give_back(lent), buffer))
 
     def _fill(self, piece: Piece) -> None:
         wanted = [segment for segment in piece.segments if segment.end > segment.start]
@@ -165,7 +167,3 @@ class Stream:
             for segment in piece.segments:
                 if segment.ends_part and (reader := self._readers.pop(segment.part, None)):
                     reader.close()
-
-
-def _has_landed(flight: _Flight) -> bool:
-    return all(user.done() for user in flight.users)

@@ -1,22 +1,26 @@
 """The sink that unpacks a tarball as it arrives."""
 
+import os
 import stat
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 from stagein.archive.codecs import decompress, sniff
+from stagein.archive.cursor import Cursor
 from stagein.archive.tar import Member, TarStream
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.records import EntryList
 from stagein.errors import DataError
+from stagein.hashing import Checksums
 from stagein.model import Chunks, FileEntry, Untar
 from stagein.paths import printable
 from stagein.runtime.processes import Processes
-from stagein.transfer.untar_ledger import Ledger, open_ledger
+from stagein.transfer.untar_index import MemberIndex, open_index
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
-from stagein.transfer.untar_sparse import write_sparse
-from stagein.transfer.untar_tree import RefusedLater, Tree, whole_blocks
-from stagein.transfer.writer import write_file
+from stagein.transfer.untar_tree import DISK_BLOCK, RefusedLater, TreeWriter, whole_blocks
+from stagein.transfer.writer import FileWriter, write_file
 from stagein.units import format_size
 
 MAX_HOLE_BYTES = 256 << 30  # in one tarball: holes take no disk, but they are hashed
@@ -32,45 +36,38 @@ def extract(
     root: Path,
     space: DiskSpace,
     entries: EntryList,
-    *,
-    pulse: Callable[[], None] = lambda: None,
+    checkpoint: Callable[[], None] = lambda: None,
     processes: Processes | None = None,
 ) -> None:
-    """Unpack under `root`, which stands for the destination, into an empty `entries`.
+    """Unpacks under `root`, which stands for the destination, into an empty `entries`.
 
     The result is GNU tar's, less owners and special mode bits; the owner can always read it.
-    `root` is this tarball's alone, and the caller's to remove after a failure. `pulse` is called
-    during long work that pulls no chunk, and may raise to stop it.
+    `root` is this tarball's alone, and the caller's to remove after a failure. `checkpoint` is
+    called during long work that pulls no chunk, and may raise to stop it.
     """
     codec, chunks = sniff(chunks)
     stream = TarStream(decompress(chunks, codec, name) if codec else chunks, name)
     root = root.absolute()
     root.mkdir(parents=True, exist_ok=True)
-    with open_ledger(root, entries) as ledger:
-        tree = Tree(root, space, ledger, processes)
-        try:
-            _Extraction(stream, not codec, tree, ledger, space, pulse=pulse).run(sink)
-        finally:
-            tree.abandon()
+    with (
+        open_index(root, entries) as index,
+        closing(TreeWriter(root, space, index, processes)) as tree,
+    ):
+        _Extraction(stream, not codec, tree, index, space, checkpoint).run(sink, entries)
 
 
+@dataclass
 class _Extraction:
-    def __init__(
-        self,
-        stream: TarStream,
-        is_plain: bool,
-        tree: Tree,
-        ledger: Ledger,
-        space: DiskSpace,
-        *,
-        pulse: Callable[[], None],
-    ) -> None:
-        self._stream, self._is_plain, self._pulse = stream, is_plain, pulse
-        self._tree, self._ledger, self._space = tree, ledger, space
-        self._holes = 0
-        self._links_rely_on_folders = False
+    _stream: TarStream
+    _is_plain: bool
+    _tree: TreeWriter
+    _index: MemberIndex
+    _space: DiskSpace
+    _checkpoint: Callable[[], None]
+    _holes: int = 0
+    _links_rely_on_folders: bool = False
 
-    def run(self, sink: Untar) -> None:
+    def run(self, sink: Untar, entries: EntryList) -> None:
         subject = sink.extract_to
         try:
             folder = place("", sink.extract_to)
@@ -83,12 +80,12 @@ class _Extraction:
                 if not path.startswith(under_top):
                     check_outside_top(path, member.kind == "folder", top)
                 self._write(member, path, folder)
-            self._tree.settle()
+            self._tree.drain()
             if self._links_rely_on_folders:
-                for entry in self._ledger.files_and_links():
+                for entry in entries.entries():
                     if entry.link_target:
                         subject = entry.path
-                        check_link(entry.path, entry.link_target, self._ledger.has_folder)
+                        check_link(entry.path, entry.link_target, self._index.has_folder)
         except (ValueError, RefusedLater) as reason:
             subject = reason.path if isinstance(reason, RefusedLater) else subject
             raise DataError(
@@ -107,7 +104,7 @@ class _Extraction:
             self._file(member, path, mtime_ns)
         elif member.kind == "folder":
             self._tree.folder(path, mtime_ns, is_member=True)
-            self._ledger.describe_folder(path, member.mode & 0o777, mtime_ns)
+            self._index.describe_folder(path, member.mode & 0o777, mtime_ns)
         elif member.kind == "link":
             self._link(path, member.link_target or "", mtime_ns)
         elif member.kind == "hardlink":
@@ -133,14 +130,30 @@ class _Extraction:
         self._holes += member.size - member.stored_size
         if self._holes > MAX_HOLE_BYTES:
             raise ValueError(f"takes its holes over the limit of {format_size(MAX_HOLE_BYTES)}")
-        return write_sparse(file, path, member, data, self._space, self._pulse)
+        return self._fill_sparse(file, member, Cursor(data)).entry(path, 0)
+
+    def _fill_sparse(self, file: str, member: Member, stored: Cursor) -> Checksums:
+        """Writes the extents, and hashes the file as it will be read, holes included."""
+        checksums, zeros, taken = Checksums(), memoryview(bytes(SMALL_FILE_BYTES)), 0
+        with FileWriter(file, self._space, None) as writer:
+            os.ftruncate(writer.descriptor, member.size)
+            for offset, size in (*(member.sparse or ()), (member.size, 0)):
+                while checksums.size < offset:
+                    self._checkpoint()
+                    checksums.update(zeros[: offset - checksums.size])
+                self._space.take(whole_blocks(offset % DISK_BLOCK + size) - size)
+                for chunk in stored.span(taken, size):
+                    writer.write(checksums.size, chunk)
+                    checksums.update(chunk)
+                taken += size
+        return checksums
 
     def _link(self, path: str, target: str, mtime_ns: int) -> None:
         check_link(path, target, self._assume_folder)
         self._tree.link(path, target, mtime_ns)
 
     def _assume_folder(self, _path: str) -> bool:
-        """It may come later in the tarball, so such links are checked again at the end."""
+        """Says yes: the folder may come later, so such links are checked again at the end."""
         self._links_rely_on_folders = True
         return True
 
@@ -150,8 +163,8 @@ class _Extraction:
             original_path = place(folder, target)
         except ValueError as reason:
             raise ValueError(f"{link}, which {reason}") from None
-        self._tree.settle()
-        original = self._ledger.find(original_path)
+        self._tree.drain()
+        original = self._index.find(original_path)
         if original is None or original.kind == "folder":
             raise ValueError(f"{link}, which is no earlier file of this tarball")
         if original.link_target:  # the same target means another place from here

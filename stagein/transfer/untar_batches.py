@@ -1,15 +1,14 @@
 """Writes and hashes a tarball's small files in batches: on all cores, once there are many."""
 
-import hashlib
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import NamedTuple
 
+from stagein.destination.durable import write_all
 from stagein.destination.records import EntryBlock
-from stagein.hashing import piece_hash
+from stagein.hashing import entry_of_bytes
 from stagein.model import FileEntry
 from stagein.runtime.processes import NotStarted, Processes
 
@@ -20,30 +19,24 @@ FILES_BEFORE_PROCESSES = 2000  # fewer are written in the time that processes ta
 
 # Path, content, mode, mtime and offset. A plain tuple is several times as quick to pickle.
 SmallFile = tuple[str, bytes, int, int, int | None]
-
-
-class WrittenBatch(NamedTuple):
-    batch: Sequence[SmallFile]
-    block: EntryBlock  # of its files up to the first that could not be written
+# A batch, and the entries of its files up to the first that could not be written.
+WrittenBatch = tuple[Sequence[SmallFile], EntryBlock]
 
 
 def fill(descriptor: int, file: SmallFile) -> FileEntry:
-    """Closes the descriptor."""
+    """Writes and hashes the file, and closes the descriptor."""
     path, content, _, mtime_ns, offset = file
     try:
-        written = 0
-        while written < len(content):
-            written += os.write(descriptor, content[written:])
+        write_all(descriptor, 0, content)
         os.utime(descriptor, ns=(mtime_ns, mtime_ns))
         mtime_ns = os.fstat(descriptor).st_mtime_ns  # a disk may keep less of it
     finally:
         os.close(descriptor)
-    sha256, pieces = hashlib.sha256(content).hexdigest(), piece_hash(content) if content else ""
-    return FileEntry(path, "file", len(content), mtime_ns, sha256, pieces, None, offset)
+    return entry_of_bytes(path, content, mtime_ns, offset)
 
 
 def write_batch(prefix: str, batch: Sequence[SmallFile]) -> EntryBlock:
-    """Stops at a name that is taken, or at any fault, and leaves that file to the caller."""
+    """Writes files up to a name that is taken, or any fault, and leaves the rest to the caller."""
     entries = []
     with suppress(OSError):
         for file in batch:
@@ -68,7 +61,7 @@ class Batches:
         self._sent: deque[tuple[Sequence[SmallFile], Future[EntryBlock]]] = deque()
 
     def add(self, file: SmallFile) -> bool:
-        """Whether it is time to call `due`."""
+        """Queues a file. Returns whether it is time to call `due`."""
         self._open.append(file)
         self.paths.add(file[0])
         self._open_bytes += len(file[1])
@@ -76,35 +69,30 @@ class Batches:
         return len(self._open) == BATCH_FILES or self._open_bytes >= BATCH_BYTES
 
     def due(self) -> Iterator[WrittenBatch]:
-        if (
-            not (self._processes and self._processes.is_of_use)
-            or self._added <= FILES_BEFORE_PROCESSES
-        ):
+        processes = self._processes
+        if not (processes and processes.is_of_use and self._added > FILES_BEFORE_PROCESSES):
             yield from self.all()
             return
         batch = self._close_batch()
-        self._sent.append((batch, self._processes.submit(write_batch, self._prefix, batch)))
-        while self._sent and (len(self._sent) > self._processes.width + 1 or self._is_next_done()):
-            yield self._land()
+        self._sent.append((batch, processes.submit(write_batch, self._prefix, batch)))
+        while self._sent and (len(self._sent) > processes.width + 1 or self._sent[0][1].done()):
+            yield self._collect()
 
     def all(self) -> Iterator[WrittenBatch]:
         while self._sent:
-            yield self._land()
+            yield self._collect()
         if batch := self._close_batch():
             yield self._written(batch, write_batch(self._prefix, batch))
 
     def abandon(self) -> None:
-        """Afterwards, no process writes for this tarball."""
+        """Drops the queue, and waits until no process writes for this tarball."""
         wait([future for _, future in self._sent if not future.cancel()])
 
     def _close_batch(self) -> list[SmallFile]:
         batch, self._open, self._open_bytes = self._open, [], 0
         return batch
 
-    def _is_next_done(self) -> bool:
-        return self._sent[0][1].done()
-
-    def _land(self) -> WrittenBatch:
+    def _collect(self) -> WrittenBatch:
         batch, future = self._sent.popleft()
         try:
             block = future.result()
@@ -114,4 +102,4 @@ class Batches:
 
     def _written(self, batch: Sequence[SmallFile], block: EntryBlock) -> WrittenBatch:
         self.paths.difference_update([file[0] for file in batch])
-        return WrittenBatch(batch, block)
+        return batch, block

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -13,7 +14,7 @@ from stagein.model import FileEntry
 from stagein.paths import printable
 from stagein.runtime.processes import Processes
 from stagein.transfer.untar_batches import NEW_FILE, Batches, SmallFile, WrittenBatch, fill
-from stagein.transfer.untar_ledger import Ledger
+from stagein.transfer.untar_index import MemberIndex
 
 DISK_BLOCK = 4096
 _REMEMBERED_FOLDERS = 10_000
@@ -36,18 +37,18 @@ class RefusedLater(Exception):
         self.path = path
 
 
-class Tree:
-    """Paths are clean and relative to `root`. One that cannot be written raises ValueError.
+class TreeWriter:
+    """Writes clean paths under `root`. One that cannot be written raises ValueError.
 
     Small files are written later, and several at once. Whatever could depend on one of them waits
     for them all, so the result is that of writing in order.
     """
 
     def __init__(
-        self, root: Path, space: DiskSpace, ledger: Ledger, processes: Processes | None
+        self, root: Path, space: DiskSpace, index: MemberIndex, processes: Processes | None
     ) -> None:
         self._root, self._prefix = root, f"{root}/"
-        self._space, self._ledger = space, ledger
+        self._space, self._index = space, index
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
         self._replaces = False
@@ -56,7 +57,7 @@ class Tree:
     def folder(self, path: str, mtime_ns: int = 0, is_member: bool = False) -> None:
         if path in self._real_folders:
             return
-        if not self._ledger.has_folder(path):
+        if not self._index.has_folder(path):
             self.folder(path.rpartition("/")[0])
             self._make_folder(path, mtime_ns, is_member)
         if len(self._real_folders) > _REMEMBERED_FOLDERS:
@@ -66,14 +67,14 @@ class Tree:
     def small_file(self, file: SmallFile) -> None:
         path = file[0]
         if path in self._batches.paths:
-            self.settle()
+            self.drain()
         self._prepare(path)
         self._space.take(whole_blocks(len(file[1])) or DISK_BLOCK)
         if self._batches.add(file):
             self._list_batches(self._batches.due())
 
-    def settle(self) -> None:
-        """Afterwards, every file so far is on disk and in the ledger."""
+    def drain(self) -> None:
+        """Waits until every file so far is on disk and in the index."""
         self._list_batches(self._batches.all())
 
     def large_file(
@@ -100,20 +101,20 @@ class Tree:
             self._list(original._replace(path=path))
 
     def finish(self) -> None:
-        """Folders get their modes and times last, since writing in one changes its time."""
-        for path, mode, mtime_ns in self._ledger.described_folders():
+        """Gives folders their modes and times: last, since writing in one changes its time."""
+        for path, mode, mtime_ns in self._index.described_folders():
             folder = self._prefix + os.fsdecode(path)
             present = stat.S_IMODE(os.stat(folder).st_mode)
             if (wanted := present & (mode | stat.S_IRWXU | stat.S_ISGID)) != present:
                 os.chmod(folder, wanted)
             os.utime(folder, ns=(mtime_ns, mtime_ns))
 
-    def abandon(self) -> None:
+    def close(self) -> None:
         self._batches.abandon()
 
     def _make_folder(self, path: str, mtime_ns: int, is_member: bool) -> None:
         if path in self._batches.paths:
-            self.settle()
+            self.drain()
         self._space.take(DISK_BLOCK)
         self._take_inode()
         folder, replaces = self._prefix + path, False
@@ -128,11 +129,11 @@ class Tree:
                     ) from None
                 self._clear(path)
                 os.mkdir(folder)
-        self._ledger.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
+        self._index.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
 
-    def _list_batches(self, landed: Iterable[WrittenBatch]) -> None:
-        for batch, block in landed:
-            self._ledger.add_block(block)
+    def _list_batches(self, written: Iterable[WrittenBatch]) -> None:
+        for batch, block in written:
+            self._index.add_block(block)
             self._count(block.size)
             for file in batch[block.files :]:
                 self._write_alone(file)
@@ -151,12 +152,12 @@ class Tree:
         self._take_inode()
 
     def _create(self, path: str, make: Callable[[str], _T]) -> _T:
-        self.settle()
+        self.drain()
         self._prepare(path)
         return self._take_name(path, make)
 
     def _take_name(self, path: str, make: Callable[[str], _T]) -> _T:
-        """`make` must fail if the name exists, so that it follows no link."""
+        """Creates `path` by `make`, which must fail if the name exists, so as to follow no link."""
         try:
             made, self._replaces = make(self._prefix + path), False
         except FileExistsError:
@@ -165,15 +166,15 @@ class Tree:
         return made
 
     def _clear(self, path: str) -> None:
-        """A later member wins over an earlier one of the same name."""
+        """Removes an earlier member of the same name, since the later one wins."""
         if stat.S_ISDIR(os.lstat(self._prefix + path).st_mode):
             raise ValueError("has the name of a folder")
-        if self._ledger.find(path) is None:
+        if self._index.find(path) is None:
             raise ValueError("has the same path as another file of the manifest")
         os.unlink(self._prefix + path)
 
     def _list(self, entry: FileEntry) -> None:
-        self._ledger.add(entry, self._replaces)
+        self._index.add(entry, self._replaces)
         self._count(entry.size)
 
     def _count(self, size: int) -> None:
@@ -186,7 +187,7 @@ class Tree:
         if not self._inodes:
             usage = os.statvfs(self._root)
             if usage.f_files and usage.f_favail <= _SPARE_INODES + len(self._batches.paths):
-                self.settle()  # they have their inodes then, and the count is exact
+                self.drain()  # they have their inodes then, and the count is exact
                 usage = os.statvfs(self._root)
             if usage.f_files and usage.f_favail <= _SPARE_INODES:
                 raise DestinationError(
@@ -194,9 +195,7 @@ class Tree:
                     f"{usage.f_favail:,} free. Remove files there, or choose another disk."
                 )
             free = usage.f_favail - _SPARE_INODES - len(self._batches.paths)
-            self._inodes = _INODES_BETWEEN_LOOKS
-            if usage.f_files:
-                self._inodes = min(free, _INODES_BETWEEN_LOOKS)
+            self._inodes = min(free if usage.f_files else sys.maxsize, _INODES_BETWEEN_LOOKS)
         self._inodes -= 1
 
 

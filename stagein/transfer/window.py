@@ -1,4 +1,4 @@
-"""How many pieces are in flight, and the buffers that they fly in.
+"""How many pieces are in flight, and their buffers.
 
 More ranges help while each takes no longer than before, as when a store caps a connection or
 answers late. Once they slow each other down, the link or the processor is full. So the window
@@ -6,7 +6,6 @@ grows and shrinks by the time that a piece takes, as TCP Vegas does by round tri
 """
 
 import math
-import mmap
 import threading
 
 from stagein import machine
@@ -25,12 +24,12 @@ class Window:
         self.readers = ThreadPool(2 * self.largest)
         self.size = SMALLEST
         self._mutex = threading.Lock()
-        self._idle: list[mmap.mmap] = []
+        self._idle: list[memoryview] = []
         self._lent = 0
         self._quickest = math.inf
         self._starved = False
 
-    def borrow(self, regardless: bool = False) -> mmap.mmap | None:
+    def borrow(self, regardless: bool = False) -> memoryview | None:
         """A page-aligned buffer if the window has room. A stream with none gets one regardless."""
         with self._mutex:
             if self._lent >= self.size and not regardless:
@@ -38,7 +37,7 @@ class Window:
             self._lent += 1
             return self._idle.pop() if self._idle else piece_buffer()
 
-    def give_back(self, buffer: mmap.mmap) -> None:
+    def give_back(self, buffer: memoryview) -> None:
         with self._mutex:
             self._lent -= 1
             if self._lent + len(self._idle) < self.size:

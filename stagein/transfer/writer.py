@@ -2,23 +2,21 @@
 
 import errno
 import fcntl
-import hashlib
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
-from types import TracebackType
-from typing import Self
 
 from stagein.destination.disk_space import DiskSpace
-from stagein.destination.durable import allocate, drop_from_cache, start_write_out
-from stagein.hashing import PieceHasher
+from stagein.destination.durable import allocate, drop_from_cache, start_write_out, write_all
+from stagein.hashing import Checksums
 from stagein.model import PIECE_BYTES, Chunks, FileEntry
 
 FLUSH_EVERY_BYTES = 8 * PIECE_BYTES
 _DIRECT = getattr(os, "O_DIRECT", 0)
 
 
-class FileWriter:
-    """The caller makes the file durable afterwards, often with one flush for many files."""
+class FileWriter(AbstractContextManager["FileWriter"]):
+    """Writes one file. The caller makes it durable, often with one flush for many files."""
 
     def __init__(
         self, file: Path | str, space: DiskSpace, size: int | None, keep_cached: bool = False
@@ -39,19 +37,14 @@ class FileWriter:
             os.close(self.descriptor)
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         os.close(self.descriptor)
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
         if not self._claimed:
             self._space.take(len(data))
         self._set_direct(False)
-        self._write_all(offset, data)
+        write_all(self.descriptor, offset, data)
         self._unstarted += len(data)
         if self._unstarted >= PIECE_BYTES:
             start_write_out(self.descriptor)
@@ -63,7 +56,7 @@ class FileWriter:
         if self._direct_works and self._claimed and len(piece) == PIECE_BYTES:
             try:
                 self._set_direct(True)
-                self._write_all(offset, piece)
+                write_all(self.descriptor, offset, piece)
                 self._count(len(piece))
                 return
             except OSError as error:
@@ -71,12 +64,6 @@ class FileWriter:
                     raise
                 self._direct_works = False
         self.write(offset, piece)
-
-    def _write_all(self, offset: int, data: bytes | memoryview) -> None:
-        rest = memoryview(data)
-        while rest:
-            written = os.pwrite(self.descriptor, rest, offset)
-            rest, offset = rest[written:], offset + written
 
     def _count(self, size: int) -> None:
         self._unflushed += size
@@ -100,13 +87,10 @@ def write_file(
     size: int | None,
     keep_cached: bool = False,
 ) -> FileEntry:
-    """Write and hash a new file, whose place in the destination is `path`."""
-    sha256, pieces, offset = hashlib.sha256(), PieceHasher(), 0
+    """Writes and hashes a new file, whose place in the destination is `path`."""
+    checksums = Checksums()
     with FileWriter(file, space, size, keep_cached) as writer:
         for chunk in chunks:
-            writer.write(offset, chunk)
-            sha256.update(chunk)
-            pieces.update(chunk)
-            offset += len(chunk)
-        mtime_ns = os.fstat(writer.descriptor).st_mtime_ns
-    return FileEntry(path, "file", offset, mtime_ns, sha256.hexdigest(), pieces.hexdigest())
+            writer.write(checksums.size, chunk)
+            checksums.update(chunk)
+        return checksums.entry(path, os.fstat(writer.descriptor).st_mtime_ns)

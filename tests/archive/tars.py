@@ -53,7 +53,7 @@ def chunked(data, size=777):
         yield buffer[: len(part)]
 
 
-def unpack(data, root, *, min_free=0, pulse=lambda: None, processes=None, **sink):
+def unpack(data, root, *, min_free=0, checkpoint=lambda: None, processes=None, **sink):
     with closing(EntryList(root.parent)) as entries:
         space = DiskSpace(root.parent, min_free)
         extract(
@@ -63,7 +63,7 @@ def unpack(data, root, *, min_free=0, pulse=lambda: None, processes=None, **sink
             root,
             space,
             entries,
-            pulse=pulse,
+            checkpoint=checkpoint,
             processes=processes,
         )
         return list(entries.entries())

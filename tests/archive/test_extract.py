@@ -10,10 +10,9 @@ from types import SimpleNamespace
 import pytest
 import xxhash
 
+from stagein import hashing
 from stagein.destination.disk_space import free_bytes
 from stagein.errors import Cancelled, DataError, DestinationError
-from stagein.hashing import PieceHasher
-from stagein.transfer import untar_sparse
 from tests.archive.tars import REAL_TARS, folder, hard_link, link, member, tar_of, unpack
 
 LARGE = random.Random(1).randbytes(9_000_000)
@@ -63,7 +62,7 @@ def assert_listed(entries, root, archive):
         if entry.kind != "folder":
             assert entry.mtime_ns == path.lstat().st_mtime_ns
         if entry.kind == "file" and entry.size < 10**8:
-            content, pieces = path.read_bytes(), PieceHasher()
+            content, pieces = path.read_bytes(), hashing.new_hasher(hashing.PIECES)
             pieces.update(content)
             assert entry.sha256 == hashlib.sha256(content).hexdigest()
             assert (entry.size, entry.pieces) == (len(content), pieces.hexdigest())
@@ -85,7 +84,8 @@ def assert_as_gnu_tar(archive, root):
 @pytest.mark.parametrize("path", REAL_TARS)
 def test_real_archives_extract_as_gnu_tar_extracts_them(path, root, monkeypatch):
     if path.name == "sparse-large.tar":  # the sha256 of its 12.6 GB of holes can take a minute
-        monkeypatch.setattr(untar_sparse, "hashlib", SimpleNamespace(sha256=xxhash.xxh3_64))
+        quick = SimpleNamespace(new=lambda *_, **__: xxhash.xxh3_64(), sha256=hashlib.sha256)
+        monkeypatch.setattr(hashing, "hashlib", quick)
     assert_as_gnu_tar(path.read_bytes(), root)
 
 
@@ -217,4 +217,4 @@ def test_hashing_holes_can_be_stopped(root):
         raise Cancelled
 
     with pytest.raises(Cancelled):
-        unpack(tar_of(holes(1 << 37)), root, pulse=stop)
+        unpack(tar_of(holes(1 << 37)), root, checkpoint=stop)

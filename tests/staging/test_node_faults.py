@@ -100,7 +100,7 @@ def test_the_second_run_waits_and_finds_the_work_done(
 
 
 def test_a_silent_holder_on_another_machine_is_replaced_and_then_stops(dest, monkeypatch):
-    monkeypatch.setattr(lock, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(lock, "EXPIRY_SECONDS", 0.2)
     monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 600)
     monkeypatch.setattr(lock.fcntl, "flock", lambda descriptor, mode: None)
     destination, owner = Destination(dest), dest / ".stagein/owner.json"

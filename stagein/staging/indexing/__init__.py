@@ -12,34 +12,34 @@ from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.destination.receipt import read_receipt
 from stagein.errors import UsageError
-from stagein.progress import current_progress
 from stagein.runtime.processes import Processes
-from stagein.staging.indexing.context import Indexing, IndexResult
+from stagein.shards import Indexed
+from stagein.staging.indexing.placing import Indexing
 from stagein.staging.indexing.plain import index_plain
 from stagein.staging.indexing.staged import index_staged
 
 _log = logging.getLogger(__name__)
 
 
-def index(folder: str | os.PathLike[str], overwrite: bool = False) -> IndexResult:
-    """Raises DataError, and writes nothing, if a shard is damaged."""
+def index(folder: str | os.PathLike[str], overwrite: bool = False) -> tuple[Indexed, list[str]]:
+    """Returns the counts and the index files that it wrote. A damaged shard raises DataError."""
     destination = Destination.at(folder)
     if not os.path.isdir(destination.root):
         raise UsageError(f"{destination.root} is not a folder. Give the one that holds the shards.")
     with locked(destination) as lease, disk_errors(f"Cannot index {destination.root}"):
         journal.replay(destination)
         with _work_folder(destination) as attempt, closing(Processes()) as processes:
-            run = Indexing(destination, attempt, processes, current_progress(), overwrite)
+            run = Indexing(destination, attempt, processes, overwrite)
             receipt = read_receipt(destination)
-            result = index_staged(run, receipt, lease) if receipt else index_plain(run)
-    for warning in result.indexed.warnings:
+            indexed, written = index_staged(run, receipt, lease) if receipt else index_plain(run)
+    for warning in indexed.warnings:
         _log.warning("%s", warning)
-    return result
+    return indexed, written
 
 
 @contextmanager
 def _work_folder(destination: Destination) -> Iterator[work.Attempt]:
-    """Under a fixed name, so that the next run clears what a killed one left."""
+    """An attempt under a fixed name, so that the next run clears what a killed one left."""
     attempt = work.Attempt(destination.work, resumes="index")
     try:
         with closing(attempt):

@@ -1,27 +1,37 @@
-"""Putting loaders' index files into a folder that is someone else's."""
+"""Puts loaders' index files into a folder that is someone else's."""
 
-import hashlib
 import json
 import logging
 import os
-import time
 from collections.abc import Container, Mapping
+from typing import NamedTuple
 
-from stagein.destination.durable import flush, make_folders, write_atomically
-from stagein.destination.loose_indexes import loose_indexes, remember_loose_indexes
-from stagein.model import STATE_FOLDER
-from stagein.staging.indexing.context import Indexing
+from stagein.destination.collisions import displaced_path
+from stagein.destination.durable import make_folders, write_atomically
+from stagein.destination.layout import Destination
+from stagein.destination.receipt import added_indexes, write_added_indexes
+from stagein.destination.work import Attempt
+from stagein.hashing import sha256_of
+from stagein.runtime.processes import Processes
 
 _log = logging.getLogger(__name__)
+
+
+class Indexing(NamedTuple):
+    """What one run of `stagein index` works with."""
+
+    destination: Destination
+    attempt: Attempt
+    processes: Processes
+    overwrite: bool
 
 
 def place_index_files(
     run: Indexing, contents: Mapping[str, bytes], staged: Container[str] = ()
 ) -> list[str]:
-    """Returns the paths that it wrote. `staged` files are a part of a version, and always stay."""
-    destination, scratch = run.destination, run.attempt.folder
-    ours = loose_indexes(destination)
-    written = []
+    """Writes those that differ, and returns their paths. A version's `staged` files stay."""
+    destination, written = run.destination, []
+    ours = added_indexes(destination)
     for path, content in contents.items():
         file = destination.root / path
         present = file.read_bytes() if file.is_file() else b""
@@ -30,7 +40,7 @@ def place_index_files(
         if path in staged:
             _log.warning(
                 "%s does not fit the shards that are here, so a loader may miss or delete some. "
-                "It is kept, as the manifest gives it; mend it at the source.",
+                "It is kept, as the manifest gives it; correct it at the source.",
                 path,
             )
             continue
@@ -42,17 +52,15 @@ def place_index_files(
                     path,
                 )
                 continue
-            shelved = f"{STATE_FOLDER}/displaced/{time.time_ns()}/{path}"
-            make_folders((destination.root / shelved).parent)
-            file.rename(destination.root / shelved)
-            _log.warning("%s is moved to %s", path, shelved)
-        write_atomically(scratch / file.name, content)
-        os.replace(scratch / file.name, file)
-        flush(file.parent)
-        ours[path] = _sha256(content)
+            displaced = displaced_path(destination.root, path)
+            make_folders((destination.root / displaced).parent)
+            file.rename(destination.root / displaced)
+            _log.warning("%s is moved to %s", path, displaced)
+        write_atomically(file, content, run.attempt.folder)
+        ours[path] = sha256_of(file)
         written.append(path)
     if written:
-        remember_loose_indexes(destination, ours)
+        write_added_indexes(destination, ours)
     return written
 
 
@@ -61,7 +69,3 @@ def _says_the_same(present: bytes, content: bytes) -> bool:
         return bool(json.loads(present) == json.loads(content))
     except (ValueError, RecursionError):
         return False
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

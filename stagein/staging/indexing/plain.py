@@ -12,21 +12,23 @@ from stagein.destination.layout import Destination
 from stagein.destination.receipt import Origin
 from stagein.destination.records import RecordHeader
 from stagein.errors import DataError, ManifestError, SourceError
+from stagein.hashing import sha256_of
 from stagein.manifests.locate import load
 from stagein.model import STATE_FOLDER, FileEntry, ShardSpec
+from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
-from stagein.shards import StagedFile, could_hold_samples
-from stagein.shards.folder import Folder
+from stagein.shards import Indexed, StagedFile, could_hold_samples
+from stagein.shards.folder import FolderIndexer
 from stagein.sources import ReadPolicy
 from stagein.staging.files_catalog import write_files_catalog
-from stagein.staging.indexing.context import Indexing, IndexResult
-from stagein.staging.indexing.placing import place_index_files
+from stagein.staging.indexing.placing import Indexing, place_index_files
+from stagein.tree import walk
 
 # Manifests whose counts and order hold for the shards beside them. An MDS index is found anyway.
 _MANIFEST_NAMES = ("manifest.json", "merged_info.json")
 
 
-def index_plain(run: Indexing) -> IndexResult:
+def index_plain(run: Indexing) -> tuple[Indexed, list[str]]:
     root, files, total = run.destination.root, {}, 0
     try:
         stated = _stated(root)
@@ -37,8 +39,8 @@ def index_plain(run: Indexing) -> IndexResult:
             total += (size := child.stat().st_size)
             if could_hold_samples(path) or path in stated:
                 files[path] = StagedFile(path, root / path, size, "", None, None)
-    run.progress.start("index", total)
-    folder = Folder(files, run.processes, run.progress)
+    current_progress().start("index", total)
+    folder = FolderIndexer(files, run.processes, current_progress())
     for path, spec in stated.items():
         if path not in files:
             count = "" if spec.samples is None else f" with {spec.samples:,} samples"
@@ -49,7 +51,7 @@ def index_plain(run: Indexing) -> IndexResult:
         files.pop(path, None)  # its hash is of what it held before
     _catalog_files(run, folder)
     _place_catalogs(run)
-    return IndexResult(folder.indexed, written)
+    return folder.indexed, written
 
 
 def _stated(root: Path) -> dict[str, ShardSpec]:
@@ -66,13 +68,13 @@ def _stated(root: Path) -> dict[str, ShardSpec]:
     return {}
 
 
-def _catalog_files(run: Indexing, folder: Folder) -> None:
+def _catalog_files(run: Indexing, folder: FolderIndexer) -> None:
     def entry_of(found: tuple[str, os.DirEntry[str]]) -> FileEntry:
         path, child = found
         if child.is_symlink():
             return FileEntry(path, "link", link_target=os.readlink(child))
         known = folder.files.get(path)
-        sha256 = known.sha256 if known else folder.sha256_of(Path(child))
+        sha256 = known.sha256 if known else sha256_of(child.path, current_progress().advance)
         return FileEntry(path, "file", child.stat().st_size, sha256=sha256)
 
     root, now = run.destination.root, int(time.time())
@@ -95,11 +97,5 @@ def _place_catalogs(run: Indexing) -> None:
 
 def _walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Every file and link with its path, less stagein's own folders."""
-    prefixes = [""]
-    while prefixes:
-        prefix = prefixes.pop()
-        with os.scandir(root / prefix) as listing:
-            children = sorted(listing, key=lambda child: child.name)
-        inner = [child.name for child in children if child.is_dir(follow_symlinks=False)]
-        prefixes += (f"{prefix}{name}/" for name in reversed(inner) if name != STATE_FOLDER)
-        yield from ((prefix + c.name, c) for c in children if c.is_symlink() or c.is_file())
+    found = walk(root, lambda folder: os.path.basename(folder) != STATE_FOLDER, ordered=True)
+    return ((path, child) for path, child in found if child.is_symlink() or child.is_file())

@@ -15,15 +15,15 @@ from stagein.destination.records import Record
 from stagein.errors import DestinationError
 from stagein.model import STATE_FOLDER, FileEntry
 from stagein.paths import matches
-from stagein.shards import StagedFile, could_hold_samples
-from stagein.shards.folder import Folder
+from stagein.progress import current_progress
+from stagein.shards import Indexed, StagedFile
+from stagein.shards.folder import FolderIndexer
 from stagein.shards.indexes import write_files
-from stagein.staging.catalog import finish_version
-from stagein.staging.indexing.context import Indexing, IndexResult
-from stagein.staging.indexing.placing import place_index_files
+from stagein.staging.catalog import finish_version, is_shard_candidate
+from stagein.staging.indexing.placing import Indexing, place_index_files
 
 
-def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
+def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> tuple[Indexed, list[str]]:
     origin, marks = receipt.origin, read_marks(run.destination)
     records = published_records(run.destination, receipt)
     data, derived = ([r for r in records if r.header.role == role] for role in ("data", "derived"))
@@ -32,14 +32,12 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
     files = {}
     for path, kind, _, _, sha256, *_ in chain(kept, _entries(data)):
         location = run.destination.root / path
-        wanted = could_hold_samples(path) and not matches(path, [STATE_FOLDER, *origin.mutable])
-        if wanted and kind == "file" and location.is_file():
-            files[path] = StagedFile(
-                path, location, location.stat().st_size, str(sha256), None, None
-            )
+        if kind == "file" and is_shard_candidate(path, origin) and location.is_file():
+            size = location.stat().st_size
+            files[path] = StagedFile(path, location, size, str(sha256), None, None)
 
-    run.progress.start("index")
-    folder = Folder(files, run.processes, run.progress)
+    current_progress().start("index")
+    folder = FolderIndexer(files, run.processes, current_progress())
     folder.damage += (
         f"{found.path} is not as it was staged ({found.problem}). Run `stagein sync`."
         for record in data
@@ -63,13 +61,13 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> IndexResult:
                 shutil.copyfile(run.destination.root / entry.path, run.attempt.data / entry.path)
         version = finish_version(run.attempt, origin, data, folder.indexed)
         publish(run.destination, lease, version, overwrite=run.overwrite)
-    return IndexResult(folder.indexed, written)
+    return folder.indexed, written
 
 
 def _place_beside(
     run: Indexing, contents: dict[str, bytes], data: Sequence[Record], mutable: Sequence[str]
 ) -> list[str]:
-    """A new file does a job no harm, but one that is replaced may be in use."""
+    """Places the indexes. Only replacing one waits for jobs, which may be reading it."""
     staged = {e.path for e in _entries(data) if e.path in contents and not matches(e.path, mutable)}
     waiting = "--overwrite may not replace an index"
     with without_holders(run.destination, waiting) if run.overwrite else nullcontext():

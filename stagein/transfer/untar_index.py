@@ -22,7 +22,7 @@ _SCHEMA = """
 """
 
 
-class Ledger:
+class MemberIndex:
     def __init__(self, database: sqlite3.Connection, entries: EntryList) -> None:
         self._database, self._entries = database, entries
         self._files_are_indexed = False
@@ -30,12 +30,12 @@ class Ledger:
     def add(self, entry: FileEntry, replaces: bool) -> None:
         self._entries.add(entry, replaces)
         if self._files_are_indexed:
-            self._index(entry)
+            self._insert(entry)
 
     def add_block(self, block: EntryBlock) -> None:
-        self._entries.add_block(block)
+        self._entries.spill(block)
         for entry in block.entries() if self._files_are_indexed else ():
-            self._index(entry)
+            self._insert(entry)
 
     def add_folder(self, entry: FileEntry, replaces: bool) -> None:
         self.add(entry, replaces)
@@ -57,21 +57,18 @@ class Ledger:
         # Only hard links and repeated names ask, so most tarballs never pay for this index.
         if not self._files_are_indexed:
             for entry in self._entries.entries():
-                self._index(entry)
+                self._insert(entry)
             self._files_are_indexed = True
         query = "SELECT entry FROM files WHERE path = ?"
         row = self._database.execute(query, (os.fsencode(path),)).fetchone()
         return FileEntry(*json.loads(row[0])) if row else None
-
-    def files_and_links(self) -> Iterator[FileEntry]:
-        return (entry for entry in self._entries.entries() if entry.kind != "folder")
 
     def described_folders(self) -> Iterator[tuple[bytes, int, int]]:
         """Path, mode and mtime of those that are members."""
         query = "SELECT path, mode, mtime_ns FROM folders WHERE mode IS NOT NULL"
         return self._database.execute(query)
 
-    def _index(self, entry: FileEntry) -> None:
+    def _insert(self, entry: FileEntry) -> None:
         self._database.execute(
             "INSERT OR REPLACE INTO files VALUES (?, ?)",
             (os.fsencode(entry.path), json.dumps(entry)),
@@ -79,15 +76,15 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: Path, entries: EntryList) -> Iterator[Ledger]:
-    """Its file has no name once it is open, and its failures are the disk's: OSError."""
+def open_index(folder: Path, entries: EntryList) -> Iterator[MemberIndex]:
+    """An index in a file without a name. Its failures are the disk's, so they become OSErrors."""
     try:
         with tempfile.NamedTemporaryFile(dir=folder, suffix=TEMPORARY_SUFFIX) as file:
             # nolock: no one else can open it, and some network file systems refuse locks.
             database = sqlite3.connect(f"{Path(file.name).as_uri()}?nolock=1", uri=True)
             database.executescript(_SCHEMA)
         try:
-            yield Ledger(database, entries)
+            yield MemberIndex(database, entries)
         finally:
             database.close()
     except sqlite3.OperationalError as error:

@@ -1,0 +1,62 @@
+"""The one walk of a folder tree, and looks at a path that follow no link."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+
+def walk(
+    root: Path | str,
+    descend: Callable[[str], bool] = lambda folder: True,
+    *,
+    ordered: bool = False,
+    follow_links: bool = False,
+    guard: Callable[[str], AbstractContextManager[object]] = nullcontext,
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yields all under `root` with its relative path, each folder before its content.
+
+    `descend` is asked about a folder after it was yielded. Each folder is listed inside
+    `guard(folder)`, and as a stream unless `ordered` asks for byte order. A link back to a folder
+    above it is never followed.
+    """
+
+    def children_of(folder: str) -> Iterator[os.DirEntry[str]]:
+        with guard(folder), os.scandir(folder) as listing:
+            yield from sorted(listing, key=lambda c: os.fsencode(c.name)) if ordered else listing
+
+    stack = [("", children_of(str(root)))]
+    while stack:
+        prefix, children = stack[-1]
+        for child in children:
+            yield (path := prefix + child.name), child
+            if child.is_dir(follow_symlinks=follow_links) and descend(path):
+                above = (f"{root}/{folder}" for folder, _ in stack)
+                if not (follow_links and any(os.path.samefile(child, each) for each in above)):
+                    stack.append((f"{path}/", children_of(child.path)))
+                    break
+        else:
+            stack.pop()
+
+
+def files_under(root: Path) -> list[str]:
+    return [path for path, child in walk(root, ordered=True) if child.is_file()]
+
+
+def lstat(path: Path | str) -> os.stat_result | None:
+    """None if nothing is there."""
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_folder(path: Path | str) -> bool:
+    """False for a link to a folder."""
+    return (found := lstat(path)) is not None and stat.S_ISDIR(found.st_mode)
+
+
+def has_no_link(path: Path | str) -> bool:
+    """Whether no part of this absolute path is a link."""
+    return os.path.realpath(path) == str(path)
