@@ -22,6 +22,13 @@ def pytest_configure(config):
     isolate(Path(home.name))
 
 
+def pytest_collection_modifyitems(items):
+    fixtures = {"s3_server", "nginx", "prefect_server", "page", "cluster", "loaders"}
+    for item in items:
+        if fixtures.intersection(item.fixturenames):
+            item.add_marker("server")
+
+
 @pytest.fixture(autouse=True)
 def _environment():
     """What one test does to the environment does not reach the next."""

@@ -1,5 +1,6 @@
 """stagein as a user installs it: from a wheel or a git URL, and run outside the checkout."""
 
+import json
 import contextlib
 import os
 import shutil
@@ -12,9 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.flows.support import Api
 from tests.support.command import Stagein, require
 from tests.support.trees import CHECKOUT, tree_of
 
+pytestmark = pytest.mark.slow
 FOLDERS = ("stagein", "flows", "tasks", "deployments")
 # Dependencies and the build tools are those of this environment, so nothing is downloaded.
 OFFLINE = ("--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir")
@@ -92,3 +95,28 @@ def test_an_installed_copy_stages_through_the_flow(
 
             assert result.json["flow_run_id"], result.stderr
             assert tree_of(tmp_path / name) == transfer_source.expected
+
+
+def test_the_example_deployment_runs_on_a_process_worker(
+    wheel, transfer_source, prefect_server, tmp_path, monkeypatch
+):
+    install(wheel, tmp_path / "environment")
+    (example,) = (tmp_path / "environment").glob("lib/*/site-packages/stagein/deployments/prefect.yaml")
+    shutil.copy(example, tmp_path)
+    monkeypatch.setenv("PREFECT_API_URL", prefect_server.api_url)
+    api = Api(prefect_server.api_url)
+
+    def prefect(*words):
+        return run(tmp_path / "environment/bin/python", "-m", "prefect", *words, cwd=tmp_path)
+
+    prefect("work-pool", "create", "gpu-nodes", "--type", "process")
+    prefect("--no-prompt", "deploy", "--all")
+    deployment = api.ask("/deployments/name/stage/nemotron")
+    form = deployment["parameter_openapi_schema"]["properties"]
+    assert all(field["description"] for field in form.values())
+    here = {"source": str(transfer_source.source), "dest": str(tmp_path / "dest"), "min_free": "1M"}
+    prefect("deployment", "run", "stage/nemotron", "--params", json.dumps(here))
+    prefect("worker", "start", "--pool", "gpu-nodes", "--run-once")
+
+    assert api.latest_run_for(tmp_path / "dest")["state_name"] == "Completed"
+    assert tree_of(tmp_path / "dest") == transfer_source.expected

@@ -27,7 +27,7 @@ def harmless(text: str) -> str:
 
 def say(text: str, stream: TextIO) -> None:
     encoding = stream.encoding or "utf-8"
-    with suppress(BrokenPipeError):
+    with suppress(OSError):  # a closed pipe, a full disk or a lost terminal changes no result
         stream.write(harmless(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
         stream.flush()
 

@@ -158,7 +158,17 @@ def _run(arguments: Sequence[str]) -> int:
     return exit_code(outcome.error)
 
 
+def _open_closed_streams() -> None:
+    """Or the next file to be opened, perhaps a lock, would get that stream's descriptor."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+
+
 def main() -> NoReturn:
+    _open_closed_streams()
     # Manifests and receipts make many objects and no cycles, so collections would find nothing.
     gc.set_threshold(50_000)
     code = _run(sys.argv[1:])

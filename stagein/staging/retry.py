@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class RetryPolicy:
-    """Of one run. Its steps share one clock, which starts again whenever any of them gets further."""
+    """Of one run. Its steps share one clock, which restarts whenever any of them gets further."""
 
     def __init__(self, retry_for: float, progress: Progress) -> None:
         self._retry_for, self._progress = retry_for, progress

@@ -93,6 +93,13 @@ def picture(page, name, height):
         page.screenshot(path=Path(folder, f"{name}.png"))
 
 
+def log_in(page, fleet):
+    page.goto(fleet.url)
+    page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
+    page.get_by_role("button", name="Login").click()
+    page.get_by_role("link", name="Deployments").first.wait_for()
+
+
 def states(result):
     return {node["node"]: node["state"] for node in result.json["nodes"]}
 
@@ -117,9 +124,7 @@ def test_the_server_needs_its_password(fleet, stagein):
 def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
     dest = fleet.folder / "gpu-2/nemotron"  # gpu-1 staged with no server, so it has nothing cached
     next(dest.rglob("*val.bin")).unlink()
-    page.goto(fleet.url)
-    page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
-    page.get_by_role("button", name="Login").click()
+    log_in(page, fleet)
 
     def open_form():
         page.get_by_role("link", name="Deployments").first.click()

@@ -113,6 +113,20 @@ def test_retries_only_what_may_pass(stagein, api, web, transfer_source, dest):
     assert "Traceback" not in api.logs(run_id)
 
 
+def test_a_source_that_is_busy_from_the_start_is_retried(stagein, api, web, transfer_source, dest):
+    outage = web.script.add(faults.status(503), times=float("inf"), methods=("GET", "HEAD"))
+    process = stagein.start("sync", f"{web.url}/manifest.json", dest, "--json")
+    next(line for line in process.stderr if "will be tried again" in line)
+    outage.times = 0
+    run_id = stagein.finish(process).json["flow_run_id"]
+
+    plan = api.ended_tasks(run_id, ITEMS + 3)["plan"]
+    assert (plan["state_name"], plan["run_count"]) == ("Completed", 2)
+    history = api.ask(f"/task_run_states/?task_run_id={plan['id']}")
+    assert "AwaitingRetry" in [state["name"] for state in history]
+    assert tree_of(dest) == transfer_source.expected
+
+
 def test_a_missing_manifest_is_a_failed_run(stagein, api, tmp_path, dest):
     result = stagein("sync", tmp_path / "nowhere", dest, "--json", expect=3)
     state = api.latest_run_for(dest)["state"]
@@ -210,6 +224,46 @@ def test_runs_again_in_one_process_and_in_any_flow(api, transfer_source, dest):
         assert set(api.states(run_id, ITEMS + 3).values()) == {"Completed"}
     api.ended_tasks(own, 2 * ITEMS + 4)
     assert [run["state_name"] for run in api.task_runs(own)].count("Cached") == ITEMS
+
+
+AS_SUBFLOWS = """
+import sys
+from prefect import flow
+import stagein
+from stagein.flows.audit import audit
+from stagein.flows.stage import stage
+from stagein.sources import retry
+from stagein.tasks import stage as tasks
+
+good, bad, dest = sys.argv[1:]
+retry.PATIENCE_SECONDS = 0.1
+tasks.pull = tasks.pull.with_options(retries=1, retry_delay_seconds=0.1)
+
+@flow
+def their_own():
+    result = stage(good, dest, prune=True, min_free="1M")
+    print(result.flow_run_id, result.version == audit(dest).version)
+    try:
+        stage.with_options(name="renamed")(bad, f"{dest}-failed")
+    except stagein.ItemsFailed as error:
+        print(error.result.flow_run_id)
+
+their_own()
+"""
+
+
+def test_as_a_subflow_and_with_options(api, web, transfer_source, dest):
+    web.script.add(faults.status(503), TOKENIZER, times=float("inf"))
+    command = [sys.executable, "-c", AS_SUBFLOWS, transfer_source.source, f"{web.url}?t=MARKED", dest]
+    staged, is_intact, failed = subprocess.check_output(command, text=True).split()
+
+    assert tree_of(dest) == transfer_source.expected
+    assert is_intact == "True"
+    assert api.flow_run(staged)["parent_task_run_id"]
+    run = api.flow_run(failed)
+    assert (run["state_name"], run["parameters"]["source"]) == ("Failed", web.url)
+    retried = api.ended_tasks(failed, ITEMS + 1)[f"pull {TOKENIZER}"]
+    assert (retried["state_name"], retried["run_count"]) == ("Failed", 2)
 
 
 def test_the_server_may_come_from_a_profile(stagein, api, transfer_source, dest, tmp_path):
