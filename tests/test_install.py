@@ -1,7 +1,7 @@
 """stagein as a user installs it: from a wheel or a git URL, and run outside the checkout."""
 
-import json
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -101,7 +101,9 @@ def test_the_example_deployment_runs_on_a_process_worker(
     wheel, transfer_source, prefect_server, tmp_path, monkeypatch
 ):
     install(wheel, tmp_path / "environment")
-    (example,) = (tmp_path / "environment").glob("lib/*/site-packages/stagein/deployments/prefect.yaml")
+    (example,) = (tmp_path / "environment").glob(
+        "lib/*/site-packages/stagein/deployments/prefect.yaml"
+    )
     shutil.copy(example, tmp_path)
     monkeypatch.setenv("PREFECT_API_URL", prefect_server.api_url)
     api = Api(prefect_server.api_url)

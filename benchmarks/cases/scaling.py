@@ -1,4 +1,4 @@
-"""Which stages gain from more cores, and where the interpreter's lock would end that."""
+"""Which stages gain from more cores, and where the GIL would end that."""
 
 import os
 import shlex
@@ -64,7 +64,7 @@ def lock(lab: Lab) -> Race:
         ),
     ]
     runners, figures = zip(*(sampled(lab, *stage) for stage in stages), strict=True)
-    return Race("The interpreter's lock", runners, figures, runs=1, charted=False)
+    return Race("The GIL", runners, figures, runs=1, charted=False)
 
 
 def sampled(lab: Lab, runner: Runner, amount: int, unit: str) -> tuple[Runner, Figure]:

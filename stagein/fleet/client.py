@@ -206,8 +206,9 @@ class FleetClient:
             ValueError,
             RuntimeError,
         ) as error:
+            trouble = "cannot be used" if status_of(error) else "is out of reach"
             raise ServerError(
-                f"The Prefect server at {self.url} cannot be used: {explain(error)}."
+                f"The Prefect server at {self.url} {trouble}: {explain(error)}."
             ) from None
 
     def _read_clock(self, response: httpx.Response) -> None:

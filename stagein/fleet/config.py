@@ -5,7 +5,7 @@ import itertools
 import os
 import socket
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -25,9 +25,6 @@ class Dataset:
     job: Job
     schedule: Schedule | None = None
     no_prefect: bool = False
-
-    def with_force(self, force: bool) -> "Dataset":
-        return replace(self, job=self.job.with_options(force=force))
 
 
 @dataclass(frozen=True)

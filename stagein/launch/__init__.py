@@ -37,8 +37,20 @@ def sync_with_prefect(
     from stagein.staging.sync import result_if_up_to_date, sync
 
     job = job.on_dask(dask_address)
+
+    def precheck() -> "SyncResult | None":
+        if not (result := result_if_up_to_date(job)) and job.options.dask is not None:
+            configured_server()  # only then can Prefect be imported
+            from stagein.launch.supervise import quiet_prefect
+            from stagein.staging.dask import dask_client
+
+            quiet_prefect()
+            with dask_client(job.options.dask):
+                pass
+        return result
+
     with cancel_scope(stop), progress_scope(progress):
-        return _launch("stage", job.keywords, lambda: result_if_up_to_date(job), lambda: sync(job))
+        return _launch("stage", job.keywords, precheck, lambda: sync(job))
 
 
 def audit_with_prefect(

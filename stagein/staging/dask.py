@@ -30,9 +30,7 @@ class ClusterLost(StageinError):
 
 
 @contextmanager
-def connect(
-    address: str, remote: RemoteRunner, tally: Tally, progress: Progress
-) -> Iterator["Cluster"]:
+def dask_client(address: str) -> Iterator[Any]:
     try:
         from prefect_dask.task_runners import DaskTaskRunner
     except ImportError:
@@ -55,7 +53,7 @@ def connect(
                 redact(f"Cannot use the Dask cluster at {address}: {str(error).rstrip('.')}. ")
                 + "Give the address of a scheduler that has workers, such as tcp://head:8786."
             ) from None
-        yield Cluster(client, remote, tally, progress)
+        yield client
 
 
 def _is_not_dasks(record: logging.LogRecord) -> bool:

@@ -213,9 +213,11 @@ class SyncRun:
         job, keep = self.job, self._transferring.enter_context
         remote = RemoteRunner(job.destination, job.options, self.plan.manifest.data_urls)
         if job.options.dask is not None:
-            from stagein.staging.dask import connect
+            from stagein.staging.dask import Cluster, dask_client
 
-            cluster = keep(connect(job.options.dask, remote, self.tally, self.progress))
+            cluster = Cluster(
+                keep(dask_client(job.options.dask)), remote, self.tally, self.progress
+            )
             self._run_step, self.width = cluster.run, cluster.width
             return
         window, processes = keep(closing(Window())), keep(closing(Processes()))

@@ -41,6 +41,13 @@ def version_of(dest):
     return receipt and receipt.version
 
 
+def picture(page, name, height):
+    if folder := os.environ.get("STAGEIN_SCREENSHOTS"):
+        page.set_viewport_size({"width": 1360, "height": height})
+        page.wait_for_timeout(3000)
+        page.screenshot(path=Path(folder, f"{name}.png"))
+
+
 def compose_services():
     command = [require("docker-compose"), "-f", CHECKOUT / "docker/compose.yaml", "config"]
     env = {**os.environ, "STAGEIN_PASSWORD": PASSWORD}
@@ -97,10 +104,12 @@ class Fleet:
         self._processes = {}
         stack.callback(self._stop_all)
 
-    def start_server(self):
-        given = self._services["postgres"]["environment"]
-        database = postgres(given["POSTGRES_USER"], given["POSTGRES_PASSWORD"])
-        port, self.database = self._stack.enter_context(database)
+    def start_server(self, on_sqlite=False):
+        port = None
+        if not on_sqlite:
+            given = self._services["postgres"]["environment"]
+            database = postgres(given["POSTGRES_USER"], given["POSTGRES_PASSWORD"])
+            port, self.database = self._stack.enter_context(database)
         service = self._services["prefect"]
         here = {
             "0.0.0.0": "127.0.0.1",
@@ -112,6 +121,9 @@ class Fleet:
             name: here.get(value, value).replace("postgres:5432", f"127.0.0.1:{port}")
             for name, value in service["environment"].items()
         }
+        if on_sqlite:
+            del env["PREFECT_SERVER_DATABASE_CONNECTION_URL"]
+        env["PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS"] = "5"  # a minute by default
         env["PREFECT_HOME"] = str(self.folder / "server")
         for setting in ("TIMEOUT", "CONNECTION_TIMEOUT"):  # for a loaded machine
             env[f"PREFECT_SERVER_DATABASE_{setting}"] = "60"
@@ -119,11 +131,13 @@ class Fleet:
         health, log = f"{self.url}/api/health", self.folder / "server.log"
         self._stack.enter_context(servers.running(command, health, log, env))
 
-    def start_node(self, name, config):
+    def start_node(self, name, config, **env):
         file = self.folder / f"{name}.toml"
         file.write_text(f'root = "{name}"\n{config}')
         here = {"/etc/stagein/node.toml": str(file), "node-1": name}
-        self._start(name, [here.get(word, word) for word in self._services["node-1"]["command"]])
+        self._start(
+            name, [here.get(word, word) for word in self._services["node-1"]["command"]], env
+        )
 
     def start_serving(self):
         self._start("fleet", self._services["fleet"]["command"])
@@ -137,7 +151,9 @@ class Fleet:
         return (self.folder / f"{name}.log").read_text()
 
     def api(self, method, path, body=None):
-        response = self._api.request(method, path, json=body)
+        for _ in range(10):  # SQLite may be busy
+            if (response := self._api.request(method, path, json=body)).status_code != 503:
+                break
         assert response.is_success, response.text
         return response.json() if response.content else None
 
@@ -176,11 +192,28 @@ class Fleet:
         rows = [row for table in tables for row in json.loads(table["data"])]
         return next((row for row in rows if row["dataset"] == dataset), {})
 
-    def await_idle(self, node):
-        until(lambda: not self.runs(node, "SCHEDULED", "PENDING", "RUNNING", "CANCELLING"))
+    def log_in(self, page):
+        page.goto(self.url)
+        page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
+        page.get_by_role("button", name="Login").click()
+        page.get_by_role("link", name="Deployments").first.wait_for()
 
-    def _start(self, name, arguments):
-        env = {**os.environ, **self.env, "PREFECT_HOME": str(self.folder / f"{name}-home")}
+    def await_idle(self, node):
+        def is_busy():
+            runs = self.runs(node, "SCHEDULED", "PENDING", "RUNNING", "CANCELLING")
+            return any(
+                run["state_type"] != "SCHEDULED" or not run["auto_scheduled"] for run in runs
+            )
+
+        until(lambda: not is_busy())
+
+    def _start(self, name, arguments, more=()):
+        env = {
+            **os.environ,
+            **self.env,
+            **dict(more),
+            "PREFECT_HOME": str(self.folder / f"{name}-home"),
+        }
         with (self.folder / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
                 [STAGEIN, *arguments], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log

@@ -9,17 +9,14 @@ import os
 import re
 import signal
 import subprocess
-from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import urlsplit
 
 import duckdb
 import httpx
 import pytest
 
-from tests.fleet.rig import PASSWORD, Fleet, is_ready, until, version_of
+from tests.fleet.rig import PASSWORD, Fleet, is_ready, picture, until, version_of
 from tests.fleet.sources import upload_version
-from tests.support.browser import browser_page
 from tests.support.make_transfer import make_transfer
 from tests.support.servers import SECRET_KEY
 from tests.support.trees import CHECKOUT, tree_of
@@ -73,33 +70,6 @@ def command(stagein, fleet):
     return lambda *words, **options: stagein("fleet", *words, env=fleet.env, **options)
 
 
-@pytest.fixture
-def page():
-    def only_loopback(route):
-        address = urlsplit(route.request.url)
-        is_local = address.scheme == "file" or address.hostname == "127.0.0.1"
-        route.continue_() if is_local else route.abort()
-
-    with browser_page(1360, 860) as page:
-        page.set_default_timeout(120_000)
-        page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", only_loopback)
-        yield page
-
-
-def picture(page, name, height):
-    if folder := os.environ.get("STAGEIN_SCREENSHOTS"):
-        page.set_viewport_size({"width": 1360, "height": height})
-        page.wait_for_timeout(3000)
-        page.screenshot(path=Path(folder, f"{name}.png"))
-
-
-def log_in(page, fleet):
-    page.goto(fleet.url)
-    page.get_by_placeholder("admin:pass").fill(f"admin:{PASSWORD}")
-    page.get_by_role("button", name="Login").click()
-    page.get_by_role("link", name="Deployments").first.wait_for()
-
-
 def states(result):
     return {node["node"]: node["state"] for node in result.json["nodes"]}
 
@@ -124,7 +94,7 @@ def test_the_server_needs_its_password(fleet, stagein):
 def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
     dest = fleet.folder / "gpu-2/nemotron"  # gpu-1 staged with no server, so it has nothing cached
     next(dest.rglob("*val.bin")).unlink()
-    log_in(page, fleet)
+    fleet.log_in(page)
 
     def open_form():
         page.get_by_role("link", name="Deployments").first.click()
@@ -313,7 +283,7 @@ def test_a_killed_node_holds_up_no_other_and_returns_to_one_run(world, fleet, co
     fleet.start_node("gpu-3", f'{world.config}\ncron = "@monthly"')
     endings = [fleet.ending(run)["type"] for run in (cut_off, *backlog)]
     assert endings == ["CRASHED", "CANCELLED", "CANCELLED", "COMPLETED"]
-    assert len(fleet.runs("gpu-3")) == earlier
+    assert len([run for run in fleet.runs("gpu-3") if not run["auto_scheduled"]]) == earlier
     assert (fleet.folder / "gpu-3/labels/labels.txt").read_bytes() == b"while one is away"
 
 

@@ -44,17 +44,18 @@ def test_lost_in_mid_run(fate, stagein, api, web, transfer_source, dest):
     assert result.json["flow_run_id"]
 
 
-def test_the_data_does_not_wait_for_the_server(stagein, api, web, transfer_source, dest):
+def test_a_server_that_never_answers(stagein, api, web, transfer_source, dest):
     line = Line(api.url)
     line.freeze()
     try:
-        process = stagein.start("sync", web.url, dest, env=line.env)
-        eventually(lambda: web.script.requests("hf_cache.tar"))
-        process.terminate()
-        result = stagein.finish(process, expect=143)
+        stopped = stagein.start("sync", web.url, dest, env=line.env)
+        eventually(lambda: line.connections)
+        stopped.terminate()
+        assert not warnings_of(stagein.finish(stopped, expect=143))
+        result = stagein("sync", web.url, dest, env=line.env)
     finally:
         line.die()
-    assert not warnings_of(result)  # it had not given the server up
+    assert_staged_with_one_warning(result, "does not answer", dest, transfer_source)
 
 
 def test_a_busy_server_is_asked_again(stagein, prefect_server):

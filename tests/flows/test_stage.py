@@ -254,7 +254,14 @@ their_own()
 
 def test_as_a_subflow_and_with_options(api, web, transfer_source, dest):
     web.script.add(faults.status(503), TOKENIZER, times=float("inf"))
-    command = [sys.executable, "-c", AS_SUBFLOWS, transfer_source.source, f"{web.url}?t=MARKED", dest]
+    command = [
+        sys.executable,
+        "-c",
+        AS_SUBFLOWS,
+        transfer_source.source,
+        f"{web.url}?t=MARKED",
+        dest,
+    ]
     staged, is_intact, failed = subprocess.check_output(command, text=True).split()
 
     assert tree_of(dest) == transfer_source.expected
