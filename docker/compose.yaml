@@ -9,7 +9,6 @@ name: stagein
 x-image: &image
   image: stagein:local
   pull_policy: never
-  build: { context: .., dockerfile: docker/Dockerfile }
   init: true
   restart: unless-stopped
 
@@ -36,6 +35,7 @@ services:
 
   prefect:
     <<: *image
+    build: { context: .., dockerfile: docker/Dockerfile } # for the fleet and the nodes too
     entrypoint: [prefect]
     command: [server, start, --host, 0.0.0.0, --port, "4200"]
     environment:

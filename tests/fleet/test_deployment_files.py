@@ -44,6 +44,22 @@ def test_compose_has_a_password_and_opens_only_loopback():
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
 
 
+def test_compose_builds_its_image_once():
+    ours = [one for one in compose_services().values() if one["image"] == "stagein:local"]
+    assert sorted("build" in service for service in ours) == [False, False, False, True]
+    assert {service["pull_policy"] for service in ours} == {"never"}
+
+
+def test_the_slurm_script_asks_for_cpus_and_passes_them_on(tmp_path):
+    script = DEPLOYMENTS / "train.sbatch"
+    asked = dict(re.findall("^#SBATCH --(.*)=(.*)", script.read_text(), re.MULTILINE))
+    assert int(asked["cpus-per-task"]) >= 4 * int(asked["gpus-per-node"])
+    (tmp_path / "srun").write_text('#!/bin/sh\necho "$SRUN_CPUS_PER_TASK"\n')
+    (tmp_path / "srun").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "48"}
+    assert subprocess.check_output(["bash", script, "true"], env=env) == b"48\n"
+
+
 def test_the_slurm_script_holds_the_data_for_its_job(tmp_path):
     write_version(tmp_path / "source", {"a": b"a"})
     version = sync(Job(tmp_path / "source", tmp_path / "data")).receipt.version
