@@ -108,7 +108,7 @@ def test_a_stale_manifest_is_refused_unless_allowed(sync, source, dest):
     assert (dest / "a").read_bytes() == b"old"
     source.save(created="2020-01-01", host="another")
     sync()
-    source.save(created="01/02/2019")
+    source.save(created="01/02")
     assert "Cannot tell whether" in sync()["log"]
 
 
