@@ -6,6 +6,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --python .venv --constraints requirements.lock --editable
 LOADERS := .venv-loaders
+LOWEST := .venv/lowest
 
 # Without cached bytecode, each start of Prefect or torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,7 +15,7 @@ ifneq ($(wildcard $(LOADERS)/.installed),)
 export STAGEIN_LOADERS_PYTHON ?= $(CURDIR)/$(LOADERS)/bin/python
 endif
 
-.PHONY: demo fleet-demo install dev lint quick test bench soak fuzz loaders lock
+.PHONY: demo fleet-demo install dev lint quick test bench soak fuzz loaders lock lowest
 
 demo: install
 	$(BIN)/stagein demo $(ARGS)
@@ -47,6 +48,16 @@ fuzz: dev .venv/.installed-fuzz
 lock: | $(UV)
 	$(UV) pip compile pyproject.toml --quiet --universal --all-extras --python-version 3.11 \
 		--custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+# The tests, on the lowest version of each dependency that pyproject.toml allows. If they pass,
+# tests/lowest-versions.txt records those versions.
+lowest: | $(UV)
+	$(UV) venv --quiet --clear --seed --python $(BIN)/python $(LOWEST)
+	$(UV) pip compile pyproject.toml --quiet --python $(LOWEST) --extra dask --resolution lowest-direct \
+		--no-header --no-annotate --output-file $(LOWEST)/versions.txt
+	$(UV) pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/versions.txt --editable '.[dev,dask]'
+	$(LOWEST)/bin/python -m pytest --ignore tests/test_dependencies.py $(ARGS)
+	cp $(LOWEST)/versions.txt tests/lowest-versions.txt
 
 install: .venv/.installed
 dev: .venv/.installed-dev .venv/.installed-dask

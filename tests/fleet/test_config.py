@@ -175,6 +175,11 @@ def test_jitter_spreads_a_fleet_within_the_period(cron, jitter, first, spread):
     assert spread * 0.9 < max(delays) < spread
 
 
+def test_a_cron_may_begin_with_seconds(load):
+    schedule = load(PLAIN + 'cron = "*/5 * * * * *"').datasets["a"].schedule
+    assert schedule.cron == "*/5 * * * * *"
+
+
 def test_a_schedule_keeps_to_its_time_zone(load):
     config = load(PLAIN + 'cron = "@daily"\ntimezone = "Asia/Tokyo"\njitter = 0')
     due = config.datasets["a"].schedule.next_after(0, "")
