@@ -25,18 +25,20 @@ def clean_path(name: str) -> str:
         raise ValueError("leaves the destination")
     if parts and parts[0].lower() == STATE_FOLDER:
         raise ValueError(f"lies in {STATE_FOLDER}/, which is stagein's own folder")
+    cleaned = "/".join(parts)
     try:
-        encoded = name.encode(errors="surrogateescape")
+        encoded = cleaned.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise ValueError("is not valid Unicode") from None
     if b"\0" in encoded:
         raise ValueError("holds a NUL character")
-    if len(encoded) > MAX_NAME_BYTES:
-        if len(encoded) > MAX_PATH_BYTES or len(parts) > MAX_PATH_DEPTH:
-            raise ValueError(f"is over {MAX_PATH_BYTES} bytes or {MAX_PATH_DEPTH} folders long")
-        if max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
-            raise ValueError(f"has a part over {MAX_NAME_BYTES} bytes, which no disk can hold")
-    return "/".join(parts)
+    if len(encoded) > MAX_PATH_BYTES:
+        raise ValueError(f"is over {MAX_PATH_BYTES:,} bytes long")
+    if len(parts) - 1 > MAX_PATH_DEPTH:
+        raise ValueError(f"is over {MAX_PATH_DEPTH} folders deep")
+    if max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
+        raise ValueError(f"has a part over {MAX_NAME_BYTES} bytes, which no disk can hold")
+    return cleaned
 
 
 def plain_glob(written: str) -> str:

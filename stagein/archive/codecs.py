@@ -13,12 +13,13 @@ from stagein.archive.cursor import Cursor
 from stagein.archive.headers import BLOCK, has_checksum
 from stagein.errors import DataError
 from stagein.model import Chunks
-from stagein.units import format_size
 
 OUTPUT_BYTES = 1 << 20
 MAX_SNAPPY_BYTES = 1 << 30  # a raw block can only be decoded whole
 MAX_WINDOW_BYTES = 1 << 31  # what `zstd --long=31` needs
 _INPUT_BYTES = 128 << 10  # decoders copy the input that they have not used yet
+_XZ_OVERHEAD_BYTES = 1 << 20  # its limit is on all of a decoder's memory
+_WINDOW_TOO_LARGE = re.compile("requires too much memory|Memory usage limit")  # zstd, xz
 _SNAPPY_BEST_RATIO = 22  # three bytes copy at most 64
 _MAGIC = {
     "gz": re.compile(rb"\x1f\x8b\x08"),
@@ -66,6 +67,9 @@ def _damage(*errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except errors as error:
+        if _WINDOW_TOO_LARGE.search(str(error)):
+            limit = f"{MAX_WINDOW_BYTES >> 30} GiB"
+            raise _Undecodable(f"needs a window over the limit of {limit}") from None
         raise _Undecodable(f"is damaged ({error})") from None
 
 
@@ -185,11 +189,11 @@ def _brotli(chunks: Chunks) -> Chunks:
 def _snappy(chunks: Chunks) -> Chunks:
     import cramjam
 
-    too_large = _Undecodable(f"is over the limit of {format_size(MAX_SNAPPY_BYTES)}")
+    too_large = _Undecodable(f"is over the limit of {MAX_SNAPPY_BYTES >> 30} GiB")
     block = bytearray()
     for chunk in chunks:
         block += chunk
-        if len(block) > MAX_SNAPPY_BYTES:
+        if len(block) > MAX_SNAPPY_BYTES * 7 // 6 + 32:  # the most that snappy makes of it
             raise too_large
     with _damage(cramjam.DecompressionError):
         size = cramjam.snappy.decompress_raw_len(block)
@@ -206,7 +210,7 @@ _DECODERS: dict[str, Callable[[Chunks], Chunks]] = {
     "zstd": _zstd,
     "gz": lambda chunks: _members(chunks, lambda: zlib.decompressobj(16 + zlib.MAX_WBITS)),
     "xz": lambda chunks: _members(
-        chunks, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_WINDOW_BYTES)
+        chunks, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, MAX_WINDOW_BYTES + _XZ_OVERHEAD_BYTES)
     ),
     "bz2": lambda chunks: _members(chunks, bz2.BZ2Decompressor),
     "br": _brotli,

@@ -23,7 +23,7 @@ def read_gnu_map(header: bytes, read: Read, offset: int, stored: int) -> tuple[E
         if not continues:
             size = number(header[483:495])
             return _extents(numbers, size, stored), size, offset
-        _limit(len(numbers) // 2)
+        _limit(len(numbers) // 2 - 1)
         block = _block(read, offset)
         slots, continues, offset = block[:504], block[504], offset + BLOCK
         if continues and not slots[12]:
@@ -49,7 +49,8 @@ def read_pax_map(
         *lines, rest = (rest + _block(read, offset)).split(b"\n")
         offset, stored = offset + BLOCK, stored - BLOCK
         if lines and not numbers:
-            wanted += 2 * _limit(decimal(lines[0]))
+            _limit(decimal(lines[0]) - 1)
+            wanted += 2 * decimal(lines[0])
         numbers += map(decimal, lines[: wanted - len(numbers)])
     return _extents(numbers[1:], size, stored), size, offset
 
@@ -58,6 +59,7 @@ def _extents(numbers: list[int], size: int, stored: int) -> Extents:
     if len(numbers) % 2 or sum(numbers[1::2]) != stored or min([size, *numbers]) < 0:
         raise _malformed()
     extents = tuple(pair for pair in zip(numbers[::2], numbers[1::2], strict=True) if pair[1])
+    _limit(len(extents))
     end = 0
     for offset, length in extents:
         if offset < end or offset + length > size:
@@ -73,10 +75,10 @@ def _block(read: Read, offset: int) -> bytes:
     return block
 
 
-def _limit(extents: int) -> int:
+def _limit(extents: int) -> None:
+    """Callers leave out the empty extent with which GNU tar may end a map."""
     if extents > MAX_SPARSE_EXTENTS:
         raise BadHeader(f"has a sparse map over the limit of {MAX_SPARSE_EXTENTS:,} extents")
-    return extents
 
 
 def _malformed() -> BadHeader:

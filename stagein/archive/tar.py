@@ -32,7 +32,6 @@ from stagein.archive.sparse import Extents, Read, read_gnu_map, read_pax_map
 from stagein.errors import DataError
 from stagein.model import Chunks
 from stagein.paths import printable
-from stagein.units import format_size
 
 MAX_MEMBERS = 50_000_000
 MAX_PADDING_BYTES = 256 << 20
@@ -58,7 +57,6 @@ _KNOWN_PAX_HEADERS = 32
 _PAX = (b"x", b"X")
 _NOT_MEMBERS = frozenset((*_PAX, b"g", b"V", *_LONG_NAMES))
 _SPARSE_MARKS = frozenset((b"GNU.sparse.size", b"GNU.sparse.realsize", b"GNU.sparse.map"))
-_HEADER_LIMIT = format_size(MAX_HEADER_BYTES)
 
 
 class Member(NamedTuple):
@@ -158,8 +156,8 @@ class TarReader:
             offset += BLOCK
 
             if flag in _NOT_MEMBERS:
-                if offset + size - previous_end > MAX_HEADER_BYTES:
-                    raise BadHeader(f"has a header over the limit of {_HEADER_LIMIT}")
+                if offset - BLOCK + size - previous_end > MAX_HEADER_BYTES:
+                    raise BadHeader(f"has a header over the limit of {MAX_HEADER_BYTES >> 20} MiB")
                 body = read(offset, size)
                 end = offset + ((size + BLOCK - 1) & -BLOCK)
                 if len(body) < size:
@@ -236,7 +234,8 @@ class TarReader:
         self.saw_end = True
         if self._stop_at_end:
             return None
-        for following in range(offset + BLOCK, offset + MAX_PADDING_BYTES, BLOCK):
+        last = offset + len(END_MARKER) + MAX_PADDING_BYTES
+        for following in range(offset + BLOCK, last + 1, BLOCK):
             block = self._read(following, BLOCK)
             if block == _ZERO_BLOCK:
                 continue
@@ -248,7 +247,7 @@ class TarReader:
                 raise CutShort
             self.saw_end = False
             return following, block
-        raise BadHeader(f"has over {format_size(MAX_PADDING_BYTES)} of padding")
+        raise BadHeader(f"has over {MAX_PADDING_BYTES >> 20} MiB of padding")
 
 
 class TarStream(TarReader):

@@ -6,13 +6,14 @@ from typing import Any
 
 from stagein.errors import ManifestError
 from stagein.impostors import name_impostor
-from stagein.units import format_size
 
 MAX_MANIFEST_BYTES = 128 << 20
 MAX_VALUES = 5_000_000
 MAX_NESTING = 64
 _START = re.compile(r"^[^\S\n]*\{", re.MULTILINE)
 _ODD_INDENT = re.compile(r"^[^\S\n]+", re.MULTILINE)
+# Each value but the outermost follows a comma or an opening bracket that is in no string.
+_UP_TO_A_VALUE = r'(?:[^",{[]++|"(?:[^"\\]++|\\.)*+"|[{[]\s*+[]}])*+[,{[]'
 # Closing fences from chat, and end-of-file marks from old editors.
 _HARMLESS_TAIL = re.compile(r"[\s`\x00\x1a]*")
 
@@ -20,7 +21,8 @@ _HARMLESS_TAIL = re.compile(r"[\s`\x00\x1a]*")
 def require_size(size: int) -> None:
     if size > MAX_MANIFEST_BYTES:
         raise ManifestError(
-            f"it has {format_size(size)}, and a manifest may have {format_size(MAX_MANIFEST_BYTES)}"
+            f"it has {size:,} bytes, and a manifest may have {MAX_MANIFEST_BYTES:,} "
+            f"({MAX_MANIFEST_BYTES >> 20} MiB)"
         )
 
 
@@ -29,8 +31,7 @@ def parse(content: bytes) -> dict[str, Any]:
     if impostor := name_impostor(content):
         raise ManifestError(f"it is {impostor}, not JSON")
     text = _decode(content).replace("\r\n", "\n").replace("\r", "\n")
-    if sum(map(text.count, ",{[")) > MAX_VALUES:
-        raise ManifestError(f"it has over {MAX_VALUES:,} values")
+    require_few_values(text)
     if "\xa0" in text:
         text = _ODD_INDENT.sub(" ", text)
     try:
@@ -48,6 +49,14 @@ def parse(content: bytes) -> dict[str, Any]:
         raise ManifestError(f"more text follows the JSON, which ends at line {line}")
     _require_shallow(document)
     return dict(document)
+
+
+def require_few_values(text: str) -> None:
+    """Counts them before they are built, which could take all memory."""
+    if sum(map(text.count, ",{[")) >= MAX_VALUES:
+        too_many = re.compile(f"(?:{_UP_TO_A_VALUE}){{{MAX_VALUES}}}+")
+        if too_many.match(text, _start(text)):
+            raise ManifestError(f"it has over {MAX_VALUES:,} values")
 
 
 def _decode(content: bytes) -> str:

@@ -3,14 +3,15 @@
 import json
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from stagein.errors import DestinationError, SourceError, UsageError, bullets
+from stagein.errors import DestinationError, ManifestError, SourceError, UsageError, bullets
+from stagein.manifests.text import require_few_values, require_size
 from stagein.pack.layout import MANIFEST, Bundle, lay_out
 from stagein.pack.log import LogEntry, PackLog, open_log
 from stagein.pack.store import Store, open_store
@@ -53,6 +54,7 @@ def pack(
     with open_log(store.url) as log:
         uploader = Uploader(root, store, log, part_bytes, progress)
         sizes = {name: size for one in bundles for name, size in uploader.sizes(one).items()}
+        _require_within_limits(bundles, sizes, part_bytes)
         tags = store.tags()
         if not overwrite:
             _require_own([name for name in (MANIFEST, *sizes) if name in tags], log, store)
@@ -72,10 +74,10 @@ def pack(
 
         progress.start("look for changes")
         _require_unchanged(root, bundles, lay_out(root, tarred, part_bytes))
-        content = _describe(bundles, sizes, log) | {"part_bytes": part_bytes}
+        content = _describe(bundles, sizes, part_bytes, log.objects.__getitem__)
         manifest = _with_version(content, previous)
         if missing or unneeded or manifest != previous:
-            store.publish(MANIFEST, f"{json.dumps(manifest, indent=1, sort_keys=True)}\n".encode())
+            store.publish(MANIFEST, _as_text(manifest).encode())
         log.keep_only([MANIFEST, *sizes])
     written = sum(sizes[name] for name in missing)
     host, created = manifest["host"], manifest["created"]
@@ -89,6 +91,24 @@ def _packed_folder(folder: str, store: Store) -> Path:
     if store.folder and (store.folder.is_relative_to(root) or root.is_relative_to(store.folder)):
         raise UsageError(f"{shown} and {store.url} overlap. Choose an OUT beside the data.")
     return root
+
+
+def _require_within_limits(bundles: list[Bundle], sizes: dict[str, int], part_bytes: int) -> None:
+    """Refuses, before the first byte, a pack whose manifest `sync` would refuse."""
+    blank = LogEntry("", sha256="0" * 64, sha256_so_far="0" * 64)
+    text = _as_text(_with_version(_describe(bundles, sizes, part_bytes, lambda _: blank), {}))
+    try:
+        require_size(len(text))
+        require_few_values(text)
+    except ManifestError as error:
+        raise ManifestError(
+            f"The manifest of {len(sizes):,} objects would be too large: {error}. "
+            "Pack folders of small files with --tar."
+        ) from None
+
+
+def _as_text(manifest: dict[str, Any]) -> str:
+    return f"{json.dumps(manifest, indent=1, sort_keys=True)}\n"
 
 
 def _require_own(present: list[str], log: PackLog, store: Store) -> None:
@@ -122,14 +142,16 @@ def _with_version(content: dict[str, Any], previous: dict[str, Any]) -> dict[str
     return content | {"host": socket.gethostname(), "created": created}
 
 
-def _describe(bundles: list[Bundle], sizes: dict[str, int], log: PackLog) -> dict[str, Any]:
+def _describe(
+    bundles: list[Bundle], sizes: dict[str, int], part_bytes: int, logged: Callable[[str], LogEntry]
+) -> dict[str, Any]:
     files: dict[str, dict[str, Any]] = {
-        name: {"bytes": size, "sha256": log.objects[name].sha256} for name, size in sizes.items()
+        name: {"bytes": size, "sha256": logged(name).sha256} for name, size in sizes.items()
     }
     joins: dict[str, dict[str, Any]] = {}
     for bundle in bundles:
         if bundle.is_join:
-            sha256 = log.objects[bundle.objects[-1]].sha256_so_far
+            sha256 = logged(bundle.objects[-1]).sha256_so_far
             joins[bundle.path] = {
                 "bytes": bundle.size,
                 "parts": [*bundle.objects],
@@ -140,4 +162,4 @@ def _describe(bundles: list[Bundle], sizes: dict[str, int], log: PackLog) -> dic
             entry["extract_to"] = untar.extract_to or "."
             if untar.top:
                 entry["top"] = untar.top
-    return {"files": files, "joins": joins}
+    return {"files": files, "joins": joins, "part_bytes": part_bytes}

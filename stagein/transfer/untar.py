@@ -1,5 +1,7 @@
 """The sink that unpacks a tarball as it arrives."""
 
+import errno
+import logging
 import os
 import stat
 from collections.abc import Callable
@@ -26,6 +28,7 @@ from stagein.units import format_size
 MAX_HOLE_BYTES = 256 << 30  # in one tarball: holes take no disk, but they are hashed
 SMALL_FILE_BYTES = 1 << 20
 _MAX_TIME_NS = 2**63 - 1
+_log = logging.getLogger(__name__)
 _REFUSED = {"device": "a device", "fifo": "a named pipe", "other": "of an unknown type"}
 
 
@@ -53,7 +56,7 @@ def extract(
         open_index(root, entries) as index,
         closing(TreeWriter(root, space, index, processes)) as tree,
     ):
-        _Extraction(stream, not codec, tree, index, space, checkpoint).run(sink, entries)
+        _Extraction(stream, not codec, tree, root, index, space, checkpoint).run(sink, entries)
 
 
 @dataclass
@@ -61,10 +64,12 @@ class _Extraction:
     _stream: TarStream
     _is_plain: bool
     _tree: TreeWriter
+    _root: Path
     _index: MemberIndex
     _space: DiskSpace
     _checkpoint: Callable[[], None]
     _holes: int = 0
+    _has_sparse_files: bool = False
     _links_rely_on_folders: bool = False
 
     def run(self, sink: Untar, entries: EntryList) -> None:
@@ -92,6 +97,8 @@ class _Extraction:
                 f"{self._stream.name}: its member {printable(subject[:300])!r} {reason}. "
                 "Nothing of it was kept. Correct the tarball or the manifest at the source."
             ) from None
+        if self._has_sparse_files:
+            self._hash_sparse_files(entries)
         self._tree.finish()
 
     def _write(self, member: Member, path: str, folder: str) -> None:
@@ -129,24 +136,35 @@ class _Extraction:
             return write_file(file, path, data, self._space, member.size)._replace(offset=offset)
         self._holes += member.size - member.stored_size
         if self._holes > MAX_HOLE_BYTES:
-            raise ValueError(f"takes its holes over the limit of {format_size(MAX_HOLE_BYTES)}")
-        return self._fill_sparse(file, member, Cursor(data)).entry(path, 0)
+            raise ValueError(f"takes its holes over the limit of {MAX_HOLE_BYTES >> 30} GiB")
+        self._write_extents(file, member, Cursor(data))
+        self._has_sparse_files = True
+        return FileEntry(path, "file", member.size)
 
-    def _fill_sparse(self, file: str, member: Member, stored: Cursor) -> Checksums:
-        """Writes the extents, and hashes the file as it will be read, holes included."""
-        checksums, zeros, taken = Checksums(), memoryview(bytes(SMALL_FILE_BYTES)), 0
+    def _write_extents(self, file: str, member: Member, stored: Cursor) -> None:
+        taken = 0
         with FileWriter(file, self._space, None) as writer:
             os.ftruncate(writer.descriptor, member.size)
-            for offset, size in (*(member.sparse or ()), (member.size, 0)):
-                while checksums.size < offset:
-                    self._checkpoint()
-                    checksums.update(zeros[: offset - checksums.size])
+            for offset, size in member.sparse or ():
                 self._space.take(whole_blocks(offset % DISK_BLOCK + size) - size)
+                shift = offset - taken
                 for chunk in stored.span(taken, size):
-                    writer.write(checksums.size, chunk)
+                    writer.write(shift + taken, chunk)
+                    taken += len(chunk)
+
+    def _hash_sparse_files(self, entries: EntryList) -> None:
+        """Hashes them last, so that too many holes are refused before minutes of hashing."""
+        if self._holes >> 30:
+            _log.info("%s: hashing %s of holes.", self._stream.name, format_size(self._holes))
+        by_inode: dict[int, Checksums] = {}  # hard links are hashed once
+        for entry in [e for e in entries.entries() if e.kind == "file" and not e.sha256]:
+            file = self._root / entry.path
+            if (inode := file.stat().st_ino) not in by_inode:
+                by_inode[inode] = checksums = Checksums()
+                for chunk in _read_sparse(file, entry.size):
+                    self._checkpoint()
                     checksums.update(chunk)
-                taken += size
-        return checksums
+            entries.add(by_inode[inode].entry(entry.path, entry.mtime_ns), replaces=True)
 
     def _link(self, path: str, target: str, mtime_ns: int) -> None:
         check_link(path, target, self._assume_folder)
@@ -171,3 +189,19 @@ class _Extraction:
             self._link(path, original.link_target, original.mtime_ns)
         else:
             self._tree.hard_link(path, original)
+
+
+def _read_sparse(file: Path, size: int) -> Chunks:
+    """A file's content. Its holes are not read, which would fill the page cache with zeros."""
+    zeros, position = memoryview(bytes(SMALL_FILE_BYTES)), 0
+    with file.open("rb", buffering=0) as reader:
+        while position < size:
+            try:
+                data = reader.seek(position, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                data = size
+            chunk = zeros[: data - position] if data > position else reader.read(len(zeros))
+            position += len(chunk)
+            yield chunk
