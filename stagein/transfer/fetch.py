@@ -121,8 +121,8 @@ class Fetch:
         chunks = (piece.data for piece in stream.pieces if piece.data)
         if isinstance(item.sink, Untar):
             self.attempt.empty()
-            root, checkpoint = self.attempt.data, self.context.checkpoint
-            extract(chunks, item.path, item.sink, root, space, entries, checkpoint, processes)
+            how = self.context.checkpoint, processes, self.context.keep_mtimes
+            extract(chunks, item.path, item.sink, self.attempt.data, space, entries, *how)
         elif isinstance(item.sink, Decompress):
             file.unlink(missing_ok=True)
             entries.add(sinks.expand(chunks, item, item.sink, file, space))

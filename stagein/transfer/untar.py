@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import stat
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -41,10 +42,12 @@ def extract(
     entries: EntryList,
     checkpoint: Callable[[], None] = lambda: None,
     processes: Processes | None = None,
+    keep_mtimes: bool = False,
 ) -> None:
     """Unpacks under `root`, which stands for the destination, into an empty `entries`.
 
     The result is GNU tar's, less owners and special mode bits; the owner can always read it.
+    Without `keep_mtimes` it is that of `tar -m`, since many sites purge old files from scratch.
     `root` is this tarball's alone, and the caller's to remove after a failure. `checkpoint` is
     called during long work that pulls no chunk, and may raise to stop it.
     """
@@ -56,7 +59,10 @@ def extract(
         open_index(root, entries) as index,
         closing(TreeWriter(root, space, index, processes)) as tree,
     ):
-        _Extraction(stream, not codec, tree, root, index, space, checkpoint).run(sink, entries)
+        now_ns = None if keep_mtimes else time.time_ns()
+        _Extraction(stream, not codec, tree, root, index, space, checkpoint, now_ns).run(
+            sink, entries
+        )
 
 
 @dataclass
@@ -68,6 +74,7 @@ class _Extraction:
     _index: MemberIndex
     _space: DiskSpace
     _checkpoint: Callable[[], None]
+    _mtime_ns: int | None  # for every member, in place of its own
     _holes: int = 0
     _has_sparse_files: bool = False
     _links_rely_on_folders: bool = False
@@ -102,7 +109,7 @@ class _Extraction:
         self._tree.finish()
 
     def _write(self, member: Member, path: str, folder: str) -> None:
-        mtime_ns = member.mtime_ns
+        mtime_ns = self._mtime_ns or member.mtime_ns
         if abs(mtime_ns) > _MAX_TIME_NS:
             mtime_ns = _MAX_TIME_NS if mtime_ns > 0 else 0
         if path == folder and member.kind != "folder":

@@ -1,6 +1,7 @@
 """Writes and hashes a tarball's small files in batches: on all cores, once there are many."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -28,7 +29,7 @@ def fill(descriptor: int, file: SmallFile) -> FileEntry:
     path, content, _, mtime_ns, offset = file
     try:
         write_all(descriptor, 0, content)
-        os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+        os.utime(descriptor, ns=(time.time_ns(), mtime_ns))
         mtime_ns = os.fstat(descriptor).st_mtime_ns  # a disk may keep less of it
     finally:
         os.close(descriptor)

@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -107,7 +108,7 @@ class TreeWriter:
             present = stat.S_IMODE(os.stat(folder).st_mode)
             if (wanted := present & (mode | stat.S_IRWXU | stat.S_ISGID)) != present:
                 os.chmod(folder, wanted)
-            os.utime(folder, ns=(mtime_ns, mtime_ns))
+            os.utime(folder, ns=(time.time_ns(), mtime_ns))
 
     def close(self) -> None:
         self._batches.abandon()
@@ -201,5 +202,5 @@ class TreeWriter:
 
 def _set_mtime(file: str, mtime_ns: int) -> int:
     """Returns what the disk kept of it."""
-    os.utime(file, ns=(mtime_ns, mtime_ns), follow_symlinks=False)
+    os.utime(file, ns=(time.time_ns(), mtime_ns), follow_symlinks=False)
     return os.lstat(file).st_mtime_ns

@@ -65,5 +65,6 @@ def unpack(data, root, *, min_free=0, checkpoint=lambda: None, processes=None, *
             entries,
             checkpoint=checkpoint,
             processes=processes,
+            keep_mtimes=True,
         )
         return list(entries.entries())
