@@ -17,6 +17,7 @@ from stagein.units import counted
 # How much of a tar that nothing calls a shard is read to tell whether it is one.
 _PROBE_FILES = 200
 _PROBE_BYTES = 64 << 20
+_NAME_FIELD_BYTES = 100
 _RESERVED_FIELDS = ("__key__", "__url__")
 
 
@@ -34,6 +35,7 @@ class TarSamples:
     sizes: list[int] = field(default_factory=list)
     usual_fields: list[str] = field(default_factory=list)  # those that half the samples have
     findings: list[str] = field(default_factory=list)
+    extended_names: list[str] = field(default_factory=list)  # not whole in their own header
 
     def layouts(self) -> list[tuple[str, ...]]:
         """Each sample's fields."""
@@ -64,6 +66,7 @@ def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:
         samples.findings.append(doubt)
     _check_fields(samples, layouts, path)
     samples.findings += [*_repeats(samples, layouts), *_oddities(samples, layouts, skipped)]
+    samples.findings += _unreadable_by_wids(samples, layouts, skipped)
     samples.findings = [printable(f"{path}: {finding}") for finding in samples.findings]
     return samples
 
@@ -115,6 +118,9 @@ def _group(
     for name, kind, size, _, _, _, start, offset, end, sparse in members:
         if kind != "file":
             continue
+        is_plain = len(name) <= _NAME_FIELD_BYTES and name.isascii()
+        if not is_plain and not _is_in_header(name, raw[offset - BLOCK : offset]):
+            samples.extended_names.append(name)
         if parts := split_name(name):
             if parts[0] != key:
                 key = parts[0]
@@ -135,6 +141,11 @@ def _group(
         if probe and (len(fields) + len(skipped) >= _PROBE_FILES or end > _PROBE_BYTES):
             break
     return end
+
+
+def _is_in_header(name: str, header: bytes) -> bool:
+    """Whether the header's name field holds all of the name, in valid UTF-8."""
+    return header[:_NAME_FIELD_BYTES].rstrip(b"\0") == name.encode(errors="backslashreplace")
 
 
 def _first_data(raw: Buffer, start: int) -> int | None:
@@ -181,6 +192,24 @@ def _repeats(samples: TarSamples, layouts: list[tuple[str, ...]]) -> list[str]:
         *_finding(duplicate, "duplicate key", ""),
         *_finding(split, "split sample", ", with members that are not adjacent and count apart"),
     ]
+
+
+def _unreadable_by_wids(
+    samples: TarSamples, layouts: list[tuple[str, ...]], skipped: list[str]
+) -> list[str]:
+    """wids reads only a header's name field, drops repeated names, and skips no name with a dot."""
+    if samples.compressed:  # it is in no index for wids
+        return []
+    names = samples.extended_names + [name for name in skipped if "." in name]
+    if len(set(samples.keys)) < len(layouts):
+        pairs = zip(samples.keys, layouts, strict=True)
+        counts = Counter(f"{key}.{name}" for key, layout in pairs for name in layout)
+        names += [name for name, count in counts.items() if count > 1]
+    advice = (
+        ". It will find other samples than the index states. Use the webdataset loader, or write "
+        "the shard with distinct ASCII names of up to 100 bytes and no other files"
+    )
+    return [text + advice for text in _finding(names, "name", " that wids misreads")]
 
 
 def _oddities(samples: TarSamples, layouts: list[tuple[str, ...]], skipped: list[str]) -> list[str]:

@@ -117,6 +117,17 @@ def wids(index):
     return listed
 
 
+def wids_fields(shard):
+    """Like `webdataset_fields`."""
+    from wids.wids import IndexedTarSamples
+
+    try:
+        samples = list(IndexedTarSamples(path=shard))
+    except ValueError:
+        return None
+    return [[s["__key__"], [name[1:] for name in s if name[0] == "."]] for s in samples]
+
+
 def run(code):
     """An example from the manual."""
     import_streaming("dataset")
