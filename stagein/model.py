@@ -82,6 +82,7 @@ class Item:
     sink: Sink = Copy()
     joined_sha256: str | None = None  # of all the objects end to end, for a join
     shard: ShardSpec | None = None
+    executable: bool = False
 
     @property
     def size(self) -> int | None:
@@ -123,6 +124,7 @@ class Item:
         """Equal for two items that give the same files. Receipts store it: keep it stable."""
         content = self.sha256 or [part.digests or (part.size, part.tag) for part in self.objects]
         facts = [self.path, type(self.sink).__name__, [*vars(self.sink).values()], content]
+        facts += ["executable"] if self.executable else []
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 

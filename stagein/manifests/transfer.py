@@ -14,7 +14,7 @@ def recognises(document: dict[str, Any]) -> bool:
 
 def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     objects: dict[str, SourceObject] = {}
-    sinks: dict[str, Sink] = {}
+    items: dict[str, Item] = {}
     for name, entry in fields.mapping(document.get("files"), "files").items():
         where = f"files[{name!r}]"
         path = fields.path(name, where)
@@ -22,7 +22,7 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
             raise ManifestError(f"two entries are for the path {path!r}")
         size, sha256 = _size_and_hash(fields.mapping(entry, where), where)
         objects[path] = SourceObject(path, size, (("sha256", sha256),))
-        sinks[path] = _sink(entry, where)
+        items[path] = _item(path, (objects[path],), entry, where)
 
     stated = document.get("part_bytes")
     part_bytes = None if stated is None else fields.count(stated, "part_bytes")
@@ -32,18 +32,31 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     ]
     parts = {part.name for join in joins for part in join.objects}
     for name in parts:
-        if isinstance(sinks[name], Untar):
+        if isinstance(items[name].sink, Untar):
             raise ManifestError(f"files[{name!r}] is a part, so `extract_to` belongs on its join")
-    whole = [Item(path, (objects[path],), sinks[path]) for path in objects if path not in parts]
-    items = tuple(sorted(whole + joins, key=lambda item: item.path))
-    if not items:
+    whole = [item for path, item in items.items() if path not in parts]
+    ordered = tuple(sorted(whole + joins, key=lambda item: item.path))
+    if not ordered:
         raise ManifestError("it names no files")
-    return Manifest("transfer", context.host, context.created, items, context.data_urls)
+    return Manifest("transfer", context.host, context.created, ordered, context.data_urls)
 
 
 def _size_and_hash(entry: dict[str, Any], where: str) -> tuple[int, str]:
     size = fields.count(entry.get("bytes"), f"{where}.bytes")
     return size, fields.digest(entry.get("sha256"), f"{where}.sha256")
+
+
+def _item(
+    path: str,
+    parts: tuple[SourceObject, ...],
+    entry: dict[str, Any],
+    where: str,
+    joined_sha256: str | None = None,
+) -> Item:
+    sink, executable = _sink(entry, where), entry.get("executable") or False
+    if not isinstance(executable, bool):
+        raise fields.invalid(f"{where}.executable", executable, "true or false")
+    return Item(path, parts, sink, joined_sha256, None, executable and isinstance(sink, Copy))
 
 
 def _sink(entry: dict[str, Any], where: str) -> Sink:
@@ -69,7 +82,7 @@ def _join(name: str, entry: Any, objects: dict[str, SourceObject], part_bytes: i
     if len(set(names)) < len(names):
         raise ManifestError(f"{where} names one part twice")
     parts = tuple(objects[part] for part in names)
-    item = Item(fields.path(name, where), parts, _sink(entry, where), joined_sha256=sha256)
+    item = _item(fields.path(name, where), parts, entry, where, sha256)
     if item.size != size:
         raise ManifestError(f"{where} has {size:,} bytes, but its parts add up to {item.size:,}")
     for stored in parts[:-1]:

@@ -37,6 +37,7 @@ class Bundle:
     objects: tuple[str, ...]
     untar: Untar | None
     chunks: Callable[[], Chunks]
+    is_executable: bool = False
 
     @property
     def is_join(self) -> bool:
@@ -72,7 +73,9 @@ class _Layout:
     def file(self, node: TreeEntry) -> Bundle:
         objects = self._objects(node.path, node.size)
         chunks = partial(tree.read, self._root, node)
-        return Bundle(node.path, node.path, node.size, node.stamp, objects, None, chunks)
+        return Bundle(
+            node.path, node.path, node.size, node.stamp, objects, None, chunks, node.is_executable
+        )
 
     def folder(self, folder: str) -> Bundle:
         def is_in_the_tarball(path: str) -> bool:

@@ -157,8 +157,10 @@ def _describe(
                 "parts": [*bundle.objects],
                 "sha256": sha256,
             }
+        entry = (joins if bundle.is_join else files)[bundle.path]
+        if bundle.is_executable:
+            entry["executable"] = True
         if untar := bundle.untar:
-            entry = (joins if bundle.is_join else files)[bundle.path]
             entry["extract_to"] = untar.extract_to or "."
             if untar.top:
                 entry["top"] = untar.top

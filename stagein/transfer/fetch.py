@@ -99,6 +99,7 @@ class Fetch:
     def _one_pass(self, file: str, log: PieceLog) -> None:
         if sinks.is_tiny(self.item):
             entry = sinks.copy_tiny(self.item, file, self.context)
+            sinks.set_execute_bits(self.item, file)
             self._advance(entry.size)
             self.attempt.record_files(header_for(self.item), [entry])
             return
@@ -131,6 +132,7 @@ class Fetch:
             entries.add(sinks.cut(chunks, item, item.sink, file, space))
         else:
             entries.add(sinks.copy(stream, item, file, space, log))
+            sinks.set_execute_bits(item, file)
         stream.finish()
         if item.shard:
             check_shard(file, item.path, item.shard, self.attempt.notes, processes)

@@ -27,6 +27,14 @@ def copy(stream: Stream, item: Item, file: Path, space: DiskSpace, log: PieceLog
     return FileEntry(item.path, "file", written.st_size, written.st_mtime_ns, *digests)
 
 
+def set_execute_bits(item: Item, file: Path | str) -> None:
+    """Lets those who may read an executable item's file also run it."""
+    if item.executable:
+        mode = os.stat(file).st_mode
+        if (wanted := mode | (mode & 0o444) >> 2) != mode:
+            os.chmod(file, wanted)
+
+
 def is_tiny(item: Item) -> bool:
     stored, *others = item.objects
     is_plain = isinstance(item.sink, Copy) and not (others or item.shard or item.joined_sha256)
