@@ -5,6 +5,7 @@ import pytest
 from tests.pack.folders import fill
 from tests.support.handmade import MIB, noise
 
+pytestmark = pytest.mark.slow
 FILES = {"run.sh": b"#!/bin/sh\n", "joined": noise(3 * MIB), "large": noise(MIB + 1), "data": b"d"}
 PROGRAMS = {"run.sh", "joined", "large"}
 

@@ -61,6 +61,7 @@ def update(stagein, tmp_path):
     ("staged", "new"),
     [(1790000000, 1700000000), ("2026-09-18", "Tue Sep  8 11:10:37 UTC 2026")],
 )
+@pytest.mark.slow
 def test_an_older_manifest_is_refused(update, tmp_path, staged, new):
     assert "older than the staged one" in update(staged, new, expect=2).stderr
     assert json.loads((tmp_path / "dest/a").read_text()) == staged
@@ -71,6 +72,7 @@ def test_an_older_manifest_is_refused(update, tmp_path, staged, new):
     ("staged", "new"),
     [("1234568", "1234567"), ("2026-09-18", "e4d07091a466"), ("01/02/2026", "02/01/2026")],
 )
+@pytest.mark.slow
 def test_two_that_cannot_be_ordered_get_one_warning(update, staged, new):
     assert update(staged, new).stderr.count("Cannot tell whether") == 1
 
@@ -95,6 +97,7 @@ def test_a_date_that_is_older_whichever_is_its_month_is_older():
     assert not is_older("01/02/2026", than="02/01/2026")
 
 
+@pytest.mark.slow
 def test_an_idle_sync_and_two_commits_load_no_date_parser(update):
     for staged, new in (("1790000000", "1790000000"), ("e4d07091a466", "0a1b2c3d4e5f")):
         with pytest.MonkeyPatch.context() as patch:

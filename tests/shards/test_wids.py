@@ -4,6 +4,8 @@ import io
 import json
 import tarfile
 
+import pytest
+
 from tests.support import loaders
 
 PAX, GNU, USTAR = tarfile.PAX_FORMAT, tarfile.GNU_FORMAT, tarfile.USTAR_FORMAT
@@ -32,6 +34,7 @@ MISREAD = {
 }
 
 
+@pytest.mark.server
 def test_the_warning_names_each_shard_that_wids_misreads(sync, tmp_path, dest):
     source, shards = tmp_path / "source", READ | MISREAD
     source.mkdir()

@@ -41,6 +41,7 @@ def test_each_kind_is_stored():
 
 
 @pytest.mark.parametrize(("kind", "archive"), OF_EACH_KIND, ids=[a.name for _, a in OF_EACH_KIND])
+@pytest.mark.slow
 def test_an_upgrade_fetches_nothing_and_keeps_the_version(stagein, tmp_path, dest, kind, archive):
     def files():
         return {name: entry.inode() for name, entry in entries_of(dest) if "json" not in name}

@@ -66,6 +66,7 @@ def xz_with_window(code):
     ],
     ids=["zstd, 4 GiB", "zstd, 2.25 GiB", "xz, 3 GiB"],
 )
+@pytest.mark.slow
 def test_a_window_of_2_gib(sync, source, dest, at, past):
     source.tar("t.tar", {}, compress=lambda _: at)
     sync()
@@ -87,6 +88,7 @@ def test_a_window_of_2_gib(sync, source, dest, at, past):
     ],
     ids=["folders", "path", "name"],
 )
+@pytest.mark.slow
 def test_a_path(stagein, sync, source, dest, at, past, named):
     source.file(at, b"file").tar("t.tar", {f"{at[:-1]}g": b"member"})
     sync()
@@ -99,6 +101,7 @@ def test_a_path(stagein, sync, source, dest, at, past, named):
     assert named in sync(expect=2)["error"]
 
 
+@pytest.mark.slow
 def test_a_manifest_of_128_mib(stagein, source):
     file = source.file("a", b"a").folder / "manifest.json"
     file.write_bytes(file.read_bytes().ljust(128 * MIB))

@@ -9,6 +9,7 @@ from tests.archive.tars import folder, hard_link, link, member, tar_of
 from tests.pack.folders import fill
 from tests.support.handmade import MIB, noise
 
+pytestmark = pytest.mark.slow
 IN_2011 = 1_300_000_000
 SPARSE = {"GNU.sparse.size": "9000", "GNU.sparse.map": "0,1"}
 NAMES = ["t", "t/small", "t/large", "t/sparse", "t/link", "t/hard"]
