@@ -37,7 +37,8 @@ def read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
         manifest = read_manifest(job)
     except SourceError as error:
         advice = "If the source has moved, or its URL held a secret, give it with --source."
-        raise (type(error))(f"{error} {advice}") from None
+        error.args = (f"{error} {advice}",)
+        raise
     _require_same(job, receipt, manifest.created, digest_of(manifest))
     return manifest
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from stagein.sources.base import Source
-from stagein.sources.failures import Denied
+from stagein.sources.failures import Denied, Unconfirmed
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,11 @@ class ReadContext:
 
 
 def names_at(source: Source, names: Sequence[str]) -> set[str]:
-    """Which of these names exist. A denial counts as no, since many servers give 403 for that."""
+    """Which of these names are known to exist, for a reader that chooses among layouts.
+
+    Many servers deny a missing name. The plan asks again for the names that are then chosen.
+    """
     try:
         return set(source.stat(names))
-    except Denied as denial:
-        return set(denial.found or ())
+    except (Denied, Unconfirmed) as error:
+        return set(error.found or ())

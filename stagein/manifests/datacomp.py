@@ -10,6 +10,7 @@ from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
 from stagein.model import Item, Manifest, ShardSpec, SourceObject
 from stagein.sources import Source, join_url
+from stagein.sources.failures import Unconfirmed
 from stagein.units import counted
 
 log = logging.getLogger(__name__)
@@ -83,12 +84,24 @@ def _locate(
     folders: list[_Folder], urls: tuple[str, ...], open_source: Callable[[Sequence[str]], Source]
 ) -> tuple[tuple[str, ...], list[Sequence[SourceObject]]]:
     """Where the folders are, beside the manifest or one level up, and what is in each."""
+    unconfirmed: dict[str, Unconfirmed] = {}
+
+    def listing_of(folder: _Folder, source: Source) -> Sequence[SourceObject] | None:
+        try:
+            return source.list(folder.path)
+        except Unconfirmed as error:
+            unconfirmed[folder.path] = error
+            return []
+
     source = open_source(urls)
-    listings = [source.list(folder.path) for folder in folders]
+    listings = [listing_of(folder, source) for folder in folders]
     if not any(listings) and (parents := tuple(join_url(url, "..") for url in urls)) != urls:
         above = open_source(parents)
-        if any(found := [above.list(folder.path) for folder in folders]):
+        if any(found := [listing_of(folder, above) for folder in folders]):
             urls, source, listings = parents, above, found
+    for folder, listing in zip(folders, listings, strict=True):
+        if folder.samples and not listing and folder.path in unconfirmed:
+            raise unconfirmed[folder.path]
     if None in listings:
         raise SourceError(
             f"{source.url} cannot be listed, and the manifest names only folders. "

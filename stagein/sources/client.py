@@ -13,7 +13,8 @@ from stagein.errors import SourceError, UsageError
 from stagein.runtime.cancellation import sleep
 from stagein.sources.base import ReadPolicy
 from stagein.sources.connections import Connections, HttpOrigin, Response
-from stagein.sources.failures import TransientError
+from stagein.sources.failures import TransientError, waiting
+from stagein.sources.hosts import ERROR_ANSWER, contacting
 from stagein.sources.redaction import redact
 from stagein.sources.retry import Throttled
 
@@ -72,12 +73,13 @@ class Client:
         for _ in range(MOST_REDIRECTS + 1):
             origin = HttpOrigin.of(target)
             _wait_while_throttled(origin)
-            auth = credentials(method, target) if _is_trusted(origin, trusted) else {}
-            sent = {"User-Agent": "stagein", **headers, **auth}
-            response = self._connections.send(method, target, sent)
-            if transient := _transient_error(origin, response.status, response.headers):
-                response.close()
-                raise transient
+            with contacting(origin):
+                auth = credentials(method, target) if _is_trusted(origin, trusted) else {}
+                sent = {"User-Agent": "stagein", **headers, **auth}
+                response = self._connections.send(method, target, sent)
+                if transient := _transient_error(origin, response.status, response.headers):
+                    response.close()
+                    raise waiting(ERROR_ANSWER, transient)
             is_redirect = response.status in REDIRECTS and "location" in response.headers
             if not is_redirect or stop_at(response):
                 return response

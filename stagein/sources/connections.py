@@ -20,7 +20,8 @@ from stagein.errors import Cancelled, SourceError, UsageError
 from stagein.runtime.retry import retry
 from stagein.runtime.threads import interruptibly
 from stagein.sources.base import ReadPolicy
-from stagein.sources.failures import TransientError, describe
+from stagein.sources.failures import TransientError, describe, waiting
+from stagein.sources.hosts import NO_ANSWER
 from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
 from stagein.sources.watched_socket import WatchedSocket, set_poll_timeout
@@ -164,7 +165,7 @@ class Connections:
             # A server may close a connection while it is idle, which is no failure.
             return retry(attempt, repeat(0), lambda e: bool(kept) and isinstance(e, _CLOSED))
         except (OSError, HTTPException) as error:
-            raise TransientError(describe(error)) from None
+            raise waiting(NO_ANSWER, TransientError(describe(error))) from None
 
     def close(self) -> None:
         with self._lock:
@@ -198,7 +199,8 @@ class Connections:
             ) from None
         except (OSError, HTTPException, UnicodeError) as error:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
-            raise TransientError(f"no connection to {peer} ({describe(error)})") from None
+            cause = f"no connection to {peer} ({describe(error)})"
+            raise waiting(NO_ANSWER, TransientError(cause)) from None
         set_poll_timeout(connection.sock)
         return connection
 

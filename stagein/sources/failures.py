@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from stagein.errors import (
     SourceChanged,
@@ -12,20 +13,15 @@ from stagein.errors import (
     UsageError,
 )
 from stagein.model import SourceObject
+from stagein.sources.hosts import ERROR_ANSWER, NO_ANSWER
 from stagein.sources.redaction import redact
 
-_TRANSIENT_ERRNOS = {
-    errno.EAGAIN,
-    errno.EBUSY,
-    errno.EHOSTUNREACH,
-    errno.EIO,
-    errno.ENETDOWN,
-    errno.ENETUNREACH,
-    errno.ESTALE,
-    getattr(errno, "EREMOTEIO", errno.EIO),
-}
+Transient = TypeVar("Transient", bound=SourceUnavailable)
+_REMOTE_IO = getattr(errno, "EREMOTEIO", errno.EIO)
+_BUSY_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EIO, errno.ESTALE, _REMOTE_IO}
+_NETWORK_ERRNOS = {errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH}
 # Known by name, so that telling them apart imports neither botocore, aiohttp nor httpx.
-_TRANSIENT_CLASSES = {
+_NETWORK_CLASSES = {
     "ClientConnectionError",
     "ClientPayloadError",
     "ConnectionError",
@@ -45,8 +41,20 @@ class Denied(SourceError):
     found: dict[str, SourceObject] | None = None  # by a `stat` that asked for all its names
 
 
+class Unconfirmed(SourceUnavailable):
+    """The mirrors that answered lack something, and another is out of reach."""
+
+    found: dict[str, SourceObject] | None = None
+
+
 class TransientError(SourceUnavailable):
     """One attempt failed, and the next may not. The retry loop adds the subject and next step."""
+
+
+def waiting(max_wait: float, error: Transient) -> Transient:
+    """`error`, to be retried for `max_wait` seconds at most."""
+    error.max_wait = max_wait
+    return error
 
 
 def missing(subject: str) -> Missing:
@@ -88,6 +96,9 @@ def _translate(error: Exception, subject: str) -> StageinError:
     if isinstance(error, PermissionError):
         return Denied(f"{said} Check the credentials and permissions.")
     classes = {kind.__name__ for kind in type(error).__mro__}
-    if classes & _TRANSIENT_CLASSES or getattr(error, "errno", None) in _TRANSIENT_ERRNOS:
-        return SourceUnavailable(f"{said} Check the connection, then run the command again.")
+    number = getattr(error, "errno", None)
+    is_silent = classes & _NETWORK_CLASSES or number in _NETWORK_ERRNOS
+    if is_silent or number in _BUSY_ERRNOS:
+        unavailable = SourceUnavailable(f"{said} Check the connection, then run the command again.")
+        return waiting(NO_ANSWER if is_silent else ERROR_ANSWER, unavailable)
     return SourceError(f"{said} Check the URL and its settings.")

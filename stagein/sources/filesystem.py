@@ -19,10 +19,11 @@ from stagein.sources.failures import (
     resized,
     source_errors,
 )
+from stagein.sources.hosts import contacting
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
-from stagein.sources.urls import S3, as_prefix, protocol_of
+from stagein.sources.urls import S3, as_prefix, protocol_of, url_parts
 
 # Each file system has its own word for what changes when a file is replaced.
 TAG_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "CRC", "created")
@@ -47,6 +48,7 @@ class FilesystemSource(Source):
         self.url = redact(url)
         self.meter = meter
         self._given_url = url
+        self._host = url_parts(url)._replace(path="")
         self._opened: tuple[fsspec.AbstractFileSystem, str] | None = None
         # A file system may be one connection or one open archive, which threads cannot share.
         self._one_at_a_time = threading.Lock()
@@ -87,13 +89,13 @@ class FilesystemSource(Source):
 
     def call(self, name: str, action: Callable[[Any, str], T], may_stall: bool = False) -> T:
         """One attempt at `action`, which is given the file system and the path of `name`."""
-        with source_errors(self.subject(name)), self._one_at_a_time:
-            if not self._opened:
-                self._opened = interruptibly(lambda: uncached_filesystem(self._given_url))
-            filesystem, root = self._opened
-            if not filesystem.async_impl:
-                return self._run(action, filesystem, _path(root, name), may_stall)
-        with source_errors(self.subject(name)):
+        with contacting(self._host), source_errors(self.subject(name)):
+            with self._one_at_a_time:
+                if not self._opened:
+                    self._opened = interruptibly(lambda: uncached_filesystem(self._given_url))
+                filesystem, root = self._opened
+                if not filesystem.async_impl:
+                    return self._run(action, filesystem, _path(root, name), may_stall)
             return self._run(action, filesystem, _path(root, name), may_stall)
 
     def _stat_one(self, name: str) -> SourceObject | None:

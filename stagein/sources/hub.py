@@ -17,7 +17,8 @@ from stagein.hashing import GIT_BLOB
 from stagein.model import SourceObject
 from stagein.sources.client import parse_url
 from stagein.sources.connections import Response
-from stagein.sources.failures import Denied, Missing, TransientError, missing
+from stagein.sources.failures import Denied, Missing, TransientError, missing, waiting
+from stagein.sources.hosts import ERROR_ANSWER
 from stagein.sources.meter import Meter
 from stagein.sources.retry import retrying
 from stagein.sources.urls import as_prefix, parse_hub_url, quote_name
@@ -109,9 +110,8 @@ class HubSource(WebSource):
             try:
                 return parse(json.loads(body)), urljoin(url, link[1]) if link else None
             except (ValueError, LookupError, TypeError, AttributeError):
-                raise TransientError(
-                    "the answer is not the Hub's, so HF_ENDPOINT may be wrong"
-                ) from None
+                cause = "the answer is not the Hub's, so HF_ENDPOINT may be wrong"
+                raise waiting(ERROR_ANSWER, TransientError(cause)) from None
 
         return retrying(attempt, self.url)
 

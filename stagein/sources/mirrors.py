@@ -10,7 +10,7 @@ from typing import TypeVar
 from stagein.errors import SourceChanged, SourceError, SourceUnavailable, bullets
 from stagein.model import SourceObject
 from stagein.sources.base import ObjectReader, Source
-from stagein.sources.failures import Denied, Missing
+from stagein.sources.failures import Denied, Missing, Unconfirmed, waiting
 
 # A mirror that was out of reach goes last for this long, so that not every object waits for it.
 DEMOTION_SECONDS = 300.0
@@ -18,6 +18,7 @@ DEMOTION_SECONDS = 300.0
 START_GRACE_SECONDS = 0.5
 
 T = TypeVar("T")
+Failures = list[SourceError]
 log = logging.getLogger(__name__)
 
 
@@ -31,11 +32,11 @@ class Mirrors(Source):
 
     @property
     def pinned_url(self) -> str:
-        return next(self._answers(lambda mirror: mirror.pinned_url))
+        return self._first_answer(lambda mirror: mirror.pinned_url)
 
     @property
     def revision(self) -> str | None:
-        return next(self._answers(lambda mirror: mirror.revision))
+        return self._first_answer(lambda mirror: mirror.revision)
 
     @property
     def leading_mirror(self) -> int:
@@ -55,23 +56,24 @@ class Mirrors(Source):
                 found.update(here)
                 self._found_at |= dict.fromkeys(here, mirror)
 
-        try:
-            for _ in self._answers(ask):
-                if all(name in found for name in names):
-                    break
-        except SourceError:
-            if not all(name in found for name in names):
-                raise
+        failures: Failures = []
+        for _ in self._answers(ask, failures):
+            if all(name in found for name in names):
+                break
+        if absent := [name for name in names if name not in found]:
+            self._require_confirmed(absent[0], failures, found)
         return found
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
         empty: Sequence[SourceObject] | None = []
-        for mirror, listing in self._answers(lambda at: (at, at.list(folder, recursive))):
+        failures: Failures = []
+        for mirror, listing in self._answers(lambda at: (at, at.list(folder, recursive)), failures):
             if listing:
                 self._found_at |= {stored.name: mirror for stored in listing}
                 return listing
             if listing is None:
                 empty = None  # the folder may be at the mirror that cannot list
+        self._require_confirmed(f"{folder}/", failures, {})
         return empty
 
     def open(self, stored: SourceObject) -> ObjectReader:
@@ -103,17 +105,34 @@ class Mirrors(Source):
         if not isinstance(error, Missing) and self._warned.setdefault(mirror, error) is error:
             log.warning("A mirror failed: %s", error)
 
-    def _answers(self, ask: Callable[[Source], T]) -> Iterator[T]:
-        """The answer of each mirror that gives one. It is an error only if none does."""
-        failures = []
+    def _answers(self, ask: Callable[[Source], T], failures: Failures) -> Iterator[T]:
+        """The answer of each mirror that gives one. The others' errors are added to `failures`."""
         for mirror in self._in_order():
             try:
                 yield ask(mirror)
             except SourceError as error:
                 self.note_failure(mirror, error)
                 failures.append(error)
+
+    def _first_answer(self, ask: Callable[[Source], T]) -> T:
+        failures: Failures = []
+        for answer in self._answers(ask, failures):
+            return answer
+        raise _all_failed(failures)
+
+    def _require_confirmed(
+        self, absent: str, failures: Failures, found: dict[str, SourceObject]
+    ) -> None:
+        """Raises unless `absent` is known to be missing: no mirror is left that may yet have it."""
         if len(failures) == len(self._mirrors):
             raise _all_failed(failures)
+        if unanswered := [failure for failure in failures if failure.is_transient]:
+            error = Unconfirmed(
+                f"{absent} is at no mirror that answers, and may be at one that does not:"
+                + bullets(map(str, unanswered))
+            )
+            error.found = found
+            raise waiting(max(failure.max_wait for failure in unanswered), error)
 
     def _is_demoted(self, mirror: Source) -> bool:
         return self._demoted_until.get(mirror, 0) > time.monotonic()
@@ -123,10 +142,11 @@ class Mirrors(Source):
 
 
 def _all_failed(failures: Sequence[SourceError]) -> SourceError:
+    message = "Every mirror failed:" + bullets(map(str, failures))
+    if waits := [failure.max_wait for failure in failures if failure.is_transient]:
+        return waiting(max(waits), SourceUnavailable(message))
     kinds = {type(failure) for failure in failures}
-    is_transient = any(failure.is_transient for failure in failures)
-    kind = SourceUnavailable if is_transient else kinds.pop() if len(kinds) == 1 else SourceError
-    return kind("Every mirror failed:" + bullets(map(str, failures)))
+    return (kinds.pop() if len(kinds) == 1 else SourceError)(message)
 
 
 class _FailoverReader(ObjectReader):
@@ -143,7 +163,7 @@ class _FailoverReader(ObjectReader):
         self._stored = stored
         self._home = home  # the mirror that the tag is from, if known
         self._readers: list[ObjectReader] = []  # one for each mirror tried; the last is in use
-        self._failures: list[SourceError] = []
+        self._failures: Failures = []
         self._lock = threading.Lock()
         self._has_served = False
         self._is_read_from_start = threading.Event()

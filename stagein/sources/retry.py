@@ -10,7 +10,7 @@ from stagein.errors import SourceUnavailable
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.retry import backoff, retry
 from stagein.sources.base import ObjectReader
-from stagein.sources.failures import TransientError
+from stagein.sources.failures import TransientError, waiting
 
 # About how long all the pauses between attempts take together.
 RETRY_SECONDS = 10.0
@@ -45,10 +45,11 @@ def retrying(attempt: Callable[[], T], subject: str) -> T:
     try:
         return retry(attempt, islice(delays, MOST_ATTEMPTS - 1), should_retry)
     except TransientError as failure:
-        raise SourceUnavailable(
+        unavailable = SourceUnavailable(
             f"{subject} is out of reach after {attempts} attempts: {failure}. "
             "Check the network and the server, then run the command again to resume."
-        ) from None
+        )
+        raise waiting(failure.max_wait, unavailable) from None
 
 
 class RetryingReader(ObjectReader):

@@ -13,7 +13,8 @@ from stagein.errors import SourceError
 from stagein.model import SourceObject
 from stagein.sources.client import parse_url
 from stagein.sources.connections import HttpOrigin, Response
-from stagein.sources.failures import Denied, TransientError
+from stagein.sources.failures import Denied, TransientError, waiting
+from stagein.sources.hosts import ERROR_ANSWER
 from stagein.sources.meter import Meter
 from stagein.sources.ranged import bare_etag
 from stagein.sources.redaction import redact
@@ -121,7 +122,8 @@ class S3Source(WebSource):
             is_cut = root.findtext("{*}IsTruncated") == "true"
             if root.tag.endswith("ListBucketResult") and (token or not is_cut):
                 return Page(objects, token if is_cut else None)
-        raise TransientError("the answer is not an S3 listing, so AWS_ENDPOINT_URL may be wrong")
+        cause = "the answer is not an S3 listing, so AWS_ENDPOINT_URL may be wrong"
+        raise waiting(ERROR_ANSWER, TransientError(cause))
 
     def _address(self, name: str) -> str:
         return f"{self._access.location.url}/{quote_name(self._prefix + name)}"
