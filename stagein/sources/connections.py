@@ -4,7 +4,6 @@ This is `http.client`, because urllib3 costs more for each request and copies ea
 """
 
 import base64
-import os
 import re
 import ssl
 import threading
@@ -16,7 +15,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote_to_bytes
 
-from stagein.errors import Cancelled, SourceError, UsageError
+from stagein.errors import Cancelled, SourceError
 from stagein.runtime.retry import retry
 from stagein.runtime.threads import interruptibly
 from stagein.sources.base import ReadPolicy
@@ -24,9 +23,9 @@ from stagein.sources.failures import TransientError, describe, waiting
 from stagein.sources.hosts import NO_ANSWER
 from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
+from stagein.sources.tls import named_bundle, tls_context
 from stagein.sources.watched_socket import WatchedSocket, set_poll_timeout
 
-CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # OpenSSL itself reads SSL_CERT_FILE
 CONNECT_SECONDS = 5.0
 # An unread body up to this size is cheaper to drain than a new connection is to make.
 DRAINED_BYTES = 64 << 10
@@ -128,7 +127,7 @@ class Response:
 class Connections:
     def __init__(self, policy: ReadPolicy, ca_bundle: str | None = None) -> None:
         self._policy = policy
-        self._ca_bundle = ca_bundle or next(filter(None, map(os.getenv, CA_VARIABLES)), None)
+        self._ca_bundle = named_bundle(ca_bundle)
         self._idle: dict[HttpOrigin, list[HTTPConnection]] = defaultdict(list)
         self._proxies: dict[HttpOrigin, SplitResult | None] = {}
         self._lock = threading.Lock()
@@ -212,21 +211,7 @@ class Connections:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        bundle = self._ca_bundle
-        try:
-            if bundle and os.path.isdir(bundle):
-                return ssl.create_default_context(capath=bundle)
-            context = ssl.create_default_context(cafile=bundle)
-        except OSError as error:
-            raise UsageError(
-                f"The CA bundle {bundle} cannot be read: {describe(error)}. "
-                "Correct the variable that names it."
-            ) from None
-        if not bundle and not any(map(os.getenv, ("SSL_CERT_FILE", "SSL_CERT_DIR"))):
-            import certifi  # a slim container has no authorities of its own
-
-            context.load_verify_locations(certifi.where())
-        return context
+        return tls_context(self._ca_bundle)
 
 
 def _request_head(method: str, target: str, headers: Mapping[str, str]) -> bytes:

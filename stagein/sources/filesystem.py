@@ -31,11 +31,13 @@ TAG_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "C
 T = TypeVar("T")
 
 
-def uncached_filesystem(url: str, **options: Any) -> tuple[fsspec.AbstractFileSystem, str]:
+def uncached_filesystem(
+    url: str, requester_pays: bool = False, **options: Any
+) -> tuple[fsspec.AbstractFileSystem, str]:
     if protocol_of(url) in S3:
-        from stagein.sources.s3_access import s3fs_options
+        from stagein.sources.s3fs_options import s3fs_options
 
-        options |= s3fs_options(redact(url))
+        options |= s3fs_options(redact(url), requester_pays)
     with source_errors(url):
         filesystem, path = fsspec.core.url_to_fs(
             url, skip_instance_cache=True, use_listings_cache=False, **options
@@ -92,7 +94,8 @@ class FilesystemSource(Source):
         with contacting(self._host), source_errors(self.subject(name)):
             with self._one_at_a_time:
                 if not self._opened:
-                    self._opened = interruptibly(lambda: uncached_filesystem(self._given_url))
+                    url, pays = self._given_url, self.meter.policy.requester_pays
+                    self._opened = interruptibly(lambda: uncached_filesystem(url, pays))
                 filesystem, root = self._opened
                 if not filesystem.async_impl:
                     return self._run(action, filesystem, _path(root, name), may_stall)

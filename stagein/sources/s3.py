@@ -19,7 +19,7 @@ from stagein.sources.meter import Meter
 from stagein.sources.ranged import bare_etag
 from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying
-from stagein.sources.s3_access import BucketAccess
+from stagein.sources.s3_access import SKEWED, BucketAccess, is_retryable
 from stagein.sources.urls import as_prefix, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
@@ -41,7 +41,7 @@ class S3Source(WebSource):
         bucket, _, folder = url.partition("://")[2].partition("/")
         self._bucket = bucket
         self._prefix = as_prefix(folder)
-        self._access = BucketAccess(bucket, redact(url))
+        self._access = BucketAccess(bucket, redact(url), meter.policy.requester_pays)
         self._may_list = True
         super().__init__(url, meter, self._access.ca_bundle)
 
@@ -158,9 +158,13 @@ class S3Source(WebSource):
             response.close()
             self._access.reload_credentials()
             raise TransientError("the AWS credentials have expired and were not renewed")
-        elif _field(response, "Code") == "RequestTimeout":
+        elif (code := _field(response, "Code")) == SKEWED:
             response.close()
-            raise TransientError("the server timed out")
+            # A request that sat in a queue gets it once. A wrong clock is not worth waiting for.
+            raise waiting(0, TransientError(f"this machine's clock is too far off for S3 ({code})"))
+        elif is_retryable(code):
+            response.close()
+            raise TransientError(f"S3 answered {code}")
         return response
 
     def _refusal(self, subject: str, response: Response) -> SourceError:
@@ -170,8 +174,6 @@ class S3Source(WebSource):
                 f"{subject}: there is no bucket {self._bucket} at "
                 f"{redact(self._access.location.url)}. Check its name and AWS_ENDPOINT_URL."
             )
-        if code == "RequestTimeTooSkewed":
-            return SourceError(f"{subject}: this machine's clock is too far off for S3. Set it.")
         if code == "InvalidObjectState":
             return SourceError(f"{subject} is in an archive storage class. Restore it first.")
         if _has_expired(response):
@@ -180,7 +182,8 @@ class S3Source(WebSource):
             advice = (
                 "No AWS credentials were found: set AWS_PROFILE or the AWS key variables"
                 if self._access.is_anonymous
-                else "Check the name, the AWS credentials and the bucket's policy"
+                else "Check the name, the AWS credentials and the bucket's policy. "
+                "A requester-pays bucket needs --requester-pays"
             )
             return Denied(f"{subject}: access is denied ({code}). {advice}.")
         if response.status == 404:

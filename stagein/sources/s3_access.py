@@ -15,6 +15,7 @@ from botocore import UNSIGNED, exceptions
 from botocore.auth import S3SigV4Auth
 from botocore.config import Config
 from botocore.loaders import create_loader
+from botocore.retries import standard
 
 from stagein.errors import UsageError
 from stagein.runtime.threads import interruptibly
@@ -22,6 +23,7 @@ from stagein.sources.connections import HttpOrigin
 from stagein.sources.failures import Denied, describe, source_errors
 
 DEFAULT_REGION = "us-east-1"
+SKEWED = "RequestTimeTooSkewed"
 _loader_for = cache(create_loader)  # reading the service models is most of what a session costs
 
 
@@ -52,13 +54,14 @@ class _CachingSigner(S3SigV4Auth):  # type: ignore[misc]
 _signer_for = lru_cache(maxsize=4)(_CachingSigner)
 
 
-def s3fs_options(subject: str) -> dict[str, Any]:
-    with _aws_errors(subject):
-        is_anonymous = botocore.session.Session().get_credentials() is None
-    return {"anon": is_anonymous, "client_kwargs": {"region_name": _region_variable()}}
+def is_retryable(code: str) -> bool:
+    """Whether botocore retries an error with this code."""
+    context = standard.RetryContext(1, parsed_response={"Error": {"Code": code}})
+    checkers = standard.TransientRetryableChecker(), standard.ThrottledRetryableChecker()
+    return any(checker.is_retryable(context) for checker in checkers)
 
 
-def _region_variable() -> str | None:
+def region_variable() -> str | None:
     """AWS_REGION, which the AWS command line prefers and botocore does not read."""
     return os.environ.get("AWS_REGION") or None
 
@@ -69,11 +72,12 @@ class BucketAccess:
     Requests are signed in their headers, since signed URLs expire and some policies refuse them.
     """
 
-    def __init__(self, bucket: str, subject: str) -> None:
+    def __init__(self, bucket: str, subject: str, requester_pays: bool = False) -> None:
         self._bucket = bucket
+        self._payer = {"x-amz-request-payer": "requester"} if requester_pays else {}
         self._subject = subject
         self._session = botocore.session.Session()
-        with _aws_errors(subject):
+        with aws_errors(subject):
             loader = _loader_for(self._session.get_config_variable("data_path"))
         self._session.register_component("data_loader", loader)
         self._lock = threading.Lock()
@@ -82,7 +86,7 @@ class BucketAccess:
 
     @property
     def ca_bundle(self) -> str | None:
-        with _aws_errors(self._subject):
+        with aws_errors(self._subject):
             bundle: str | None = self._session.get_config_variable("ca_bundle")
         return bundle
 
@@ -95,7 +99,7 @@ class BucketAccess:
         with self._lock:
             if not self._location:
                 self.reload_credentials()
-                self._location = self._locate(_region_variable())
+                self._location = self._locate(region_variable())
             return self._location
 
     def move_to(self, region: str) -> None:
@@ -105,7 +109,7 @@ class BucketAccess:
 
     def reload_credentials(self) -> None:
         """Reads the credentials again, since a login tool may have renewed them."""
-        with _aws_errors(self._subject):
+        with aws_errors(self._subject):
             find = botocore.session.Session().get_credentials
             self._credentials = interruptibly(find)
 
@@ -114,7 +118,7 @@ class BucketAccess:
         if credentials is None:
             return {}
         if hasattr(credentials, "refresh_needed") and credentials.refresh_needed():
-            with _aws_errors(self._subject):
+            with aws_errors(self._subject):
                 keys = interruptibly(credentials.get_frozen_credentials)
         else:
             keys = credentials.get_frozen_credentials()
@@ -124,7 +128,7 @@ class BucketAccess:
                 "character that none has. Copy it again."
             )
         # The signer reads only these fields. With an AWSRequest it takes half as long again.
-        headers = {"Host": HttpOrigin.of(url).authority}
+        headers = {"Host": HttpOrigin.of(url).authority, **self._payer}
         request = SimpleNamespace(
             method=method, url=url.geturl(), headers=headers, params=None, body=None, context={}
         )
@@ -137,7 +141,7 @@ class BucketAccess:
         def intercept(params: Mapping[str, str], **_: object) -> None:
             raise _Resolved(params["url"])
 
-        with _aws_errors(self._subject):
+        with aws_errors(self._subject):
             region = region or self._session.get_config_variable("region") or DEFAULT_REGION
             config = Config(signature_version=UNSIGNED)
             with closing(self._session.create_client("s3", region, config=config)) as client:
@@ -150,7 +154,7 @@ class BucketAccess:
 
 
 @contextmanager
-def _aws_errors(subject: str) -> Iterator[None]:
+def aws_errors(subject: str) -> Iterator[None]:
     with source_errors(subject):
         try:
             yield

@@ -6,7 +6,6 @@ import os
 import select
 import socket
 import socketserver
-import ssl
 import threading
 from urllib.parse import urlsplit
 
@@ -19,9 +18,7 @@ from stagein.sources import ReadPolicy
 from stagein.sources.connections import Connections
 from tests.sources.reading import CONTENT, NAME, PIECES, assert_stops, fetch
 from tests.support import faults
-from tests.support.command import require
 from tests.support.faulty import FileServer
-from tests.support.servers import self_signed
 
 BASIC = "Basic " + base64.b64encode(b"me:s@cret").decode()
 
@@ -124,15 +121,9 @@ def test_a_dead_or_unusable_proxy_is_named(server, opened):
 
 
 @pytest.fixture
-def tls_server(folder, tmp_path):
-    require("openssl")
-    certificate, key = self_signed(tmp_path)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate, key)
-    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
-        os.environ.pop(variable, None)
-    with FileServer(folder, context) as running:
-        running.certificate = str(certificate)
+def tls_server(folder, tls):
+    with FileServer(folder, tls.context) as running:
+        running.certificate = tls.certificate
         yield running
 
 

@@ -183,8 +183,8 @@ class FileServer(ScriptedServer):
 class S3Proxy(ScriptedServer):
     """Passes requests on with their Host header, so that signatures hold."""
 
-    def __init__(self, endpoint):
-        super().__init__()
+    def __init__(self, endpoint, tls=None):
+        super().__init__(tls)
         self._upstream = urlsplit(endpoint).netloc
         self.env = {"AWS_ENDPOINT_URL": self.url}
 
@@ -194,7 +194,8 @@ class S3Proxy(ScriptedServer):
     def reply_to(self, request, handler):
         body = handler.rfile.read(int(request.headers.get("content-length", 0)))
         with contextlib.closing(HTTPConnection(self._upstream)) as upstream:
-            upstream.request(handler.command, handler.path, body or None, request.headers)
+            target = urlsplit(handler.path)._replace(scheme="", netloc="").geturl()
+            upstream.request(handler.command, target, body or None, request.headers)
             answer = upstream.getresponse()
             headers = {name.lower(): value for name, value in answer.getheaders()}
             for name in ("connection", "transfer-encoding"):
