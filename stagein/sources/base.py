@@ -28,7 +28,8 @@ class ObjectReader(ABC):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill `buffer` with the bytes at `offset`, asking again where that can help.
 
-        Raises SourceChanged rather than give bytes of another version.
+        Raises SourceChanged rather than give bytes of another version, unless the object has
+        digests: then the caller's hash decides.
         """
 
     def close(self) -> None:  # noqa: B027

@@ -56,7 +56,10 @@ def without_userinfo(url: SplitResult) -> SplitResult:
 
 
 class Client:
-    def __init__(self, policy: ReadPolicy, ca_bundle: str | None = None) -> None:
+    def __init__(
+        self, policy: ReadPolicy, ca_bundle: str | None, logins: Mapping[str, str]
+    ) -> None:
+        self._logins = logins  # by host
         self._connections = Connections(policy, ca_bundle)
 
     def request(
@@ -75,6 +78,9 @@ class Client:
             _wait_while_throttled(origin)
             with contacting(origin):
                 auth = credentials(method, target) if _is_trusted(origin, trusted) else {}
+                is_downgrade = (trusted.scheme, origin.scheme) == ("https", "http")
+                if not (auth or is_downgrade) and origin.host in self._logins:
+                    auth = {"Authorization": self._logins[origin.host]}
                 sent = {"User-Agent": "stagein", **headers, **auth}
                 response = self._connections.send(method, target, sent)
                 if transient := _transient_error(origin, response.status, response.headers):

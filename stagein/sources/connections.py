@@ -3,7 +3,6 @@
 This is `http.client`, because urllib3 costs more for each request and copies each body once more.
 """
 
-import base64
 import re
 import ssl
 import threading
@@ -13,7 +12,7 @@ from functools import cached_property, lru_cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from itertools import repeat
 from typing import Any, NamedTuple
-from urllib.parse import SplitResult, unquote_to_bytes
+from urllib.parse import SplitResult
 
 from stagein.errors import Cancelled, SourceError
 from stagein.runtime.retry import retry
@@ -21,6 +20,7 @@ from stagein.runtime.threads import interruptibly
 from stagein.sources.base import ReadPolicy
 from stagein.sources.failures import TransientError, describe, waiting
 from stagein.sources.hosts import NO_ANSWER
+from stagein.sources.logins import Cookies, basic_credentials
 from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
 from stagein.sources.tls import named_bundle, tls_context
@@ -56,14 +56,6 @@ def _origin_of(scheme: str, netloc: str) -> HttpOrigin:
         raise ValueError("not an http:// or https:// URL with a host")
     host = url.hostname if url.hostname.isascii() else url.hostname.encode("idna").decode()
     return HttpOrigin(scheme, host, url.port or _DEFAULT_PORTS[scheme])
-
-
-def basic_credentials(url: SplitResult) -> str | None:
-    """The user:password@ of a URL as the value of a header."""
-    if url.username is None:
-        return None
-    pair = unquote_to_bytes(f"{url.username}:{url.password or ''}")
-    return "Basic " + base64.b64encode(pair).decode()
 
 
 class Response:
@@ -130,6 +122,7 @@ class Connections:
         self._ca_bundle = named_bundle(ca_bundle)
         self._idle: dict[HttpOrigin, list[HTTPConnection]] = defaultdict(list)
         self._proxies: dict[HttpOrigin, SplitResult | None] = {}
+        self._cookies = Cookies()
         self._lock = threading.Lock()
         self._is_closed = False
 
@@ -140,9 +133,9 @@ class Connections:
             self._proxies[origin] = proxy_for(*origin)
         proxy = self._proxies[origin]
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        headers = {**headers, **self._cookies.headers_for(url)}
         if proxy and origin.scheme == "http":
-            target, headers = url.geturl(), {**headers, **_proxy_headers(proxy)}
-        response_class: Any = PlainResponse if method == "GET" else HTTPResponse
+            target, headers = url.geturl(), headers | _proxy_headers(proxy)
         head = _request_head(method, target, {"Host": origin.authority, **headers})
         kept = None
 
@@ -153,11 +146,14 @@ class Connections:
             connection = kept or self._connect(origin, proxy)
             try:
                 connection.send(head)
-                raw = response_class(WatchedSocket(connection.sock, self._policy), method=method)
+                watched: Any = WatchedSocket(connection.sock, self._policy)
+                raw = PlainResponse(watched, method=method)
                 raw.begin()
             except BaseException:
                 connection.close()
                 raise
+            if "set-cookie" in raw.headers:
+                self._cookies.keep(url.geturl(), raw)
             return Response(url.geturl(), raw, partial(self._release, origin, connection))
 
         try:

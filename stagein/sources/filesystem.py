@@ -167,5 +167,5 @@ class _Reader(ObjectReader):
         now = _described(name, info)
         if now.size != self._stored.size:
             raise resized(subject, info["size"], self._stored.size)
-        if now.tag != self._first_seen.setdefault("tag", now.tag):
+        if not self._stored.digests and now.tag != self._first_seen.setdefault("tag", now.tag):
             raise changed(subject)

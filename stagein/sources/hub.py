@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 class HubSource(WebSource):
     is_immutable = True
+    uses_netrc = False
 
     def __init__(self, url: str, meter: Meter) -> None:
         super().__init__(url, meter)

@@ -58,7 +58,7 @@ class RangedReader(ObjectReader):
         self._tag = stored.tag
         self._subject = subject
         self._meter = meter
-        self._is_immutable = is_immutable
+        # Then tags are not compared: a balancer's backends may each give their own.
         self._is_verifiable = is_immutable or bool(stored.digests)
         self._lock = threading.Lock()
         self._ranges_work = False
@@ -156,8 +156,8 @@ class RangedReader(ObjectReader):
                     "Check the URL and the credentials."
                 )
             raise resized(self._subject, size, self._size)
-        if is_data and not self._is_immutable:
+        if is_data and not self._is_verifiable:
             tag = tag_of(response)
-            if self._tag and tag != self._tag and (tag or not self._is_verifiable):
+            if self._tag and tag != self._tag:
                 raise changed(self._subject)
             self._tag = self._tag or tag

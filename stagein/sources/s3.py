@@ -37,6 +37,8 @@ class Page(NamedTuple):
 
 
 class S3Source(WebSource):
+    uses_netrc = False
+
     def __init__(self, url: str, meter: Meter) -> None:
         bucket, _, folder = url.partition("://")[2].partition("/")
         self._bucket = bucket

@@ -10,12 +10,13 @@ from stagein.model import SourceObject
 from stagein.runtime.threads import parallel_map
 from stagein.sources.base import STAT_THREADS, ObjectReader, Source
 from stagein.sources.client import Client, parse_url, without_userinfo
-from stagein.sources.connections import HttpOrigin, Response, basic_credentials
+from stagein.sources.connections import HttpOrigin, Response
 from stagein.sources.failures import Denied, Missing, TransientError, missing
+from stagein.sources.logins import basic_credentials, netrc_logins
 from stagein.sources.meter import Meter
 from stagein.sources.ranged import ContentRange, RangedReader, tag_of
 from stagein.sources.redaction import redact
-from stagein.sources.retry import RetryingReader, retrying
+from stagein.sources.retry import RetryingReader, Throttled, retrying
 from stagein.sources.urls import quote_name
 
 # With this many names denied and none allowed, the rest are not asked for.
@@ -26,12 +27,14 @@ ANSWERS = (200, 206, 416)
 
 class WebSource(Source):
     is_immutable = False
+    uses_netrc = True
 
     def __init__(self, url: str, meter: Meter, ca_bundle: str | None = None) -> None:
         self.url = redact(url)
         self._given_url = url
         self._meter = meter
-        self._client = Client(meter.policy, ca_bundle)
+        self._client = Client(meter.policy, ca_bundle, netrc_logins() if self.uses_netrc else {})
+        self._head_works = True
         self._has_access = False
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
@@ -98,7 +101,7 @@ class WebSource(Source):
         if response.status in (401, 403):
             return Denied(
                 f"{subject}: access is denied (HTTP {response.status}). "
-                "Check the user:password@ or the signature in the URL."
+                "Check the user:password@ or the signature in the URL, or the login in ~/.netrc."
             )
         if response.status == 407:
             return SourceError(
@@ -140,10 +143,8 @@ class WebSource(Source):
 
     def _probe(self, name: str) -> SourceObject:
         """Finds the size and tag by HEAD, else by a GET of one byte, else by a full GET."""
-        address = self._address(name)
-        with closing(self._request("HEAD", address, {})) as head:
-            if head.status == 200 and head.length and not _is_folder(address, head):
-                return SourceObject(name, head.length, tag=tag_of(head))
+        if self._head_works and (stored := self._head(name)):
+            return stored
         with closing(self._get(name, {"Range": "bytes=0-0"})) as first:
             size = ContentRange.of(first).total
             # A 200 of one byte may be only the slice, and one of none may be a transient fault.
@@ -156,6 +157,17 @@ class WebSource(Source):
                 raise TransientError(f"the server answered HTTP {whole.status} without the data")
             size = self._count(whole) if whole.length is None else whole.length
             return SourceObject(name, size, tag=tag_of(whole))
+
+    def _head(self, name: str) -> SourceObject | None:
+        address = self._address(name)
+        try:
+            with closing(self._request("HEAD", address, {})) as head:
+                is_found = head.status == 200 and head.length and not _is_folder(address, head)
+        except TransientError as error:
+            # Some servers fail at HEAD alone, so the next attempts use GET.
+            self._head_works &= isinstance(error, Throttled)
+            raise
+        return SourceObject(name, head.length, tag=tag_of(head)) if is_found else None
 
     def _count(self, response: Response) -> int:
         discarded = memoryview(bytearray(1 << 20))

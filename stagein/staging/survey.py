@@ -78,7 +78,8 @@ class Survey:
         if not found.size or self._peeks > _MOST_PEEKS:
             return None
         try:
-            return name_impostor(memoryview(read_object(self._source, found, PEEK_BYTES)))
+            head = read_object(self._source, replace(found, tag=None), PEEK_BYTES)
+            return name_impostor(memoryview(head))
         except SourceError:
             return None
 

@@ -1,4 +1,4 @@
-"""The short cut reads an answer as http.client does."""
+"""The fast parser reads an answer as http.client does."""
 
 import io
 from http.client import HTTPException, HTTPResponse
@@ -29,9 +29,9 @@ LINES = [
 ]
 
 
-def read(kind, answer):
+def read(kind, answer, method):
     socket = SimpleNamespace(makefile=lambda _: io.BufferedReader(io.BytesIO(answer)))
-    with kind(socket, method="GET") as response:
+    with kind(socket, method=method) as response:
         try:
             response.begin()
             headers = {name.lower(): value.strip() for name, value in response.headers.items()}
@@ -43,8 +43,12 @@ def read(kind, answer):
 
 
 @settings(max_examples=1000, deadline=None)
-@given(st.sampled_from(STATUSES), st.lists(st.sampled_from(LINES), max_size=4))
-@example("HTTP/1.1 200 OK", ["Content-Length: 3", "Vary: a", "vary: b"])
-def test_it_agrees_with_the_standard_library(status, lines):
+@given(
+    st.sampled_from(STATUSES),
+    st.lists(st.sampled_from(LINES), max_size=4),
+    st.sampled_from(["GET", "HEAD"]),
+)
+@example("HTTP/1.1 200 OK", ["Content-Length: 3", "Vary: a", "vary: b"], "GET")
+def test_it_agrees_with_the_standard_library(status, lines, method):
     answer = "\r\n".join([status, *lines, "", "3\r\nabc\r\n0\r\n\r\n"]).encode("latin-1")
-    assert read(PlainResponse, answer) == read(HTTPResponse, answer)
+    assert read(PlainResponse, answer, method) == read(HTTPResponse, answer, method)

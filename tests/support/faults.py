@@ -35,6 +35,7 @@ class Reply:
     framing: str = "length"  # or "chunked", or "close"
     cut_at: int | None = None  # after this many bytes of the body, or -1 for before the headers,
     then: str = "close"  # "close", "reset", "stall" or "trickle"
+    interim: bytes = b""  # sent before the head
 
     def become(self, status, body=b"", **headers):
         self.status, self.body = status, body
@@ -200,6 +201,16 @@ def no_tags():
         reply.headers.pop("last-modified", None)
 
     return _trait(drop)
+
+
+def early_hints():
+    interim = b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\nHTTP/1.1 102 Processing\r\n\r\n"
+    return _trait(lambda request, reply: setattr(reply, "interim", interim))
+
+
+def ever_new_tags():
+    """A balancer whose backends each have their own ETag for one object."""
+    return _trait(lambda request, reply: reply.headers.update(etag=f'"{request.at}"'))
 
 
 def refuse_head(code=405):

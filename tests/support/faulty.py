@@ -80,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
             "chunked": {"transfer-encoding": "chunked"},
             "close": {"connection": "close"},
         }[reply.framing]
+        self.wfile.write(reply.interim)
         self.send_response_only(reply.status)
         for name, value in headers.items():
             self.send_header(name, value)
