@@ -61,8 +61,11 @@ def _origin_of(scheme: str, netloc: str) -> HttpOrigin:
 class Response:
     """A response whose body is never decoded. Closing it returns its connection to the pool."""
 
-    def __init__(self, url: str, raw: HTTPResponse, release: Callable[[bool], None]) -> None:
+    def __init__(
+        self, url: str, sent: Mapping[str, str], raw: HTTPResponse, release: Callable[[bool], None]
+    ) -> None:
         self.url = url
+        self.request_headers = sent
         self.status = raw.status
         self.headers = {name.lower(): value.strip() for name, value in raw.headers.items()}
         self._raw = raw
@@ -154,7 +157,7 @@ class Connections:
                 raise
             if "set-cookie" in raw.headers:
                 self._cookies.keep(url.geturl(), raw)
-            return Response(url.geturl(), raw, partial(self._release, origin, connection))
+            return Response(url.geturl(), headers, raw, partial(self._release, origin, connection))
 
         try:
             # A server may close a connection while it is idle, which is no failure.

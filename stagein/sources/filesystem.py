@@ -26,7 +26,17 @@ from stagein.sources.retry import RetryingReader, retrying
 from stagein.sources.urls import S3, as_prefix, protocol_of, url_parts
 
 # Each file system has its own word for what changes when a file is replaced.
-TAG_KEYS = ("ETag", "etag", "generation", "mtime", "last_modified", "modify", "CRC", "created")
+TAG_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "xet_hash",
+    "mtime",
+    "last_modified",
+    "modify",
+    "CRC",
+    "created",
+)
 
 T = TypeVar("T")
 

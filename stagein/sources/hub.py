@@ -5,26 +5,32 @@ import os
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import SplitResult, quote, urljoin
 
-from huggingface_hub import constants, get_token
+from huggingface_hub import constants
+from huggingface_hub.utils import get_token_to_send
 
-from stagein.errors import SourceError, UsageError
+from stagein.errors import Cancelled, SourceError, UsageError
 from stagein.hashing import GIT_BLOB
 from stagein.model import SourceObject
+from stagein.paths import printable
+from stagein.runtime.threads import interruptibly
 from stagein.sources.client import parse_url
 from stagein.sources.connections import Response
-from stagein.sources.failures import Denied, Missing, TransientError, missing, waiting
+from stagein.sources.failures import Denied, Missing, TransientError, describe, missing, waiting
 from stagein.sources.hosts import ERROR_ANSWER
 from stagein.sources.meter import Meter
+from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying
 from stagein.sources.urls import as_prefix, parse_hub_url, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
 _NEXT_PAGE = re.compile(r'<([^>]+)>;\s*rel="?next')
+_ACCEPT_TERMS = "Accept its terms on its Hub page, and set HF_TOKEN to a token of that account."
+_LONGEST_REASON = 300
 
 T = TypeVar("T")
 
@@ -39,9 +45,6 @@ class HubSource(WebSource):
         self._repo_path = self._repo if self._kind == "model" else f"{self._kind}s/{self._repo}"
         # huggingface_hub reads HF_ENDPOINT only when it is imported.
         self._endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
-        self._token = get_token()
-        if self._token and not re.fullmatch(r"[!-~]+", self._token):
-            raise UsageError("The Hub token holds characters that no token has. Correct HF_TOKEN.")
         self._lock = threading.RLock()
         self._commit = self._wanted if re.fullmatch("[0-9a-f]{40}", self._wanted or "") else None
         self._files: dict[str, SourceObject] | None = None
@@ -78,15 +81,22 @@ class HubSource(WebSource):
 
     def _walk(self) -> dict[str, SourceObject]:
         folder = f"/{quote(self._folder.rstrip('/'), safe='')}" if self._folder else ""
-        page: str | None = f"{self._api}/tree/{self.revision}{folder}?recursive=true"
-        files: dict[str, SourceObject] = {}
-        with suppress(Missing):
+        first = f"{self._api}/tree/{self.revision}{folder}?recursive=true"
+        try:
+            files, page = self._ask_api(first, self._files_among)
+        except Missing:
+            return {}
+        try:
             while page:
                 more, page = self._ask_api(page, self._files_among)
                 files |= more
+        except (Missing, Denied) as error:  # which callers take to mean that a name is absent
+            raise SourceError(f"The Hub's listing broke off before its end: {error}") from None
         return files
 
     def _files_among(self, entries: Any) -> dict[str, SourceObject]:
+        if not isinstance(entries, list):
+            raise TypeError
         files = {}
         for entry in entries:
             if entry["type"] != "file":
@@ -94,7 +104,7 @@ class HubSource(WebSource):
             lfs = entry.get("lfs")
             algorithm, digest = ("sha256", lfs["oid"]) if lfs else (GIT_BLOB, entry["oid"])
             if digest.startswith("*"):  # a gated repository lists its files but masks their hashes
-                raise self._gated(self.url)
+                raise Denied(f"{self.url}: the repository is gated. {_ACCEPT_TERMS}")
             name = entry["path"].removeprefix(self._folder)
             files[name] = SourceObject(name, int(entry["size"]), ((algorithm, digest),), digest)
         return files
@@ -129,14 +139,29 @@ class HubSource(WebSource):
         return f"{self._folder_address}/{self._repo_path}/resolve/{self.revision}/{path}"
 
     def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
-        if self._token:
-            return {"Authorization": f"Bearer {self._token}"}
+        if token := _token():
+            return {"Authorization": f"Bearer {token}"}
         return super()._credentials(method, url)
+
+    def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
+        if constants.is_offline_mode():
+            raise SourceError(
+                f"{self.url} is on the Hub, and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE forbids "
+                "reaching it. Unset that for this command, or name a copy with --from."
+            )
+        response = super()._request(method, url, headers)
+        sent = response.request_headers.get("Authorization", "")
+        if response.status == 401 and sent.startswith("Bearer ") and sent != f"Bearer {_token()}":
+            response.close()
+            raise TransientError("the Hub token was renewed during the request")
+        return response
 
     def _refusal(self, subject: str, response: Response) -> SourceError:
         status, code = response.status, response.headers.get("x-error-code")
+        reason = _reason(response)
+        answer = f"HTTP {status}: {reason}" if reason else f"HTTP {status}"
         if code == "GatedRepo":
-            return self._gated(subject)
+            return Denied(f"{subject}: the repository is gated ({answer}). {_ACCEPT_TERMS}")
         if code == "RevisionNotFound":
             return SourceError(
                 f"{subject}: {self._repo} has no revision {self._wanted or 'main'}. "
@@ -144,17 +169,41 @@ class HubSource(WebSource):
             )
         if code == "EntryNotFound":
             return missing(subject)
+        if status == 402 or (status == 403 and reason and code != "RepoNotFound"):
+            return Denied(
+                f"{subject}: the Hub refuses it ({answer}). Check the account's plan and the "
+                "token's permissions, or name a copy with --from."
+            )
         if status in (401, 403, 404):
-            token = "HF_TOKEN may not read it" if self._token else "HF_TOKEN is not set"
+            token = "HF_TOKEN may not read it" if _token() else "HF_TOKEN is not set"
             return Denied(
                 f"{subject}: the {self._kind} {self._repo} does not exist, or it is private and "
-                f"{token} (HTTP {status}). Check the token and the name; "
+                f"{token} ({answer}). Check the token and the name; "
                 "a data set is hf://datasets/OWNER/REPO."
             )
-        return SourceError(f"{subject}: the Hub answered HTTP {status}. Check the URL.")
+        return SourceError(f"{subject}: the Hub answered {answer}. Check the URL.")
 
-    def _gated(self, subject: str) -> SourceError:
-        return Denied(
-            f"{subject}: the repository is gated. Accept its terms on its Hub page, "
-            "and set HF_TOKEN to a token of that account."
-        )
+
+def _token() -> str | None:
+    """Asks huggingface_hub each time, since it renews a token that is about to expire."""
+    try:
+        token: str | None = interruptibly(lambda: get_token_to_send(None))
+    except Cancelled:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"Cannot get the Hub token from {constants.HF_TOKEN_PATH} or the environment: "
+            f"{describe(error)}. Set HF_TOKEN, or run `hf auth login`."
+        ) from None
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise UsageError("The Hub token holds characters that no token has. Correct HF_TOKEN.")
+    return token
+
+
+def _reason(response: Response) -> str:
+    """The Hub's own words for a refusal, from its header or else its JSON body."""
+    try:
+        said = response.headers.get("x-error-message") or json.loads(response.error_text)["error"]
+    except (ValueError, LookupError, TypeError):
+        return ""
+    return printable(redact(" ".join(str(said).split())))[:_LONGEST_REASON].rstrip(".")

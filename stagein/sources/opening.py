@@ -10,7 +10,7 @@ from stagein.sources.local import LocalSource
 from stagein.sources.meter import Meter
 from stagein.sources.mirrors import Mirrors
 from stagein.sources.redaction import redact
-from stagein.sources.urls import HUB, LOCAL, S3, WEB, absolute_url, protocol_of
+from stagein.sources.urls import HUB, LOCAL, S3, WEB, absolute_url, parse_hub_url, protocol_of
 
 if TYPE_CHECKING:
     import fsspec
@@ -47,7 +47,7 @@ def _open_one(url: str, meter: Meter) -> Source:
         from stagein.sources.web import WebSource
 
         return WebSource(url, meter)
-    if protocol == HUB:
+    if protocol == HUB and parse_hub_url(url).kind != "bucket":  # which has no commits
         from stagein.sources.hub import HubSource
 
         return HubSource(url, meter)

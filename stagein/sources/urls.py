@@ -16,7 +16,8 @@ HUB = "hf"
 _PROTOCOL = re.compile(r"([A-Za-z][\w+.-]*)(?:::[\w+.-]+)*://")
 _WEB_URL = re.compile(r"([^/]+//[^/?#]*)([^?#]*)(\??[^#]*)")
 _HUB_URL = re.compile(
-    r"(?P<root>(?i:hf)://(?:(?P<kind>dataset|space|model)s/)?(?P<repo>\w[\w.-]*(?:/\w[\w.-]*)?+)"
+    r"(?P<root>(?i:hf)://(?:(?P<kind>dataset|space|model|kernel|bucket)s/)?"
+    r"(?P<repo>\w[\w.-]*(?:/\w[\w.-]*)?+)"
     r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?)(?P<path>/.*)?",
     re.ASCII,
 )

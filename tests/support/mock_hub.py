@@ -23,7 +23,8 @@ from tests.support.faulty import ScriptedServer, ranged_reply
 LFS_BYTES = 4096
 PAGE_ENTRIES = 50
 _API = re.compile(r"/api/(\w+)s/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+)/?(.*))?")
-_RESOLVE = re.compile(r"/(?:(dataset|space)s/)?([^/]+/[^/]+)/(resolve)/([^/]+)/(.*)")
+_RESOLVE = re.compile(r"/(?:(dataset|space|kernel)s/)?([^/]+/[^/]+)/(resolve)/([^/]+)/(.*)")
+_BUCKET = re.compile(r"(?:/api)?/(buckets/[^/]+/[^/]+)(?:/(tree|paths-info|resolve)/?(.*))?")
 
 
 def _content_reply(request, content):
@@ -95,6 +96,10 @@ class MockHub(ScriptedServer):
 
     def reply_to(self, request, handler):
         target = urlsplit(handler.path)
+        if bucket := _BUCKET.fullmatch(target.path):
+            return self._bucket(
+                request, handler, *(unquote(part or "") for part in bucket.groups())
+            )
         if not (match := _API.fullmatch(target.path) or _RESOLVE.fullmatch(target.path)):
             return Reply(404)
         kind, name, action, revision, path = (unquote(part or "") for part in match.groups())
@@ -114,6 +119,31 @@ class MockHub(ScriptedServer):
         if is_outsider:
             return _error(403 if proof else 401, "GatedRepo")
         return self._file(request, files, path)
+
+    def _bucket(self, request, handler, name, action, path):
+        """A bucket is the latest commit to "buckets/owner/name"."""
+        body = handler.rfile.read(int(request.headers.get("content-length", 0)))
+        if name not in self._revisions:
+            return _error(404, "RepoNotFound")
+        _, files = self._revisions[name]["main"]
+        if action == "resolve":
+            return self._file(request, files, path)
+        if not action:
+            facts = {"private": False, "createdAt": "2026-01-01T00:00:00.000Z", "size": 0}
+            return _json({"id": name.partition("/")[2], "totalFiles": len(files), **facts})
+        wanted = json.loads(body)["paths"] if action == "paths-info" else files
+        return _json(
+            [
+                {
+                    "type": "file",
+                    "path": file,
+                    "size": len(content),
+                    "xetHash": hashlib.sha256(content).hexdigest(),
+                }
+                for file, content in files.items()
+                if file in wanted and file.startswith(path)
+            ]
+        )
 
     def _tree(self, target, files, folder, is_masked):
         paths = [path for path in files if not folder or path.startswith(f"{folder}/")]
