@@ -20,6 +20,17 @@ def reader_for(document: dict[str, Any]) -> Reader | None:
     return next((kind.read for kind in _KINDS if kind.recognises(document)), None)
 
 
+def is_manifest(document: dict[str, Any]) -> bool:
+    """Whether it is meant as one. Other programs too write a `files` or a `total_examples`."""
+    files = document.get("files")
+    entries = files.values() if isinstance(files, dict) else ()
+    return reader_for(document) is not None and (
+        files == {}
+        or not {"host", "joins", "shards", "shards_info", "source_repo"}.isdisjoint(document)
+        or any(isinstance(entry, dict) and {"bytes", "sha256"} & set(entry) for entry in entries)
+    )
+
+
 def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     """Reads a manifest of any kind. With no `created` anywhere, its own digest serves as one."""
     reader = reader_for(document)

@@ -4,12 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from stagein.errors import ManifestError, SourceError, SourceUnavailable, bullets
+from stagein.errors import ManifestError, SourceChanged, SourceError, SourceUnavailable, bullets
 from stagein.manifests import hub, kinds, text
 from stagein.manifests.context import ReadContext
+from stagein.manifests.sniff import HEAD_BYTES, Authorship, authorship
 from stagein.model import Manifest, SourceObject
 from stagein.runtime.retry import retry
 from stagein.sources import ReadPolicy, Source, open_source, read_object, redact, split_url
@@ -105,18 +106,17 @@ def _find(url: str, sources: Sources) -> _Found:
 
 def _in_folder(url: str, sources: Sources, refusals: list[SourceError]) -> _Found | None:
     source = sources.open([url])
-    unknown = None
+    foreign = None
     for name in USUAL_NAMES:
         if stored := _stat(source, name, refusals):
-            found = _Found(url, source, name, _document(source, stored))
-            if found.document is not None and kinds.reader_for(found.document):
-                return found
-            unknown = unknown or found
+            if document := _unless_foreign(source, stored):
+                return _Found(url, source, name, document)
+            foreign = foreign or stored
 
     listing: Sequence[SourceObject] = ()
     with _noting_refusal(refusals):
         listing = source.list() or ()
-    others = [stored for stored in listing if stored.name.lower().endswith(".json")]
+    others = [s for s in listing if s.name.lower().endswith(".json") and s.name not in USUAL_NAMES]
     candidates = list(_manifests_among(url, source, others[:MOST_CANDIDATES]))
     if len(candidates) > 1:
         names = bullets(candidate.name for candidate in candidates)
@@ -125,19 +125,48 @@ def _in_folder(url: str, sources: Sources, refusals: list[SourceError]) -> _Foun
         return candidates[0]
     if not refusals and source.revision and source.list(recursive=True):
         return _Found(url, source)
-    if unknown is None and len(others) == 1:  # for the error that says what is wrong with it
-        return _Found(url, source, others[0].name, _document(source, others[0]))
-    if unknown is None and others:
+    if not foreign and len(others) > 1:
         raise ManifestError(f"No JSON file in {source.url} reads as a manifest. Give its own path.")
-    return unknown
+    if stored := foreign or next(iter(others), None):  # for the error that says what is wrong
+        return _Found(url, source, stored.name, _document(source, stored))
+    return None
+
+
+def _unless_foreign(source: Source, stored: SourceObject) -> dict[str, Any] | None:
+    """Reads a file with a manifest's name. It raises for one that may be ours, and is damaged."""
+    # A repository needs no manifest, so there a large file of this name may well be data.
+    if source.revision and _is_large(stored) and _sniff(source, stored) is Authorship.FOREIGN:
+        return None
+    try:
+        document = _document(source, stored)
+    except ManifestError:
+        if _sniff(source, stored) is Authorship.FOREIGN:
+            return None
+        raise
+    return document if kinds.is_manifest(document) else None
 
 
 def _manifests_among(url: str, source: Source, others: Sequence[SourceObject]) -> Iterator[_Found]:
     for stored in others:
+        if _is_large(stored) and _sniff(source, stored) is not Authorship.OURS:
+            continue
         with suppress(ManifestError):
             document = _document(source, stored)
             kinds.read(document, ReadContext(url, host="", created="probe"))
             yield _Found(url, source, stored.name, document)
+
+
+def _is_large(stored: SourceObject) -> bool:
+    return (stored.size or 0) > HEAD_BYTES
+
+
+def _sniff(source: Source, stored: SourceObject) -> Authorship:
+    return authorship(_read(source, stored, HEAD_BYTES), stored.size or 0)
+
+
+def _read(source: Source, stored: SourceObject, most: int) -> bytes:
+    """Reads without the tag: one request gives one version, and a balancer's tags may differ."""
+    return bytes(read_object(source, replace(stored, tag=None), most))
 
 
 def _stat(source: Source, name: str, refusals: list[SourceError]) -> SourceObject | None:
@@ -161,13 +190,13 @@ def _document(source: Source, stored: SourceObject) -> dict[str, Any]:
 
     def parse() -> dict[str, Any]:
         text.require_size(stored.size or 0)
-        return text.parse(bytes(read_object(source, stored)))
+        return text.parse(_read(source, stored, text.MAX_MANIFEST_BYTES))
 
     def should_retry(error: Exception) -> bool:
         nonlocal stored
-        if is_unparsed := isinstance(error, ManifestError):
+        if may_clear := isinstance(error, ManifestError | SourceChanged):
             stored = source.stat([stored.name]).get(stored.name, stored)
-        return is_unparsed
+        return may_clear
 
     with _naming(source, stored.name):
         return retry(parse, [0], should_retry)

@@ -246,3 +246,20 @@ def test_a_source_that_goes_down_is_not_asked_for_each_of_a_batch(
     result = staging.sync(Job.from_keywords(server.url, dest, retry_for=0))
     assert (result.failed, result.error.is_transient) == (250, True)
     assert 0 < sum(bool(server.script.requests(name)) for name in names) < 50
+
+
+def test_the_hash_decides_behind_a_balancer_whose_etags_differ(sync, source, dest, serve):
+    source.file("large", noise(17 * MIB)).file("small", b"small")
+    script, where = serve(source.folder)
+    script.add(faults.ever_new_tags())
+    sync(**where)
+    assert tree_of(dest) == source.expected
+    assert script.bytes_served("large") == 17 * MIB
+
+
+def test_a_mirror_that_may_have_the_object_is_waited_for(sync, source, dest, server, tmp_path):
+    source.file("a", b"a")
+    (tmp_path / "empty").mkdir()
+    rule = server.script.add(faults.status(503, retry_after=0), times=12, methods=("GET", "HEAD"))
+    sync("--from", tmp_path / "empty", "--from", server.url)
+    assert (rule.hits, tree_of(dest)) == (12, source.expected)
