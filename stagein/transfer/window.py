@@ -15,6 +15,8 @@ from stagein.transfer.pieces import piece_buffer
 
 SMALLEST = 10
 _GROW_BELOW, _SHRINK_ABOVE = 2.0, 3.0  # times the quickest piece
+# The quickest piece counts for this long, since it may have been luck, and a link can change.
+_MEASURE_SECONDS = 10.0
 
 
 class Window:
@@ -27,6 +29,7 @@ class Window:
         self._idle: list[memoryview] = []
         self._lent = 0
         self._quickest = math.inf
+        self._quickest_age = 0.0
         self._starved = False
 
     def borrow(self, regardless: bool = False) -> memoryview | None:
@@ -49,7 +52,9 @@ class Window:
 
     def note_piece(self, seconds: float) -> None:
         with self._mutex:
-            self._quickest = min(self._quickest, seconds)
+            self._quickest_age += seconds / self.size  # that many pieces share the time
+            if seconds < self._quickest or self._quickest_age > _MEASURE_SECONDS:
+                self._quickest, self._quickest_age = seconds, 0.0
             if seconds > _SHRINK_ABOVE * self._quickest:
                 self.size = max(SMALLEST, self.size - 1)
             elif seconds < _GROW_BELOW * self._quickest and self._starved:
