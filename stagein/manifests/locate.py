@@ -14,6 +14,7 @@ from stagein.manifests.sniff import HEAD_BYTES, Authorship, authorship
 from stagein.model import Manifest, SourceObject
 from stagein.runtime.retry import retry
 from stagein.sources import ReadPolicy, Source, open_source, read_object, redact, split_url
+from stagein.sources.redaction import host_label
 
 USUAL_NAMES = ("manifest.json", "index.json", "merged_info.json")
 MOST_CANDIDATES = 100
@@ -53,7 +54,7 @@ def load(
     with Sources(policy) as sources:
         found = _find(url, sources)
         revision = found.source.revision
-        place = redact(found.folder_url).rstrip("/")
+        place = host_label(found.folder_url)
         context = ReadContext(
             base_url=found.source.pinned_url if revision else found.folder_url,
             host=place.rpartition("@")[0] if revision and "@" in place else place,

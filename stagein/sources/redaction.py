@@ -24,15 +24,46 @@ SHORTEST_SECRET = 8
 # Whatever is not a host and port may be a password, even with an unescaped "/" or "@" in it.
 _HOST = r"(?:\[[^]]*\]|[^/:@?#]*)(?::\d*)?[/?#]"
 _USERINFO = re.compile(rf"(?<=://)(?!{_HOST}|[^/]*::\w+://)[^@]*@(?:[^/?#@]*@)*")
-_URL = re.compile(r"(?<!file)(?<!\bhf)://\S+")
-_QUERY = re.compile(r"[?#].*?(?=[.,:;)'\">]*$)")
+# A URL ends at a space, unless its query is still to come.
+_URL = re.compile(r"(?<![\w+-])([\w+-]*)://(?:(?:(?!://)[^?\n])*\?)?(?:(?!::\w+://)\S)*")
+_TO_PUNCTUATION = r".*?(?=[.,:;)'\">]*$)"
+_QUERY = re.compile(rf"[?#]{_TO_PUNCTUATION}")
+_SECRET_QUERY = re.compile(
+    r"(?i)\?(?=\S*?(sig|token|secret|passw|credential|delegation|(api|access|account)_?key)[\w-]*=)"
+    + _TO_PUNCTUATION
+)
+# These hold no password, though they may have a ":" before an "@".
+_NO_PASSWORD = re.compile(r"(?i)(git|github)://|\w+://(arn:|[^:@]*@)")
+_LOCATION = re.compile(r"(/|[\w:+-]+://)\S*")
 
 
 def redact(text: str) -> str:
-    """`text` without the values of secret variables, and its URLs with only host and path."""
-    text = _URL.sub(lambda url: _QUERY.sub("", _USERINFO.sub("", url[0])), text)
+    """`text` without the values of secret variables, and without the secrets in its URLs.
+
+    All else stays as it is, since a receipt stores the result to find its source again.
+    """
+    is_location = bool(_LOCATION.fullmatch(text))
+    text = _URL.sub(lambda url: _without_secrets(url[0], url[1].lower(), is_location), text)
     for variable in SECRET_VARIABLES:
         secret = os.environ.get(variable, "").strip()
-        if len(secret) >= SHORTEST_SECRET:
+        # A key's id is often a user's name, and so also a bucket's or a folder's.
+        if len(secret) >= SHORTEST_SECRET and not (is_location and variable.endswith("_ID")):
             text = text.replace(secret, "***")
     return text
+
+
+def host_label(url: str) -> str:
+    """Names a place as a manifest's `host`: no user, query or fragment. Receipts store it."""
+    is_verbatim = url.startswith(("/", "file://", "hf://"))
+    bare = re.sub(r"://\S+", lambda rest: _QUERY.sub("", _USERINFO.sub("", rest[0])), url)
+    return redact(url if is_verbatim else bare).rstrip("/")
+
+
+def _without_secrets(url: str, protocol: str, is_alone: bool) -> str:
+    """On the web any user or query may be a token. Elsewhere "#", "?" and "@" are in names."""
+    if protocol in ("file", "hf"):
+        return url
+    if protocol in ("http", "https"):
+        url = _USERINFO.sub("", url)
+        return re.split("[?#]", url)[0] if is_alone else _QUERY.sub("", url)
+    return _SECRET_QUERY.sub("", url if _NO_PASSWORD.match(url) else _USERINFO.sub("", url))

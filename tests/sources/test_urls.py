@@ -69,12 +69,44 @@ def test_absolute_url(tmp_path, monkeypatch):
         ("zip://a::https://u:secret@h/a.zip?secret", "zip://a::https://h/a.zip"),
         ("hf://gpt2@main/a", "hf://gpt2@main/a"),
         ("/data/a@b?c#d", "/data/a@b?c#d"),
+        ("https://host/a b?sig=secret", "https://host/a b"),
+        ("https://host/a?sig=secret)", "https://host/a"),
+        ("s3://bucket/a?X-Amz-Signature=secret", "s3://bucket/a"),
+        ("s3://key:secret@bucket/a#1", "s3://bucket/a#1"),
+        ("az://container/a?sv=1&sig=secret", "az://container/a"),
+        ("zip://a#1::https://secret@h/a.zip#secret", "zip://a#1::https://h/a.zip"),
+        ("zip://a?b::https://secret@h/a.zip?secret", "zip://a?b::https://h/a.zip"),
+        ("http://h/a or ftp://u:secret@h/b?c", "http://h/a or ftp://h/b?c"),
+        ("http://h/a?x::y=secret", "http://h/a"),
+        ("http://[::1]/a b?secret", "http://[::1]/a b"),
+        ("...https://u:secret@h/a?secret", "...https://h/a"),
         ("bad key hf_0123456789", "bad key ***"),
     ],
 )
 def test_redact(text, shown):
     os.environ["HF_TOKEN"] = "hf_0123456789"
     assert redact(text) == shown
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "s3://data/run#2",
+        "s3://data/why?/lr=0.1",
+        "s3://minioadmin/a#c",
+        "/home/minioadmin/data",
+        "gs://data/run#2",
+        "s3://arn:aws:s3:eu-west-3:1:accesspoint/p/a@b",
+        "abfs://container@account.example/a",
+        "sftp://user@host/a",
+        "github://owner:repo@main/a",
+        "zip://a#1::s3://data/b#2.zip",
+    ],
+)
+def test_a_location_without_a_secret_stays_exact(url):
+    os.environ["AWS_ACCESS_KEY_ID"] = "minioadmin"
+    assert redact(url) == url
+    assert redact("bad key minioadmin") == "bad key ***"
 
 
 @pytest.mark.parametrize(

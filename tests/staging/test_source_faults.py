@@ -263,3 +263,25 @@ def test_a_mirror_that_may_have_the_object_is_waited_for(sync, source, dest, ser
     rule = server.script.add(faults.status(503, retry_after=0), times=12, methods=("GET", "HEAD"))
     sync("--from", tmp_path / "empty", "--from", server.url)
     assert (rule.hits, tree_of(dest)) == (12, source.expected)
+
+
+def test_a_repair_finds_a_source_with_a_hash_sign(stagein, sync, source, dest, s3):
+    source.file("a", b"right")
+    url = s3.upload(source.folder, s3.new_url() + "/run#2")
+    sync(url=url)
+    (dest / "a").write_bytes(b"wrong")
+    stagein("audit", dest, "--repair", "--no-prefect")
+    assert tree_of(dest) == source.expected
+
+
+def test_a_receipt_with_a_shortened_source_causes_no_fetch(sync, source, dest, s3):
+    del source.manifest["host"]
+    source.file("a", b"a")
+    url = s3.upload(source.folder, s3.new_url() + "/run#2")
+    first, short = sync(url=url), url.removesuffix("#2")
+    receipt = dest / ".stagein/receipt.json"
+    assert json.loads(receipt.read_text())["origin"]["host"] == short
+    receipt.write_text(receipt.read_text().replace(url, short))
+    again = sync(url=url)
+    assert (again["bytes_fetched"], again["version"]) == (0, first["version"])
+    assert json.loads(receipt.read_text())["origin"]["source"] == url
