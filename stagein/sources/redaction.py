@@ -24,8 +24,9 @@ SHORTEST_SECRET = 8
 # Whatever is not a host and port may be a password, even with an unescaped "/" or "@" in it.
 _HOST = r"(?:\[[^]]*\]|[^/:@?#]*)(?::\d*)?[/?#]"
 _USERINFO = re.compile(rf"(?<=://)(?!{_HOST}|[^/]*::\w+://)[^@]*@(?:[^/?#@]*@)*")
-# A URL ends at a space, unless its query is still to come.
-_URL = re.compile(r"(?<![\w+-])([\w+-]*)://(?:(?:(?!://)[^?\n])*\?)?(?:(?!::\w+://)\S)*")
+_PROTOCOL = r"(?<![\w+-])([\w+-]*)://"
+# A URL ends at a space or at the next URL. One with a query may have spaces before it.
+_URL = re.compile(rf"{_PROTOCOL}(?:(?:(?!://)[^?\n])*\?(?:(?!::\w+://)\S)*|(?:(?!{_PROTOCOL})\S)*)")
 _TO_PUNCTUATION = r".*?(?=[.,:;)'\">]*$)"
 _QUERY = re.compile(rf"[?#]{_TO_PUNCTUATION}")
 _SECRET_QUERY = re.compile(

@@ -80,6 +80,8 @@ def test_absolute_url(tmp_path, monkeypatch):
         ("http://h/a?x::y=secret", "http://h/a"),
         ("http://[::1]/a b?secret", "http://[::1]/a b"),
         ("...https://u:secret@h/a?secret", "...https://h/a"),
+        ("hf://a/b,s3://c,https://secret@h/a?secret", "hf://a/b,s3://c,https://h/a"),
+        ("no: https://h/a?next=https://g/b&sig=secret", "no: https://h/a"),
         ("bad key hf_0123456789", "bad key ***"),
     ],
 )
