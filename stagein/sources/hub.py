@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import SplitResult, quote, urljoin
 
 from huggingface_hub import constants
-from huggingface_hub.utils import get_token_to_send
+from huggingface_hub.utils import get_token_to_send  # type: ignore[attr-defined]
 
 from stagein.errors import Cancelled, SourceError, UsageError
 from stagein.hashing import GIT_BLOB

@@ -9,6 +9,7 @@ from stagein.model import SourceObject
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.sources.base import ObjectReader, Source
 from stagein.sources.failures import changed, resized, source_errors
+from stagein.sources.hosts import contacting
 from stagein.sources.meter import Meter
 from stagein.sources.retry import RetryingReader
 from stagein.sources.urls import as_prefix
@@ -40,12 +41,12 @@ class LocalSource(Source):
 
     def open(self, stored: SourceObject) -> ObjectReader:
         path = os.path.join(self.url, stored.name)
-        return RetryingReader(_FileReader(path, stored, self._meter), path)
+        return RetryingReader(_FileReader(self.url, path, stored, self._meter), path)
 
     def _status(self, name: str) -> os.stat_result | None:
         raise_if_cancelled()
         path = os.path.join(self.url, name)
-        with source_errors(path):
+        with contacting(self.url), source_errors(path):
             try:
                 return os.stat(path)
             except (FileNotFoundError, NotADirectoryError):
@@ -59,14 +60,18 @@ def _described(name: str, status: os.stat_result) -> SourceObject:
 class _FileReader(ObjectReader):
     """Opens the file for each read, so that a stale NFS handle does not outlive one attempt."""
 
-    def __init__(self, path: str, stored: SourceObject, meter: Meter) -> None:
-        self._path = path
+    def __init__(self, root: str, path: str, stored: SourceObject, meter: Meter) -> None:
+        self._root, self._path = root, path
         self._stored = stored
         self._meter = meter
         self._first_seen = {"tag": stored.tag} if stored.tag else {}
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        with source_errors(self._path), open(self._path, "rb", buffering=0) as file:
+        with (
+            contacting(self._root),
+            source_errors(self._path),
+            open(self._path, "rb", buffering=0) as file,
+        ):
             file.seek(offset)
             filled = self._meter.fill(buffer, file.readinto)
             # Looking afterwards also catches a write during the read.

@@ -61,7 +61,8 @@ class Mirrors(Source):
             if all(name in found for name in names):
                 break
         if absent := [name for name in names if name not in found]:
-            self._require_confirmed(absent[0], failures, found)
+            more = f" (like {len(absent) - 1:,} more)" if absent[1:] else ""
+            self._require_confirmed(absent[0] + more, failures, found)
         return found
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:

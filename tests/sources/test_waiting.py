@@ -1,5 +1,6 @@
 """How long a failure is worth retrying, by what its host has answered."""
 
+import errno
 import math
 import pickle
 import socket
@@ -77,6 +78,19 @@ def test_another_file_system_is_judged_the_same_way(opened, monkeypatch):
     assert opened("memory://waiting").stat(["a"])
     monkeypatch.setattr(MemoryFileSystem, "info", refuse)
     assert max_wait(opened("memory://waiting").stat, ["a"]) == math.inf
+
+
+def test_a_disk_is_judged_the_same_way(opened, folder, monkeypatch):
+    def stale(*_, **__):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    with monkeypatch.context() as outage:
+        outage.setattr("os.stat", stale)
+        assert max_wait(opened(folder).stat, [NAME]) == 60
+    stored = opened(folder).stat([NAME])[NAME]
+    with monkeypatch.context() as outage:
+        outage.setattr("os.fstat", stale)
+        assert max_wait(read_object, opened(folder), stored) == math.inf
 
 
 def refuse(*_):
