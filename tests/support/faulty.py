@@ -193,6 +193,11 @@ class S3Proxy(ScriptedServer):
         return "LIST" if "list-type=" in target.query else command
 
     def reply_to(self, request, handler):
+        if "transfer-encoding" in request.headers:  # an upload with trailers
+            while length := int(handler.rfile.readline(), 16):
+                handler.rfile.read(length + 2)
+            handler.rfile.readline()
+            return Reply(501)
         body = handler.rfile.read(int(request.headers.get("content-length", 0)))
         with contextlib.closing(HTTPConnection(self._upstream)) as upstream:
             target = urlsplit(handler.path)._replace(scheme="", netloc="").geturl()
