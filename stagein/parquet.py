@@ -1,8 +1,9 @@
-"""Writes rows to a Parquet file, a row group at a time. Import it late: pyarrow is slow to load."""
+"""Rows to and from a Parquet file, a group at a time. Import it late: pyarrow is slow to load."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,3 +27,9 @@ def write_rows(
             values = {name: (value,) * len(group) for name, value in constants.items()}
             values.update(zip(varying, zip(*group, strict=True), strict=True))
             writer.write_batch(pa.RecordBatch.from_pydict(values, schema))
+
+
+def read_rows(file: Path, columns: list[str]) -> Iterator[tuple[Any, ...]]:
+    with file.open("rb") as stream:
+        for batch in pq.ParquetFile(stream).iter_batches(columns=columns, use_threads=False):
+            yield from zip(*(batch[name].to_pylist() for name in columns), strict=True)

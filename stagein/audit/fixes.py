@@ -55,7 +55,7 @@ def _fix(damage: Damage, derived: set[str], whole: set[str], origin: Origin) -> 
     if matches(entry.path, origin.mutable):
         return "None: jobs may change it."
     if strategy == "receipt":
-        action = "Restore its mtime" if damage.kind == "touched" else f"Make the {entry.kind} again"
+        action = "Record its mtime" if damage.kind == "touched" else f"Make the {entry.kind} again"
         return f"{action}; nothing to fetch."
     if damage.item in derived:
         return "Build it again from the data."

@@ -28,6 +28,7 @@ class Damage(NamedTuple):
     kind: DamageKind
     problem: str
     pieces: Sequence[int] = ()  # those that are wrong or gone
+    mtime_ns: int | None = None  # of the file before it was read, if that is not the entry's
 
 
 class _Reading(NamedTuple):
@@ -67,7 +68,9 @@ class Inspector:
             return Damage(item, entry, kind, problem, every)
         if entry.kind != "file":
             return None
+        mtime_ns = None
         try:
+            mtime_ns = os.lstat(location).st_mtime_ns if problem else None
             with closing(DiskFile(location, entry.size)) as file:
                 numbers = every if suspects is None or self._sha256 else suspects
                 reading = self._read(file, entry, numbers, on_bytes)
@@ -76,7 +79,7 @@ class Inspector:
             size = os.lstat(location).st_size
         except OSError as error:
             reading, size = _Reading(every, error), entry.size
-        return Damage(item, entry, *_describe(entry, size, reading), reading.bad)
+        return Damage(item, entry, *_describe(entry, size, reading), reading.bad, mtime_ns)
 
     def _read(
         self, file: DiskFile, entry: FileEntry, numbers: Sequence[int], on_bytes: OnBytes

@@ -39,22 +39,14 @@ class Patcher:
         return entry.path
 
     def restore(self, damage: Damage) -> None:
-        """Restores a folder, a link or an mtime, which the receipt holds in full."""
+        """Restores a folder or a link, which the receipt holds in full."""
         entry = damage.entry
         if entry.kind == "folder":
             with self._folder(entry.path):
                 return
-        with self._place_of(entry) as (folder, name):
-            if entry.link_target is not None:
-                with temporary_in(self._state) as link:
-                    link.symlink_to(entry.link_target)
-                    _move(link, folder, name)
-                return
-            with _opened_in(folder, name, os.O_RDONLY) as descriptor:
-                try:
-                    _finish(descriptor, entry)
-                except PermissionError:  # only its owner may set a file's time
-                    raise NeedsRestage from None
+        with self._place_of(entry) as place, temporary_in(self._state) as link:
+            link.symlink_to(str(entry.link_target))
+            _move(link, *place)
 
     def rewrite(self, names: Sequence[Damage], fetcher: PieceFetcher) -> Sequence[int]:
         """Repairs the one file whose hard links are `names`. Returns the pieces that it wrote."""
@@ -80,7 +72,10 @@ class Patcher:
                 self._checkpoint()
                 write_all(descriptor, number * PIECE_BYTES, data)
         os.ftruncate(descriptor, damage.entry.size)
-        _finish(descriptor, damage.entry)
+        os.fsync(descriptor)  # the bytes are safe before the mtime says that they are right
+        mtime_ns = damage.mtime_ns or damage.entry.mtime_ns
+        os.utime(descriptor, ns=(mtime_ns, mtime_ns))
+        os.fsync(descriptor)
 
     def _rebuild(self, file: Path, damage: Damage, fetcher: PieceFetcher) -> None:
         entry, bad = damage.entry, set(damage.pieces)
@@ -100,7 +95,7 @@ class Patcher:
                 writer.write(number * PIECE_BYTES, data)
             if not mode & stat.S_IWUSR:
                 os.fchmod(writer.descriptor, file.stat().st_mode & ~stat.S_IWUSR)
-            _finish(writer.descriptor, entry)
+            os.fsync(writer.descriptor)  # it keeps its new mtime, or a purge by age would take it
 
     @contextmanager
     def _place_of(self, entry: FileEntry) -> Iterator[tuple[int, str]]:
@@ -157,13 +152,6 @@ def _good_piece(present: Path, number: int, fetcher: PieceFetcher) -> memoryview
         if is_piece_of(fetcher.entry, number, data):
             return data
     return fetcher.piece(number)
-
-
-def _finish(descriptor: int, entry: FileEntry) -> None:
-    """Flushes the bytes, and only then sets the mtime that says that they are right."""
-    os.fsync(descriptor)
-    os.utime(descriptor, ns=(entry.mtime_ns, entry.mtime_ns))
-    os.fsync(descriptor)
 
 
 def _move(file: Path, folder: int, name: str) -> None:

@@ -39,7 +39,9 @@ class Repair:
     def __post_init__(self) -> None:
         min_free = self._job.options.min_free if self._job.options else 0
         self._patcher = Patcher(self._job.destination, min_free, self._checkpoint)
-        self.left, self.tally = dict(self._found), Tally()
+        self.left = {path: each for path, each in self._found.items() if each.kind != "touched"}
+        self._touched = [each for each in self._found.values() if each.kind == "touched"]
+        self.tally = Tally()
 
     def run(self) -> None:
         try:
@@ -51,9 +53,17 @@ class Repair:
             retries = RetryPolicy(staging.options.retry_for, self._progress)
             retries.call("repair", partial(self._repair_by_ranges, staging))
         finally:
+            self._record_mtimes()
             self._target.mark(self.left.values(), clear_others=True)
         if self.left:
             self._stage_again(staging)
+
+    def _record_mtimes(self) -> None:
+        try:
+            self._target.record_mtimes(self._touched)
+        except BaseException:
+            self.left |= {each.entry.path: each for each in self._touched}
+            raise
 
     def _checkpoint(self) -> None:
         raise_if_cancelled()
@@ -118,7 +128,10 @@ class Repair:
         except NeedsRestage:
             return
         for item, entry, *_ in names:
-            if self._inspector.inspect(item, entry, suspects=written) is None:
+            damage = self._inspector.inspect(item, entry, suspects=written)
+            if damage and damage.kind == "touched":
+                self._touched.append(damage)
+            if not damage or damage.kind == "touched":
                 del self.left[entry.path]
 
     def _stage_again(self, staging: Job) -> None:

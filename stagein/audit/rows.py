@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from stagein import parquet
 from stagein.audit.result import AuditResult
 from stagein.destination.records import Record
@@ -52,6 +50,5 @@ def _rows(result: AuditResult, records: Sequence[Record]) -> Iterator[tuple[obje
 
 
 def read_shards(catalog: Path) -> dict[str, tuple[str | None, int]]:
-    with catalog.open("rb") as file:
-        table = pq.ParquetFile(file).read(["path", "group", "samples"], use_threads=False)
-    return {row["path"]: (row["group"], row["samples"]) for row in table.to_pylist()}
+    rows = parquet.read_rows(catalog, ["path", "group", "samples"])
+    return {path: (group, samples) for path, group, samples in rows}

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from stagein.audit.inspector import Damage
 from stagein.destination import journal
 from stagein.destination.durable import disk_errors, remove_temporaries
+from stagein.destination.inventory import Inventory
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.lock import Lease, locked
 from stagein.destination.receipt import (
@@ -17,6 +19,7 @@ from stagein.destination.receipt import (
 )
 from stagein.destination.records import Record
 from stagein.errors import DestinationError, NotReady
+from stagein.model import FileEntry
 
 
 class AuditTarget:
@@ -103,10 +106,24 @@ class AuditTarget:
                 self._cannot_save(error)
         self._marks = kept | found
 
+    def record_mtimes(self, touched: Iterable[Damage]) -> None:
+        """Accepts the mtimes of files that have read back right. They stay, against a purge."""
+        mtimes = {each.entry: each.mtime_ns for each in touched if each.mtime_ns is not None}
+
+        def change(root: Path, entry: FileEntry) -> FileEntry:
+            return entry._replace(mtime_ns=mtimes.get(entry, entry.mtime_ns))
+
+        if mtimes:
+            self.confirm()
+            self.published = Inventory(self.destination, ()).update(self.published, change)
+            self.receipt = read_receipt(self.destination) or self.receipt
+
     def _cannot_save(self, cause: BaseException) -> None:
         self.unsaved = f"{self.destination.state} cannot be written"
         if isinstance(cause, OSError):
             self.unsaved += f" ({cause.strerror})"
 
     def _nothing_staged(self) -> NotReady:
+        if self.destination.records.exists():
+            return NotReady(f"{self.destination.receipt} is missing. `stagein sync` restores it.")
         return NotReady(f"Nothing is staged in {self.destination.root}. `stagein sync` stages it.")

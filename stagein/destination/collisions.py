@@ -2,11 +2,14 @@
 
 import filecmp
 import os
+import stat
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from stagein.destination.access import Access
 from stagein.destination.journal import Clearing
 from stagein.destination.ownership import Owner, Ownership
 from stagein.destination.readiness import entry_problem
@@ -16,11 +19,22 @@ from stagein.model import STATE_FOLDER
 from stagein.paths import matches
 from stagein.tree import is_folder, lstat, walk
 
+_MOST_SHOWN = 5
 
-def in_the_way(root: Path, paths: Iterable[str]) -> DestinationError:
-    return DestinationError(
-        f"Files that stagein did not write are in the way in {root}. Move them, or add "
-        f"--overwrite to have them moved to {STATE_FOLDER}/displaced/:{bullets(paths)}"
+
+class InTheWay(DestinationError):
+    pass
+
+
+def in_the_way(root: Path, paths: Iterable[str]) -> InTheWay:
+    shown = (
+        f"{path} (a link to {os.readlink(root / path)})" if (root / path).is_symlink() else path
+        for path in paths
+    )
+    return InTheWay(
+        f"Files are in the way in {root}: stagein did not write them, or a purge took its records. "
+        f"Move them, or add --overwrite to have them moved to {STATE_FOLDER}/displaced/:"
+        + bullets(shown, _MOST_SHOWN)
     )
 
 
@@ -41,8 +55,39 @@ class Collisions:
     _mutable: Sequence[str]
     _was_mutable: Sequence[str]  # in the last version, so jobs may have changed those files too
     _indexes: Collection[str]  # stagein's own, though no record lists them
-    _foreign: list[str] = field(default_factory=list)
-    _edited: list[str] = field(default_factory=list)  # jobs' versions of mutable files
+
+    def __post_init__(self) -> None:
+        self.access = Access(self._root)
+        self._foreign: list[str] = []
+        self._edited: list[str] = []  # jobs' versions of mutable files, which must give way
+
+    def foresee(self, folders: Iterable[str], files: Iterable[str]) -> tuple[list[str], list[str]]:
+        """Judges paths that are not fetched yet, as `resolve` will.
+
+        Returns what is sure to be in the way, and the foreign files whose content will decide.
+        """
+
+        @cache
+        def is_there(folder: str) -> bool:
+            if folder and not is_there(folder.rpartition("/")[0]):
+                return False
+            if self.access.require_folder(folder):
+                return True
+            if lstat(self._root / folder):
+                self._collide(folder, None)
+            return False
+
+        for folder in folders:
+            is_there(folder)
+        undecided: list[str] = []
+        for path in files:
+            if is_there(path.rpartition("/")[0]) and (found := lstat(f"{self._root}/{path}")):
+                self.access.require_removable(path)
+                if stat.S_ISDIR(found.st_mode):
+                    self._collide(path, self._root / path)
+                elif not (self._may_go(path) or matches(path, self._mutable)):
+                    (undecided if stat.S_ISREG(found.st_mode) else self._foreign).append(path)
+        return self._foreign, undecided
 
     def resolve(self, trees: Sequence[Path], overwrite: bool) -> list[str]:
         """Returns the paths that will be displaced."""
@@ -56,7 +101,7 @@ class Collisions:
     def _visit(self, folder: str, trees: list[str], exists: bool) -> None:
         """`trees` all have `folder`; `exists` says whether the destination has it too."""
         if exists:
-            self._require_writable(self._root / folder)
+            self.access.require_folder(folder)
         for name, holders in _children(folder, trees):
             path = f"{folder}/{name}" if folder else name
             brings_folder = all(has_folder for _, has_folder in holders)
@@ -72,14 +117,17 @@ class Collisions:
 
     def _collide(self, path: str, new_file: Path | None) -> None:
         """Decides about what is at `path`. `new_file` is None where a folder arrives."""
+        self.access.require_removable(path)
         if new_file and not is_folder(self._root / path):
             if not path.startswith(f"{STATE_FOLDER}/"):
                 self._file_meets_file(path, new_file)
             return
         inside = walk(self._root / path) if new_file else ()
         paths = [path, *(f"{path}/{inner}" for inner, _ in inside)]
+        self.access.require_folder(path)  # a folder can be moved only with the right to write it
         if all(map(self._may_go, paths)):
             for each in reversed(paths):
+                self.access.require_removable(each)
                 self._clear(("rmdir" if is_folder(self._root / each) else "remove", each))
         else:
             self._foreign.append(path)
@@ -92,6 +140,8 @@ class Collisions:
         if is_mutable or (owner and matches(path, self._was_mutable)):
             is_changed = owner is None or entry_problem(self._root, owner.entry)
             if not is_changed or _same_content(self._root / path, new_file):
+                return
+            if owner and _is_as_recorded(self._root / path, owner):  # it was only touched
                 return
             # A job's version stands, unless the source has changed that file too.
             if is_mutable and (owner is None or _is_as_recorded(new_file, owner)):
@@ -111,16 +161,6 @@ class Collisions:
         if owner is None or owner.entry.kind == "folder":
             return False
         return owner.record.header.role != "spare" or not entry_problem(self._root, owner.entry)
-
-    def _require_writable(self, folder: Path) -> None:
-        """Raises now, while the last version is whole, what would stop the publish midway."""
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise DestinationError(f"{folder} is not writable. Give this user access to it.")
-        if folder.stat().st_dev != (self._root / STATE_FOLDER).stat().st_dev:
-            raise DestinationError(
-                f"{folder} is on another file system than {self._root / STATE_FOLDER}, so files "
-                "cannot be renamed into it. Choose a destination with nothing mounted inside."
-            )
 
 
 def _children(folder: str, trees: list[str]) -> Iterator[tuple[str, list[tuple[str, bool]]]]:
@@ -142,10 +182,10 @@ def _same_content(present: Path, new: Path) -> bool:
     return present.samefile(new) or filecmp.cmp(present, new, shallow=False)
 
 
-def _is_as_recorded(new_file: Path, owner: Owner) -> bool:
-    if new_file.is_symlink():
-        return os.readlink(new_file) == owner.entry.link_target
-    return sha256_of(new_file) == owner.entry.sha256
+def _is_as_recorded(file: Path, owner: Owner) -> bool:
+    if file.is_symlink():
+        return os.readlink(file) == owner.entry.link_target
+    return file.is_file() and sha256_of(file) == owner.entry.sha256
 
 
 def _written_twice(path: str) -> DataError:

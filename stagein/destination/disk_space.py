@@ -7,7 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from stagein.destination.durable import allocate, opened
+from stagein.destination.lock import try_flock
 from stagein.errors import DestinationError
+from stagein.runtime.cancellation import poll
 from stagein.units import format_size
 
 _STEP_BYTES = 4 << 20
@@ -27,6 +29,7 @@ class DiskSpace:
     def __init__(self, folder: Path, min_free: int = 0) -> None:
         self._folder, self._min_free = folder, min_free
         self._placeholder = folder / "reserved"
+        self._descriptor: int | None = None  # its name may be removed, and taken by another run
         self._reserved = 0
         self._granted = 0
         self._mutex = threading.Lock()
@@ -35,8 +38,12 @@ class DiskSpace:
         real = self._folder.resolve()
         mount = next(parent for parent in (real, *real.parents) if os.path.ismount(parent))
         with ExitStack() as stack:
-            with suppress(OSError):  # in turns, since two runs at once could each get half
-                fcntl.flock(stack.enter_context(opened(mount)), fcntl.LOCK_EX)
+            # In turns, since two runs at once could each get half. Jobs may hold that folder.
+            with suppress(OSError):
+                turn = stack.enter_context(opened(mount))
+                for _ in poll(0.01):
+                    if try_flock(turn, fcntl.LOCK_EX) or try_flock(turn, fcntl.LOCK_SH):
+                        break
             self._require(size, "Make room, stage a part with --only, or update with --replace.")
             usage = os.statvfs(self._folder)
             if usage.f_files and usage.f_favail < files:
@@ -44,9 +51,10 @@ class DiskSpace:
                     f"Too few inodes on the destination's disk: {files:,} needed, "
                     f"{usage.f_favail:,} free. Remove files there, or choose another disk."
                 )
-            with opened(self._placeholder, os.O_WRONLY | os.O_CREAT) as descriptor:
-                allocate(descriptor, size)
-                self._reserved = os.fstat(descriptor).st_size
+            self.release()
+            self._descriptor = os.open(self._placeholder, os.O_WRONLY | os.O_CREAT, 0o666)
+            allocate(self._descriptor, size)
+            self._reserved = os.fstat(self._descriptor).st_size
 
     def take(self, size: int) -> None:
         """Accounts for bytes about to be written. Raises rather than let the disk fill."""
@@ -54,9 +62,9 @@ class DiskSpace:
             if size > self._granted:
                 missing = size - self._granted
                 from_reserve = min(max(missing, _STEP_BYTES), self._reserved)
-                if from_reserve:
+                if from_reserve and self._descriptor is not None:
                     self._reserved -= from_reserve
-                    os.truncate(self._placeholder, self._reserved)
+                    os.ftruncate(self._descriptor, self._reserved)
                 if from_reserve < missing:
                     advice = "Make room and run the same command: finished work is kept."
                     beyond = self._require(missing, advice)
@@ -67,8 +75,12 @@ class DiskSpace:
 
     def release(self) -> None:
         with self._mutex:
-            self._reserved = 0
-            self._placeholder.unlink(missing_ok=True)
+            descriptor, self._descriptor, self._reserved = self._descriptor, None, 0
+            if descriptor is not None:
+                with suppress(OSError):
+                    if os.path.samestat(os.fstat(descriptor), self._placeholder.stat()):
+                        self._placeholder.unlink()
+                os.close(descriptor)
 
     def _require(self, size: int, advice: str) -> int:
         """Raises unless `size` fits. Returns how much would be left."""

@@ -4,9 +4,10 @@ import ctypes
 import errno
 import itertools
 import os
+import pwd
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stagein.errors import DestinationError
@@ -21,12 +22,25 @@ _ADVICE = {
     errno.EDQUOT: "Make room in your quota and run the same command: finished work is kept.",
     errno.ECHILD: "Check the node's disk and memory, then run the same command.",
     errno.EROFS: "Choose a destination on a writable file system.",
-    errno.EACCES: "Give this user access there, or choose another destination.",
-    errno.EPERM: "Give this user access there, or choose another destination.",
     errno.EXDEV: "A destination must lie on one file system, with nothing mounted inside it.",
     errno.ENOTDIR: "Move the file that is in the way, or choose another destination.",
     errno.EEXIST: "Move the file that is in the way, or choose another destination.",
 }
+
+
+class NoAccess(DestinationError):
+    """This user may not write there, or nobody may."""
+
+
+class ChildDied(DestinationError):
+    """A child process was killed at its work, as by the OOM killer."""
+
+    is_transient, max_wait = True, 60
+
+
+_ERRORS: dict[int, type[DestinationError]] = {errno.ECHILD: ChildDied} | dict.fromkeys(
+    (errno.EACCES, errno.EPERM, errno.EROFS), NoAccess
+)
 
 
 @contextmanager
@@ -35,9 +49,29 @@ def disk_errors(subject: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        advice = _ADVICE.get(error.errno or 0, "Check the disk, then run the same command.")
-        where = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str) else ""
-        raise DestinationError(f"{subject}: {error.strerror or error}{where}. {advice}") from error
+        code = error.errno or 0
+        advice = _ADVICE.get(code, "Check the disk, then run the same command.")
+        if isinstance(error, PermissionError):
+            advice = _access_advice(error.filename)
+        where = f" ({error.filename})" if isinstance(error.filename, str) else ""
+        kind = _ERRORS.get(code, DestinationError)
+        raise kind(f"{subject}: {error.strerror or error}{where}. {advice}") from error
+
+
+def _access_advice(filename: object) -> str:
+    """Names the owner of the path, or of the nearest folder above it that can be seen."""
+    path = Path(filename if isinstance(filename, str) else "")
+    nearest = next(filter(os.path.lexists, (path, *path.parents)), path)
+    if not path.is_absolute() or (uid := nearest.lstat().st_uid) == os.geteuid():
+        return "Give this user access there, or choose another destination."
+    owner = f"user {uid}"
+    with suppress(KeyError):
+        owner = pwd.getpwuid(uid).pw_name
+    return (
+        f"{nearest} belongs to {owner}. Have {owner} run this command, or share the destination "
+        "with your group (`chmod -R g+rwX` on it, and `umask 002` before each sync), or choose "
+        "another destination."
+    )
 
 
 @contextmanager

@@ -1,10 +1,15 @@
-"""Jobs hold a destination with a shared flock, which needs no right to write. Publishing needs
-that lock exclusively, so no file changes under a job."""
+"""Jobs hold a destination with shared flocks, which need no right to write.
+
+Publishing needs the one on `.stagein/hold` exclusively, so no file changes under a job. A purge may
+remove that file, so a job also locks the destination's folder. That lock alone would not do: on a
+network file system, only a file's lock reaches other machines.
+"""
 
 import fcntl
 import os
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from stagein.destination.durable import opened
 from stagein.destination.layout import Destination
@@ -17,8 +22,8 @@ _PATIENCE_SECONDS = 1.0
 
 
 def make_holdable(destination: Destination) -> None:
-    """A scratch purge may have taken the file, and a job that can only read cannot make it."""
-    if not destination.hold.exists():
+    """Makes the file, which a job that can only read cannot, or renews its time against a purge."""
+    with suppress(OSError):
         destination.hold.touch()
 
 
@@ -27,32 +32,53 @@ def take_hold(destination: Destination) -> int | None:
     if not destination.receipt.exists():
         return None
     make_holdable(destination)
-    descriptor = os.open(destination.hold, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        os.close(descriptor)
-        if isinstance(error, BlockingIOError):
+    with ExitStack() as stack:
+        locks = []
+        with suppress(OSError):  # the folder first, since a publisher looks at it last
+            folder = stack.enter_context(opened(destination.root))
+            if any(try_flock(folder, fcntl.LOCK_SH) for _ in poll(0.01, 0.1)):
+                locks.append(folder)
+        try:
+            with suppress(FileNotFoundError):
+                locks.append(stack.enter_context(opened(destination.hold)))
+                fcntl.flock(locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
             return None
-        raise
-    return descriptor
+        return _as_one(locks) if locks else None
 
 
 def is_held(destination: Destination) -> bool:
-    try:
-        with opened(destination.hold, os.O_RDWR) as descriptor:
-            return not try_flock(descriptor, fcntl.LOCK_EX)
-    except FileNotFoundError:
-        return False
+    with suppress(FileNotFoundError), opened(destination.hold, os.O_RDWR) as file:
+        if not try_flock(file, fcntl.LOCK_EX):
+            return True
+    return _is_folder_held(destination)
 
 
 @contextmanager
 def without_holders(destination: Destination, waiting: str) -> Iterator[None]:
     """Keeps new jobs out meanwhile. `waiting` says, for the error, what cannot be done."""
-    with opened(destination.hold, os.O_RDWR | os.O_CREAT) as descriptor:
-        if not any(try_flock(descriptor, fcntl.LOCK_EX) for _ in poll(0.02, _PATIENCE_SECONDS)):
+    with opened(destination.hold, os.O_RDWR | os.O_CREAT) as file:
+        tries = poll(0.02, _PATIENCE_SECONDS)
+        if not any(
+            try_flock(file, fcntl.LOCK_EX) and not _is_folder_held(destination) for _ in tries
+        ):
             raise Held(
                 f"A job holds {destination.root}, so {waiting}. "
                 "Run the same command when the job has ended."
             )
         yield
+
+
+def _as_one(descriptors: list[int]) -> int:
+    """A socket with the descriptors waiting in it, which keeps them open until it is closed."""
+    sender, receiver = socket.socketpair()
+    with sender, receiver:
+        socket.send_fds(sender, [b"hold"], descriptors)
+        return receiver.detach()
+
+
+def _is_folder_held(destination: Destination) -> bool:
+    """Whether it has a shared lock. An exclusive one is someone's `flock DEST stagein sync`."""
+    with suppress(FileNotFoundError), opened(destination.root) as folder:
+        return not try_flock(folder, fcntl.LOCK_EX) and try_flock(folder, fcntl.LOCK_SH)
+    return False

@@ -29,6 +29,7 @@ class Destination:
     indexed = _in_state("indexed.json")
     journal = _in_state("journal.json")
     work = _in_state("work")
+    lock = _in_state("lock")
     hold = _in_state("hold")
 
     @classmethod
@@ -62,6 +63,8 @@ class DamagedState(DestinationError):
         super().__init__(file)
 
     def __str__(self) -> str:
+        if os.path.basename(self.args[0]) == "records.jsonl" and not os.path.exists(self.args[0]):
+            return f"{self.args[0]} is missing, as after a purge. `stagein sync` restores it."
         return (
             f"{self.args[0]} is damaged. Remove the {STATE_FOLDER} folder and run `stagein sync`: "
             "files that verify are adopted."

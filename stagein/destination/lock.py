@@ -8,9 +8,11 @@ it touches as a heartbeat. A holder that has not touched it of late looks before
 import fcntl
 import json
 import logging
+import math
 import os
 import secrets
 import socket
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,13 +21,15 @@ from typing import Any
 
 from stagein.destination.durable import disk_errors, make_folders, opened
 from stagein.destination.layout import Destination
-from stagein.errors import DestinationError
-from stagein.runtime.cancellation import sleep
+from stagein.errors import DestinationError, StageinError
+from stagein.model import STATE_FOLDER
+from stagein.runtime.cancellation import cancel_scope, poll, sleep
 from stagein.runtime.threads import repeating
 
 HEARTBEAT_SECONDS = 2.0
 EXPIRY_SECONDS = 20.0  # after which a holder on another machine counts as dead
 _POLL_SECONDS = 0.1
+_CONFIRM_SECONDS = 0.2  # so that a removed destination is not written to for long
 _log = logging.getLogger(__name__)
 
 
@@ -33,25 +37,43 @@ class Lease:
     def __init__(self, owner_file: Path, token: str, waited: bool) -> None:
         self.waited = waited
         self._owner_file, self._token = owner_file, token
-        self._renewed = time.time()
+        self._confirmed = self._renewed = time.time()
+        self._lost = threading.Event()
 
     def confirm(self) -> None:
         """Raises if the lock is lost. It is cheap enough to call before each write."""
-        if time.time() - self._renewed > EXPIRY_SECONDS / 2:
-            self.renew()
+        if time.time() - self._confirmed > _CONFIRM_SECONDS:
+            self.renew(older_than=EXPIRY_SECONDS / 2)
 
-    def renew(self) -> None:
-        now = time.time()
-        if _read_owner(self._owner_file).get("token") != self._token:
-            raise DestinationError(
-                f"This run no longer holds the lock {self._owner_file}: it was removed, or another "
-                "run took over while this one stood still. Run the same command again."
-            )
-        os.utime(self._owner_file)
-        self._renewed = now
+    def renew(self, older_than: float = -math.inf) -> None:
+        """Raises if the lock is lost, and else touches the owner file if it is that old."""
+        now, root = time.time(), self._owner_file.parents[1]
+        with disk_errors(root), suppress(FileNotFoundError):
+            if _read_owner(self._owner_file).get("token") == self._token:
+                if now - self._renewed > older_than:
+                    os.utime(self._owner_file)
+                    self._renewed = now
+                self._confirmed = now
+                return
+        self._lost.set()
+        raise DestinationError(
+            f"This run no longer holds the lock on {root}: that folder or its {STATE_FOLDER} was "
+            "removed or moved, or another run took over while this one stood still. "
+            "Run the same command again."
+        ) from None
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Cancels the work inside once the lock is lost, and reports that, not its errors."""
+        try:
+            with cancel_scope(self._lost):
+                yield
+        except StageinError:
+            self.renew()
+            raise
 
     def heartbeat(self) -> None:
-        with suppress(DestinationError, OSError):  # `confirm` reports it where it matters
+        with suppress(DestinationError):  # `confirm` reports it where it matters
             self.renew()
 
     def release(self) -> None:
@@ -66,11 +88,25 @@ def locked(destination: Destination) -> Iterator[Lease]:
     with ExitStack() as stack:
         with disk_errors(f"Cannot write to {destination.root}"):
             make_folders(destination.state)
-            file = stack.enter_context(opened(destination.state / "lock", os.O_RDWR | os.O_CREAT))
+            # Truncating renews its mtime, so that a purge of old files leaves it.
+            flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
+            file = stack.enter_context(opened(destination.lock, flags))
             lease = _acquire(file, destination.state / "owner.json")
         stack.callback(lease.release)
         with repeating(lease.heartbeat, HEARTBEAT_SECONDS):
             yield lease
+
+
+@contextmanager
+def read_locked(destination: Destination) -> Iterator[None]:
+    """Waits for a writer and keeps the next one out, for a user who can only read."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            file = stack.enter_context(opened(destination.lock))
+            if not try_flock(file, fcntl.LOCK_SH):
+                _log.warning("Waiting for the run that is working on %s.", destination.root)
+                any(try_flock(file, fcntl.LOCK_SH) for _ in poll(_POLL_SECONDS))
+        yield
 
 
 def try_flock(descriptor: int, mode: int) -> bool:
@@ -176,7 +212,7 @@ class _HeartbeatWatch:
 def _read_owner(owner_file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(owner_file.read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
         return {}
 
 

@@ -15,6 +15,7 @@ from stagein.errors import NotReady, bullets
 from stagein.model import FileEntry
 from stagein.paths import matches, plain_glob
 
+MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
 _SECOND_NS = 10**9
 _IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
 
@@ -73,7 +74,7 @@ def entry_problem(root: object, entry: FileEntry) -> str | None:
         # A copy by tar, or onto a coarser file system, keeps only whole seconds.
         mtime = found.st_mtime_ns
         if mtime != entry.mtime_ns and mtime != entry.mtime_ns // _SECOND_NS * _SECOND_NS:
-            return "modified since it was staged"
+            return MODIFIED
     return None
 
 
@@ -114,7 +115,8 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
         )
     receipt = read_receipt(destination)
     if receipt is None:
-        return Readiness(destination.root, None, [Problem(".", "nothing is staged here")])
+        why = "its receipt is missing" if destination.records.exists() else "nothing is staged here"
+        return Readiness(destination.root, None, [Problem(".", why)])
     readiness = Readiness(destination.root, receipt, [])
     if receipt.origin.only and not (
         only and set(map(plain_glob, only)) <= set(receipt.origin.only)

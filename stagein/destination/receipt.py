@@ -41,6 +41,7 @@ class Receipt:
     samples: int
     warnings: list[str]
     records_bytes: int = 0  # so that a list cut short is noticed
+    former_records_bytes: int | None = None  # for a crash just before their mtimes were renewed
 
     def encode(self) -> bytes:
         return encode_state(asdict(self))
@@ -52,7 +53,7 @@ def read_receipt(destination: Destination) -> Receipt | None:
         return None
     try:
         origin = Origin(**{field.name: stored["origin"][field.name] for field in fields(Origin)})
-        known = {field.name: stored[field.name] for field in fields(Receipt)}
+        known = {each.name: stored[each.name] for each in fields(Receipt) if each.name in stored}
         known["origin"] = origin
         return Receipt(**known)
     except (KeyError, TypeError):
@@ -60,13 +61,16 @@ def read_receipt(destination: Destination) -> Receipt | None:
 
 
 def published_records(destination: Destination, receipt: Receipt | None) -> list[Record]:
-    """Valid until the next publish."""
-    return list(stream_records(destination, receipt)) if receipt else []
+    """The records of what is published, even if its receipt is gone. Valid until a publish."""
+    if receipt:
+        return list(stream_records(destination, receipt))
+    file = destination.records
+    return list(read_records(file, destination.root)) if file.is_file() else []
 
 
 def stream_records(destination: Destination, receipt: Receipt) -> Iterator[Record]:
-    file = destination.records
-    if not file.is_file() or file.stat().st_size != receipt.records_bytes:
+    file, sizes = destination.records, (receipt.records_bytes, receipt.former_records_bytes)
+    if not file.is_file() or file.stat().st_size not in sizes:
         raise DamagedState(file)
     return read_records(file, destination.root)
 

@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import closing, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from stagein.destination.durable import flush, flush_tree, make_folders, remove_temporaries
@@ -29,7 +30,8 @@ class Attempt:
         self.data = self.folder / _DATA  # stands for the destination
         self.notes = self.folder / _NOTES
         self.piece_log = self.folder / "pieces"
-        self.data.mkdir(parents=True, exist_ok=True)
+        for folder in (work, self.folder, self.data):  # never a destination that was removed
+            folder.mkdir(exist_ok=True)
         self._records = (self.folder / _RECORDS).open("wb")
         self._mutex = threading.Lock()
         self._folders: set[str] = set()
@@ -38,7 +40,8 @@ class Attempt:
     def place_for(self, path: str) -> str:
         """Where the file `path` goes, with its folder made."""
         if (folder := path.rpartition("/")[0]) not in self._folders:
-            os.makedirs(self.data / folder, exist_ok=True)
+            for part in accumulate(folder.split("/"), os.path.join):
+                (self.data / part).mkdir(exist_ok=True)
             self._folders.add(folder)
         return f"{self.data}/{path}"
 

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from stagein.destination.inventory import Listing
 from stagein.destination.receipt import Origin
-from stagein.destination.records import RecordHeader
-from stagein.model import FileEntry
 from stagein.parquet import write_rows
 from stagein.paths import printable
 
@@ -16,7 +15,6 @@ _COLUMNS = {
     **dict.fromkeys(["node", "host", "created"], "string"),
     "staged_at": "timestamp[ms]",  # UTC; with a zone, DuckDB would need pytz to fetch it
 }
-Listing = tuple[RecordHeader, Iterable[FileEntry]]
 
 
 def write_files_catalog(file: Path, origin: Origin, listings: Iterable[Listing]) -> None:

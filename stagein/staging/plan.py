@@ -1,28 +1,24 @@
-"""Decides what a sync has to do, and changes nothing."""
+"""Decides what a sync has to do. It changes no data."""
 
 import logging
 import os
-import stat
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, replace
 
 from stagein.destination import work
-from stagein.destination.collisions import in_the_way
 from stagein.destination.hold import is_held
-from stagein.destination.ownership import Ownership
+from stagein.destination.inventory import Inventory
 from stagein.destination.readiness import is_intact
-from stagein.destination.receipt import Origin, Receipt, published_records, read_marks, read_receipt
+from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt
 from stagein.destination.records import Record
-from stagein.errors import DataError, ManifestError, UsageError, bullets
+from stagein.errors import DataError, ManifestError, StageinError, UsageError, bullets
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.locate import digest_of
-from stagein.model import Copy, CutSamples, Item, Manifest, Untar
+from stagein.model import CutSamples, FileEntry, Item, Manifest, Untar
 from stagein.paths import matches, plain_glob
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
 from stagein.staging.survey import Survey
-from stagein.tree import lstat
 
 _log = logging.getLogger(__name__)
 
@@ -33,8 +29,9 @@ class Pending:
 
     item: Item
     refusal: DataError | None = None  # it is known to be wrong at the source
-    adoptable: bool = False  # a file in its place may be this item
-    foreign: bool = False  # that file is someone else's, and may not be replaced
+    adoptable: bool = False  # the file in its place is taken, so that it need not be fetched
+    found: FileEntry | None = None  # that file, once it has verified
+    obstacles: tuple[tuple[str, StageinError], ...] = ()  # folders that a tarball must not make
     resumed_bytes: int = 0
 
 
@@ -82,27 +79,36 @@ def select(manifest: Manifest, only: Sequence[str]) -> Manifest:
     return manifest if items == manifest.items else replace(manifest, items=items, samples=None)
 
 
+def top_folder(sink: Untar) -> str:
+    """The folder that holds all of a tarball's members, as far as the manifest tells."""
+    return "/".join(filter(None, (sink.extract_to, sink.top)))
+
+
 def _is_named(item: Item, globs: Sequence[str]) -> bool:
     names = [item.path]
     if isinstance(item.sink, Untar):
-        folder = "/".join(filter(None, (item.sink.extract_to, item.sink.top)))
+        folder = top_folder(item.sink)
         names += [folder, f"{folder}/"] if folder else []
     return any(matches(name, globs) for name in names)
 
 
-def make_plan(job: Job, whole: Manifest, source: Source) -> Plan:
+def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -> Plan:
     manifest = select(whole, job.options.only)
     origin = _origin(job, whole, partial=manifest is not whole)
     receipt = read_receipt(job.destination)
     if receipt and not job.options.allow_older:
         _require_not_older(origin, receipt.origin)
-    published = published_records(job.destination, receipt)
+    is_same = receipt is not None and receipt.origin.manifest_digest == origin.manifest_digest
+    is_lost = is_same and not job.destination.records.exists()
+    identities = {item.path: item.identity for item in whole.items if is_lost and item.is_hashed}
+    published, intact = inventory.published(identities)
 
     survey = Survey(source)
     survey.look_at([item for item in manifest.items if not item.is_hashed])
     items = [item if item.is_hashed else survey.completed(item) for item in manifest.items]
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
-    present = {} if job.options.force else _intact(job, items, published, same_version)
+    finished = [] if job.options.force else inventory.finished()
+    present = {} if job.options.force else _present(job, items, finished, intact, same_version)
     survey.look_at([item for item in items if item.identity not in present])
     survey.require_all()
 
@@ -118,20 +124,20 @@ def make_plan(job: Job, whole: Manifest, source: Source) -> Plan:
         manifest=replace(manifest, items=tuple(items)),
         origin=origin,
         unselected=frozenset(item.path for item in whole.items) - {item.path for item in items},
-        receipt=receipt,
+        receipt=read_receipt(job.destination),  # it changes with its records
         published=published,
         present=present,
-        pending=_with_places_checked(job, pending, published),
+        pending=pending,
     )
 
 
-def is_up_to_date(job: Job, plan: Plan) -> bool:
+def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
     """Whether there is nothing to fetch, and nothing to publish either."""
     if plan.pending or plan.receipt is None or read_marks(job.destination):
         return False
     staged, asked = plan.receipt.origin, plan.origin
-    if staged != asked and is_held(job.destination):
-        # Who asked, and by which URL, is no reason to wait for a job to end.
+    if staged != asked and (read_only or is_held(job.destination)):
+        # Who asked, and by which URL, is no reason to need a job's end or the right to write.
         staged = replace(staged, node=asked.node, source=asked.source, mirrors=asked.mirrors)
     data = [record for record in plan.published if record.header.role == "data"]
     derived = [record for record in plan.published if record.header.role == "derived"]
@@ -176,57 +182,24 @@ def _require_not_older(new: Origin, staged: Origin) -> None:
         )
 
 
-def _intact(
-    job: Job, items: Sequence[Item], published: Sequence[Record], same_version: bool
+def _present(
+    job: Job,
+    items: Sequence[Item],
+    finished: list[Record],
+    intact: list[Record],
+    same_version: bool,
 ) -> dict[str, Record]:
     """The records that serve. A source without hashes or tags is trusted for one `created`."""
-    marks, mutable = read_marks(job.destination), job.options.mutable_globs
     sure = {item.identity for item in items if item.is_identifiable}
     wanted = {item.identity for item in items} if same_version else sure
-    present = {
-        record.header.identity: record
-        for record in work.finished_records(job.destination)
-        if record.header.identity in sure and is_intact(record, {}, mutable)
-    }
     # Mutable or not, a shard that the manifest counts on must be there to be indexed.
     root = job.destination.root
     wanted = wanted - {i.identity for i in items if i.shard and not os.path.exists(root / i.path)}
-    for record in published:
-        identity = record.header.identity
-        if identity in wanted and identity not in present and is_intact(record, marks, mutable):
-            present[identity] = record
-    return present
+    present = {r.header.identity: r for r in reversed(intact) if r.header.identity in wanted}
+    return present | {r.header.identity: r for r in finished if r.header.identity in sure}
 
 
 def _resumed(job: Job, item: Item) -> int:
     if job.options.force or not job.can_resume(item):
         return 0
     return work.partial_bytes(job.destination, item.identity, item.path)
-
-
-def _with_places_checked(
-    job: Job, pending: list[Pending], published: list[Record]
-) -> list[Pending]:
-    """Finds what is sure to be in the way before anything is fetched, and what may be adopted."""
-    root, options = job.destination.root, job.options
-    blocked, checked = [], []
-    with closing(Ownership(published)) as owners:
-        for todo in pending:
-            item = todo.item
-            found = None if isinstance(item.sink, Untar) else lstat(f"{root}/{item.path}")
-            if found is None or not stat.S_ISREG(found.st_mode):
-                checked.append(todo)
-                continue
-            owner = owners.of(item.path)
-            foreign = not (owner or options.overwrite or matches(item.path, options.mutable_globs))
-            fits = isinstance(item.sink, CutSamples) or found.st_size == item.disk_size
-            if foreign and not fits:
-                blocked.append(item.path)
-            # Our own file is worth hashing only if it was touched: else its record tells.
-            known = owner is not None and owner.entry.mtime_ns == found.st_mtime_ns
-            comparable = isinstance(item.sink, Copy) and item.sha256 is not None
-            adoptable = fits and comparable and not known and not options.force
-            checked.append(replace(todo, adoptable=adoptable, foreign=foreign))
-    if blocked:
-        raise in_the_way(root, blocked)
-    return checked

@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from stagein.destination.collisions import InTheWay
 from stagein.destination.disk_space import free_bytes
 from stagein.destination.durable import disk_errors
+from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
+from stagein.errors import DestinationError
 from stagein.manifests.locate import load
 from stagein.model import Item, Kind, Manifest
 from stagein.sources import open_source
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.plan import disk_estimate, make_plan, select
+from stagein.staging.preflight import preflight
 from stagein.staging.sync import read_manifest
 
 
@@ -49,10 +55,19 @@ def preview(job: Job) -> Preview:
     with (
         closing(open_source(manifest.data_urls, policy)) as source,
         disk_errors(job.destination.root),
+        TemporaryDirectory() as scratch,
     ):
-        plan = make_plan(job, manifest, source)
+        inventory = Inventory(job.destination, job.options.mutable_globs, Path(scratch))
+        plan = make_plan(job, manifest, source, inventory)
         free = free_bytes(job.destination.root)
-    problems = [str(todo.refusal) for todo in plan.pending if todo.refusal]
+        problems = [str(todo.refusal) for todo in plan.pending if todo.refusal]
+        try:
+            with disk_errors("Cannot publish"):
+                plan = preflight(job, plan, reads_files=False) if plan.pending else plan
+        except InTheWay:
+            raise
+        except DestinationError as error:  # someone who can only read may still plan
+            problems.append(str(error))
     if plan.pending and plan.disk_needed + job.options.min_free > free:
         problems.append("The destination's disk has too little room.")
     return Preview(

@@ -5,8 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
-from stagein.destination.collisions import in_the_way
-from stagein.destination.durable import disk_errors
+from stagein.destination.durable import ChildDied, disk_errors
 from stagein.destination.layout import Destination
 from stagein.destination.work import Attempt
 from stagein.errors import ItemsFailed, StageinError
@@ -18,9 +17,11 @@ from stagein.staging.steps import Step
 from stagein.transfer.adopt import adopt
 from stagein.transfer.fetch import Fetch
 from stagein.transfer.stream import TransferContext
+from stagein.tree import is_folder
 
 # With this many of a batch out of reach in a row, the rest do not each wait to find that out.
 MOST_OUT_OF_REACH = 8
+MOST_DEATHS = 3
 
 # Has the first try at a batch, and returns the identities that it has committed.
 BatchFetcher = Callable[[Sequence[Pending]], set[str]]
@@ -34,6 +35,7 @@ class StepRunner:
     _resumes: Callable[[Item], bool]
     _children: BatchFetcher = lambda pending: set()
     _concurrency: AdaptiveConcurrency = field(default_factory=AdaptiveConcurrency)
+    _deaths: int = 0
     committed: set[str] = field(default_factory=set)
 
     def run(self, step: Step) -> None:
@@ -83,7 +85,9 @@ class StepRunner:
                     fetch(attempt, todo)
             except StageinError as error:
                 failures[todo.item.path] = error
-                if error.is_transient:
+                if isinstance(error, ChildDied):
+                    self._count_death()
+                elif error.is_transient:
                     out_of_reach.append(error)
             else:
                 out_of_reach.clear()
@@ -101,16 +105,23 @@ class StepRunner:
             for todo in pending:
                 failures.setdefault(todo.item.path, error)
 
-    def _adopt(self, bar: Bar, attempt: Attempt, todo: Pending) -> None:
-        def on_bytes(count: int) -> None:
-            self._context.checkpoint()
-            self._progress.advance(count, bar)
+    def _count_death(self) -> None:
+        """Does without children once they keep dying, or a step could start over for ever."""
+        self._deaths += 1
+        if self._deaths >= MOST_DEATHS and self._context.processes:
+            self._context.processes.is_of_use = False
 
-        root = self._destination.root
-        if adopt(todo.item, root, attempt, on_bytes) is False and todo.foreign:
-            raise in_the_way(root, [todo.item.path])
+    def _adopt(self, bar: Bar, attempt: Attempt, todo: Pending) -> None:
+        if todo.found and adopt(todo.item, todo.found, self._destination.root, attempt):
+            self._progress.advance(todo.found.size, bar)
 
     def _fetch(self, bar: Bar, attempt: Attempt, todo: Pending) -> None:
+        def advance(count: int) -> None:
+            self._progress.advance(count, bar)
+            for folder, error in todo.obstacles if count > 0 else ():
+                if is_folder(attempt.data / folder):
+                    raise error
+
         if todo.refusal:
             raise todo.refusal
-        Fetch(todo.item, attempt, self._context, partial(self._progress.advance, bar=bar)).run()
+        Fetch(todo.item, attempt, self._context, advance).run()

@@ -2,18 +2,20 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from stagein.destination import journal, work
 from stagein.destination.disk_space import DiskSpace
-from stagein.destination.durable import disk_errors
+from stagein.destination.durable import NoAccess, disk_errors
 from stagein.destination.hold import make_holdable
-from stagein.destination.lock import locked
+from stagein.destination.inventory import Inventory
+from stagein.destination.lock import locked, read_locked
 from stagein.destination.publish import Published, Version, publish
-from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import Receipt, read_receipt
 from stagein.destination.records import Record
 from stagein.errors import Cancelled, DestinationError, ItemsFailed, StageinError, result_or_raise
@@ -28,6 +30,7 @@ from stagein.staging.batches import BatchProcesses
 from stagein.staging.catalog import catalog
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
+from stagein.staging.preflight import preflight
 from stagein.staging.remote import RemoteRunner
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.space import reserve_space
@@ -90,6 +93,9 @@ class SyncRun:
     def prepare(self) -> list[Step]:
         """Locks, plans and reserves the disk. Raises what is known before the first byte."""
         self.lock_and_plan()
+        if not self.is_up_to_date:
+            with self._guard("Cannot publish"):
+                self.plan = preflight(self.job, self.plan)
         with disk_errors(self.job.destination.root):
             steps = steps_of(self.job, self.plan)
             if self.plan.pending:
@@ -109,17 +115,20 @@ class SyncRun:
                 journal.replay(destination)
         self.progress.start("plan")
         manifest = manifest or read_manifest(job)
-        self._lease = keep(locked(destination))
-        with disk_errors("Cannot finish the last publish"):
+        self._space = DiskSpace(destination.work, job.options.min_free)
+        self._inventory = Inventory(destination, job.options.mutable_globs)
+        try:
+            self._lease = keep(locked(destination))
+        except NoAccess:
+            if self._is_up_to_date_for_a_reader(manifest):
+                return
+            raise
+        with self._guard("Cannot finish the last publish"):
             journal.replay(destination)
         if self._lease.waited:
             manifest = read_manifest(job)
-        self._started = time.monotonic()
-        policy = job.options.read_policy(self.tally.add)
-        self._source = keep(closing(open_source(manifest.data_urls, policy)))
-        self._space = DiskSpace(destination.work, job.options.min_free)
-        with disk_errors(destination.root):
-            self.plan = make_plan(job, manifest, self._source)
+        with self._guard(destination.root):
+            self._make_plan(manifest)
             self.is_up_to_date = is_up_to_date(job, self.plan)
             self._resources.callback(work.clear_if_empty, destination)
             self._resources.callback(self._space.release)
@@ -129,7 +138,8 @@ class SyncRun:
     def transfer(self, step: Step) -> None:
         """One try at those of the step's items that are not here yet."""
         if step.pending:
-            self._run_step(step)
+            with self._lease.guard():
+                self._run_step(step)
 
     def transfer_all(self, steps: Iterable[Step]) -> list[StageinError]:
         """Transfers with retries in threads, for a run without Prefect. Returns what failed."""
@@ -150,22 +160,21 @@ class SyncRun:
         """Raises unless every item is on the disk. Whatever a task says, only a record counts."""
         self._transferring.close()  # so that nothing writes while the records are read
         assert self._records is not None
-        wanted, mutable = (
-            {todo.item.identity for todo in self.plan.pending},
-            self.plan.origin.mutable,
-        )
-        with disk_errors(self.job.destination.root):
-            self._space.release()
-            for record in work.finished_records(self.job.destination) if wanted else ():
-                if record.header.identity in wanted and is_intact(record, {}, mutable):
-                    self._records[record.header.identity] = record
+        if wanted := {todo.item.identity for todo in self.plan.pending}:
+            root = self.job.destination.root
+            wanted |= {key for key, record in self._records.items() if record.root != root}
+            with self._guard(root):
+                self._space.release()
+                finished = {r.header.identity: r for r in self._inventory.finished()}
+                self._records |= {key: finished[key] for key in wanted & finished.keys()}
+                self._lease.renew()
         raise_if_cancelled()
         causes: dict[str, StageinError] = {}
         for error in errors:
             causes |= error.failures if isinstance(error, ItemsFailed) else {}
         general = next((error for error in errors if not isinstance(error, ItemsFailed)), None)
         failures = {
-            item.path: causes.get(item.path) or general or _unrecorded(item.path)
+            item.path: causes.get(item.path) or general or _unrecorded(self.job)
             for item in self.plan.manifest.items
             if item.identity not in self._records
         }
@@ -177,7 +186,7 @@ class SyncRun:
         self.progress.start("catalog")
         manifest = self.plan.manifest
         ordered = [self._records[item.identity] for item in manifest.items]
-        with disk_errors("Cannot write the catalogs"):
+        with self._guard("Cannot write the catalogs"):
             self._version = catalog(self.job.destination, self.plan.origin, manifest, ordered)
         return self._version
 
@@ -185,7 +194,7 @@ class SyncRun:
         self.progress.start("publish")
         raise_if_cancelled()
         options = self.job.options
-        with disk_errors("Cannot publish"):
+        with self._guard("Cannot publish"):
             self._published = publish(
                 self.job.destination,
                 self._lease,
@@ -208,6 +217,33 @@ class SyncRun:
             flow_run_id=self._flow_run_id,
         )
         return replace(result, **self._published._asdict()) if self._published else result
+
+    @contextmanager
+    def _guard(self, subject: object) -> Iterator[None]:
+        """Explains the disk's errors, by a removed destination if that is their cause."""
+        with self._lease.guard(), disk_errors(subject):
+            yield
+
+    def _make_plan(self, manifest: Manifest) -> None:
+        self._started = time.monotonic()
+        source = open_source(manifest.data_urls, self.job.options.read_policy(self.tally.add))
+        self._source = self._resources.enter_context(closing(source))
+        self.plan = make_plan(self.job, manifest, self._source, self._inventory)
+
+    def _is_up_to_date_for_a_reader(self, manifest: Manifest) -> bool:
+        """Plans without the right to write, which a sync with nothing to change does not need."""
+        destination = self.job.destination
+        with (
+            read_locked(destination),
+            disk_errors(destination.root),
+            TemporaryDirectory() as folder,
+        ):
+            if destination.receipt.exists() and not destination.journal.exists():
+                self._inventory.scratch = Path(folder)
+                self._make_plan(manifest)
+                is_current = is_up_to_date(self.job, self.plan, read_only=True)
+                self.is_up_to_date = is_current and not self._inventory.is_unsaved
+        return self.is_up_to_date
 
     def _open_transfer(self, steps: Sequence[Step]) -> None:
         job, keep = self.job, self._transferring.enter_context
@@ -241,10 +277,10 @@ class SyncRun:
         self._lease.confirm()
 
 
-def _unrecorded(path: str) -> DestinationError:
+def _unrecorded(job: Job) -> DestinationError:
     return DestinationError(
-        f"{path} is not in the work area, though no error was reported. "
-        "Every worker must see the destination at the same path. Run the same command again."
+        f"Finished work is missing from {job.destination.work}. Something has removed it, or a "
+        "worker does not see the destination at this path. Run the same command again."
     )
 
 

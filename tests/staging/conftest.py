@@ -1,8 +1,13 @@
 import contextlib
+import os
+import tempfile
+import threading
 import time
+from pathlib import Path
 
 import pytest
 
+from tests.support import faults
 from tests.support.faulty import FileServer
 from tests.support.handmade import Handmade
 
@@ -48,3 +53,21 @@ def eventually(condition, seconds=60):
 def stack():
     with contextlib.ExitStack() as entered:
         yield entered
+
+
+@pytest.fixture
+def open_folder():
+    if os.geteuid():
+        pytest.skip("only root can become another user")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield Path(folder)
+
+
+@pytest.fixture
+def gate(server):
+    """Holds back the source's answer for `slow` until it is set."""
+    opened = threading.Event()
+    server.script.add(faults.call(lambda: opened.wait(120)), "slow")
+    yield opened
+    opened.set()

@@ -4,10 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
-
-import pytest
 
 from stagein.destination.hold import is_held
 from stagein.destination.layout import Destination
@@ -21,9 +17,11 @@ AS_NOBODY = """
 import os, sys
 from stagein.cli.main import main
 from stagein.cli import hold, sync
+import stagein.staging.sync
 from stagein.staging.files_catalog import write_files_catalog
 from stagein.shards import indexes
-import stagein.sources.local, encodings.utf_16, encodings.utf_8_sig
+import stagein.sources.local, stagein.sources.web, encodings.idna
+import encodings.utf_16, encodings.utf_8_sig
 os.setgid(65534), os.setuid(65534)
 main()
 """
@@ -75,15 +73,6 @@ def test_a_job_that_is_missing_or_cannot_start(stagein, sync, source, dest):
     (dest / ".stagein/hold").unlink()  # as a scratch purge would
     assert "after `--`" in stagein("hold", dest, expect=2).stderr
     assert "no-such-job" in stagein("hold", dest, "--", "no-such-job", expect=2).stderr
-
-
-@pytest.fixture
-def open_folder():
-    if os.geteuid():
-        pytest.skip("only root can become another user")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        yield Path(folder)
 
 
 def as_nobody(*args, **options):

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sys
-import threading
 
 import pytest
 
@@ -28,15 +27,6 @@ fcntl.flock = lambda descriptor, mode: None
 from stagein.cli.main import main
 main()
 """
-
-
-@pytest.fixture
-def gate(server):
-    """Holds back the source's answer for `slow` until it is set."""
-    opened = threading.Event()
-    server.script.add(faults.call(lambda: opened.wait(120)), "slow")
-    yield opened
-    opened.set()
 
 
 @pytest.fixture

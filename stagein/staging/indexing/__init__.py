@@ -8,15 +8,19 @@ from contextlib import closing, contextmanager
 
 from stagein.destination import journal, work
 from stagein.destination.durable import disk_errors
+from stagein.destination.inventory import Inventory
 from stagein.destination.layout import Destination
-from stagein.destination.lock import locked
+from stagein.destination.lock import Lease, locked
 from stagein.destination.receipt import read_receipt
 from stagein.errors import UsageError
+from stagein.progress import current_progress
 from stagein.runtime.processes import Processes
 from stagein.shards import Indexed
 from stagein.staging.indexing.placing import Indexing
 from stagein.staging.indexing.plain import index_plain
 from stagein.staging.indexing.staged import index_staged
+from stagein.staging.job import SyncOptions
+from stagein.staging.retry import RetryPolicy
 
 _log = logging.getLogger(__name__)
 
@@ -26,15 +30,23 @@ def index(folder: str | os.PathLike[str], overwrite: bool = False) -> tuple[Inde
     destination = Destination.at(folder)
     if not os.path.isdir(destination.root):
         raise UsageError(f"{destination.root} is not a folder. Give the one that holds the shards.")
-    with locked(destination) as lease, disk_errors(f"Cannot index {destination.root}"):
-        journal.replay(destination)
-        with _work_folder(destination) as attempt, closing(Processes()) as processes:
-            run = Indexing(destination, attempt, processes, overwrite)
-            receipt = read_receipt(destination)
-            indexed, written = index_staged(run, receipt, lease) if receipt else index_plain(run)
+    retries = RetryPolicy(SyncOptions().retry_for, current_progress())
+    with locked(destination) as lease:
+        indexed, written = retries.call("index", lambda: _index(destination, lease, overwrite))
     for warning in indexed.warnings:
         _log.warning("%s", warning)
     return indexed, written
+
+
+def _index(destination: Destination, lease: Lease, overwrite: bool) -> tuple[Indexed, list[str]]:
+    with lease.guard(), disk_errors(f"Cannot index {destination.root}"):
+        journal.replay(destination)
+        if (receipt := read_receipt(destination)) and destination.records.exists():
+            Inventory(destination, receipt.origin.mutable).published({})  # proves touched files
+        with _work_folder(destination) as attempt, closing(Processes()) as processes:
+            run = Indexing(destination, attempt, processes, overwrite)
+            receipt = read_receipt(destination)
+            return index_staged(run, receipt, lease) if receipt else index_plain(run)
 
 
 @contextmanager

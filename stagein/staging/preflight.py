@@ -1,0 +1,153 @@
+"""Finds before the first byte what would stop the publish, and which files can be adopted."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import cache
+
+from stagein.destination.collisions import Collisions, in_the_way
+from stagein.destination.durable import disk_errors, opened
+from stagein.destination.ownership import Ownership
+from stagein.destination.receipt import added_indexes
+from stagein.errors import StageinError
+from stagein.hashing import PIECES, Checksums
+from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, Item, Untar
+from stagein.progress import current_progress
+from stagein.runtime.threads import cpu_map
+from stagein.shards.files import MDS_INDEX, folder_of
+from stagein.staging.job import Job
+from stagein.staging.plan import Pending, Plan, top_folder
+from stagein.tree import is_folder, lstat, walk
+
+
+def preflight(job: Job, plan: Plan, reads_files: bool = True) -> Plan:
+    """Returns the plan with what was found out about each pending item.
+
+    Without `reads_files`, a file that has an item's place and size is taken to be adoptable.
+    """
+    kept = [record for record in plan.present.values() if record.root == job.destination.root]
+    with closing(Ownership(plan.published, kept)) as owners:
+        return replace(plan, pending=_Preflight(job, plan, owners).run(reads_files))
+
+
+class _Preflight:
+    def __init__(self, job: Job, plan: Plan, owners: Ownership) -> None:
+        self._destination, self._options, self._plan = job.destination, job.options, plan
+        self._root, self._owners = job.destination.root, owners
+        self._indexes = added_indexes(job.destination)
+        self._pending = {todo.item.path: todo for todo in plan.pending}
+        self._differing = set(self._certain_indexes())  # paths whose files will not stay
+
+    def run(self, reads_files: bool) -> list[Pending]:
+        files = [p for p, todo in self._pending.items() if not isinstance(todo.item.sink, Untar)]
+        collisions = self._collisions()
+        blocked, foreign = collisions.foresee(self._folders(), [*files, *self._differing])
+        for path in self._outgoing():
+            collisions.access.require_removable(path)
+        with suppress(FileNotFoundError), opened(self._destination.hold, os.O_RDWR):
+            pass
+
+        candidates = list(self._worth_comparing(files, set(foreign)))
+        if reads_files and candidates:
+            current_progress().start("verify", sum(c.item.disk_size or 0 for c in candidates))
+            candidates = list(cpu_map(self._compared, candidates))
+        self._pending |= {todo.item.path: todo for todo in candidates}
+        blocked += (path for path in foreign if path in self._differing)
+        if blocked and not self._options.overwrite:
+            raise in_the_way(self._root, blocked)
+
+        obstacles_in = cache(lambda folder: tuple(self._obstacles(folder)))
+        return [
+            replace(todo, obstacles=obstacles_in(top_folder(sink)))
+            if isinstance(sink := todo.item.sink, Untar)
+            else todo
+            for todo in self._pending.values()
+        ]
+
+    def _collisions(self) -> Collisions:
+        mutable = self._options.mutable_globs
+        return Collisions(self._root, self._owners, lambda step: None, mutable, (), self._indexes)
+
+    def _folders(self) -> Iterator[str]:
+        """Those that files will be renamed into. A tarball is taken to keep those it had."""
+        yield f"{STATE_FOLDER}/catalog"
+        if self._options.overwrite:
+            yield f"{STATE_FOLDER}/displaced"
+        sinks = {path: todo.item.sink for path, todo in self._pending.items()}
+        yield from (top_folder(sink) for sink in sinks.values() if isinstance(sink, Untar))
+        for record in self._plan.published:
+            if isinstance(sinks.get(record.header.item), Untar):
+                yield from (folder_of(entry.path) for entry in record.entries())
+
+    def _outgoing(self) -> Iterator[str]:
+        """The published files that will be replaced or pruned."""
+        yield f"{STATE_FOLDER}/{self._destination.receipt.name}"
+        named = {item.path for item in self._plan.manifest.items} | self._plan.unselected
+        for record in self._plan.published:
+            item, role = record.header.item, record.header.role
+            is_pruned = self._options.prune and (item not in named or role == "spare")
+            if role == "derived" or item in self._pending or is_pruned:
+                yield from (entry.path for entry in record.entries())
+
+    def _certain_indexes(self) -> list[str]:
+        """The indexes that will be written, unless an equal one could be here with its shards."""
+        manifest = self._plan.manifest
+        if manifest.kind not in ("mds", "webdataset"):
+            return []
+        if any(os.path.lexists(self._root / item.path) for item in manifest.items):
+            return []
+        if manifest.kind == "mds":
+            return [MDS_INDEX]
+        from stagein.shards.webdataset import SIZES, WIDS_INDEX  # pyarrow is slow to import
+
+        return [WIDS_INDEX, *{os.path.join(folder_of(i.path), SIZES) for i in manifest.items}]
+
+    def _worth_comparing(self, paths: list[str], foreign: set[str]) -> Iterator[Pending]:
+        for path in paths:
+            if (found := lstat(f"{self._root}/{path}")) and stat.S_ISREG(found.st_mode):
+                item, owner = self._pending[path].item, self._owners.of(path)
+                # Our own file is worth hashing only if it has changed: else its record tells.
+                is_unchanged = owner and owner.entry.mtime_ns == found.st_mtime_ns
+                is_known = owner and is_unchanged and owner.record.header.identity
+                adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
+                if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
+                    self._differing.add(path)
+                elif _final_digests(item) and (adoptable or path in foreign):
+                    yield replace(self._pending[path], adoptable=adoptable)
+
+    def _compared(self, todo: Pending) -> Pending:
+        path, expected = todo.item.path, _final_digests(todo.item)
+        with suppress(OSError):
+            found = os.lstat(self._root / path)
+            checksums = Checksums({"sha256", PIECES, *expected}, found.st_size)
+            checksums.read(self._root / path, current_progress().advance)
+            if expected.items() <= checksums.digests().items():
+                return replace(todo, found=checksums.entry(path, found.st_mtime_ns))
+        self._differing.add(path)
+        return replace(todo, adoptable=False)
+
+    def _obstacles(self, folder: str) -> Iterator[tuple[str, StageinError]]:
+        """The folders that a tarball must not make in `folder`, each with the error if it does."""
+        top = self._root / folder
+        for name, child in walk(top, lambda _: False) if is_folder(top) else ():
+            if child.is_file(follow_symlinks=False):
+                continue
+            path = os.path.join(folder, name)
+            try:
+                with disk_errors("Cannot publish"):
+                    blocked = os.path.isdir(child) and self._collisions().foresee([path], ())[0]
+                if blocked and not self._options.overwrite:
+                    yield path, in_the_way(self._root, [path])
+            except StageinError as error:
+                yield path, error
+
+
+def _final_digests(item: Item) -> dict[str, str]:
+    """The hashes that the manifest gives for the item's file, as it will lie on disk."""
+    if isinstance(item.sink, Decompress):
+        return dict(item.sink.digests)
+    if isinstance(item.sink, Copy) and item.sha256:
+        return {"sha256": item.sha256}
+    return dict(item.objects[0].digests) if item.sink == Copy() and len(item.objects) == 1 else {}
