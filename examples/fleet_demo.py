@@ -27,6 +27,7 @@ Or, in another terminal:
 
   export PREFECT_API_URL={url}/api PREFECT_API_AUTH_STRING={auth}
   stagein fleet audit --report fleet.html
+  kill {pid}    # stops node-3, which the fleet calls offline after 30 s
 
 Ctrl-C stops everything and removes {folder}."""
 
@@ -35,11 +36,13 @@ class Demo:
     def __init__(self, folder: Path, port: int, stack: ExitStack) -> None:
         self._folder, self._port, self._stack = folder, port, stack
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._is_up = False
         self._url, self._auth = f"http://127.0.0.1:{port}", f"admin:{secrets.token_hex(6)}"
         self._env = {
             **{key: value for key, value in os.environ.items() if not key.startswith("PREFECT_")},
             "DO_NOT_TRACK": "1",
             "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+            "STAGEIN_HOME": str(folder / "state"),
             "PREFECT_HOME": str(folder / "prefect"),
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
             "PREFECT_API_URL": f"{self._url}/api",
@@ -64,11 +67,22 @@ class Demo:
             if status.returncode == 0:
                 print(f"\n{status.stdout}", end="")
                 break
-        print(_GUIDE.format(url=self._url, auth=self._auth, folder=self._folder), flush=True)
+        self._is_up, pid = True, self._processes[NODES[-1]].pid
+        print(
+            _GUIDE.format(url=self._url, auth=self._auth, folder=self._folder, pid=pid), flush=True
+        )
 
     def require_running(self) -> None:
-        for name, process in self._processes.items():
-            if process.poll() is not None:
+        """A node may be stopped, to see what the fleet then says. The rest may not."""
+        for name, process in list(self._processes.items()):
+            if process.poll() is not None and name in NODES and self._is_up:
+                del self._processes[name]
+                command = f"cd {self._folder} && stagein node {name}.toml --node {name}"
+                print(
+                    f"{name} has stopped. With the variables above, `{command}` starts it.",
+                    flush=True,
+                )
+            elif process.poll() is not None:
                 sys.exit(f"{name} has ended:\n{self._log(name).read_text()[-2000:]}")
 
     def _make_source(self, name: str, files: int) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from prefect import flow
 
-from stagein.audit import AuditJob, AuditResult, open_audit, render_markdown
+from stagein.audit import AuditJob, AuditResult, open_audit
+from stagein.audit.wording import report_of
 from stagein.errors import result_or_raise
 from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secrets
 from stagein.orchestration.reporting import reporting
@@ -50,7 +51,7 @@ def audit(
         requester_pays: For a repair: accept the charges of a requester-pays S3 bucket.
     """
     job = AuditJob.from_keywords(**locals())
-    with reporting(job.destination.root, render_markdown) as report, open_audit(job) as run:
+    with reporting("audit", job, report_of) as report, open_audit(job) as run:
         run_all(lambda step: tasks.audit, run, run.steps)
         run.mark_damage()
         if run.needs_repair:

@@ -7,7 +7,7 @@ from prefect import State, flow, get_run_logger
 from pydantic import Field
 
 from stagein.fleet.request import AT_A_TIME, FleetRequest
-from stagein.fleet.rollout import roll_out, show_in_flow_run
+from stagein.fleet.rollout import fleet_run_name, roll_out, show_in_flow_run
 from stagein.orchestration.tasks import errors_as_states
 
 Nodes = Annotated[Sequence[str], Field(description="Which nodes. None chosen means all.")]
@@ -15,7 +15,7 @@ Datasets = Annotated[Sequence[str], Field(description="Which data sets. None cho
 AtATime = Annotated[int, Field(ge=1, description="How many nodes work at once.")]
 
 
-@flow(name="fleet-sync", persist_result=False)
+@flow(name="fleet-sync", flow_run_name=fleet_run_name, persist_result=False)
 @errors_as_states
 def fleet_sync(
     nodes: Nodes = (),
@@ -36,7 +36,7 @@ def fleet_sync(
     return show_in_flow_run(roll_out(request, get_run_logger().info))
 
 
-@flow(name="fleet-audit", persist_result=False)
+@flow(name="fleet-audit", flow_run_name=fleet_run_name, persist_result=False)
 @errors_as_states
 def fleet_audit(
     nodes: Nodes = (),
@@ -57,7 +57,7 @@ def fleet_audit(
     return show_in_flow_run(roll_out(request, get_run_logger().info))
 
 
-@flow(name="fleet-status", persist_result=False)
+@flow(name="fleet-status", flow_run_name=fleet_run_name, persist_result=False)
 @errors_as_states
 def fleet_status(nodes: Nodes = (), datasets: Datasets = ()) -> State[Any]:
     """Show which nodes are ready, and which versions they hold."""

@@ -7,7 +7,8 @@ A result has the keys of the command's JSON as attributes.
 import logging
 import math
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -86,10 +87,7 @@ def check(
 ) -> Readiness:
     """Says whether `dest` is ready, waiting up to `wait` seconds for that. If not, it is false."""
     destination = Destination.at(dest)
-    for _ in _tries(destination, wait):
-        if found := readiness.check(destination, _globs(only), expect):
-            break
-    return found
+    return _await_ready(lambda: readiness.check(destination, _globs(only), expect), wait)
 
 
 @contextmanager
@@ -115,27 +113,37 @@ def acquire_hold(
     destination: Destination, wait: float, expect: str | None, only: Sequence[str]
 ) -> tuple[int, Readiness]:
     """A descriptor that holds the ready data until it is closed."""
-    for _ in _tries(destination, wait):
+    held: list[int] = []
+
+    def try_to_hold() -> Readiness:
         with disk_errors(f"Cannot hold {destination.root}"):
             descriptor = take_hold(destination)
         found = readiness.check(destination, only, expect)
-        if descriptor is not None and found:
-            return descriptor, found
-        if descriptor is not None:
-            os.close(descriptor)
-        elif found:
+        if descriptor is None and found:
             found.problems.append(Problem(".", "an update is being published"))
-    raise found.as_error()
+        elif descriptor is not None:
+            (held.append if found else os.close)(descriptor)
+        return found
+
+    if not (found := _await_ready(try_to_hold, wait)):
+        raise found.as_error()
+    return held[0], found
 
 
-def _tries(destination: Destination, seconds: float) -> Iterator[None]:
+def _await_ready(look: Callable[[], Readiness], seconds: float) -> Readiness:
+    """Logs why it waits at once, and again when that changes by more than a count of bytes."""
+    said = None
     try:
-        for number, _ in enumerate(poll(_POLL_SECONDS, seconds)):
-            yield
-            if seconds and not number:
-                _log.info("Waiting for %s to be ready.", destination.root)
+        for _ in poll(_POLL_SECONDS, seconds):
+            if found := look():
+                break
+            (path, why), more = found.problems[0], len(found.problems) - 1
+            reason = f"{path}: " * (path != ".") + why + f", and {more:,} more" * bool(more)
+            if seconds and said != (said := re.sub(r"[\d.,]+ (bytes|[kMGT]?B)", "", reason)):
+                _log.info("Waiting for %s to be ready: %s", found.dest, reason)
     except Cancelled:
         raise Cancelled("Stopped waiting.") from None
+    return found
 
 
 def _globs(only: str | Sequence[str]) -> Sequence[str]:

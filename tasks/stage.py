@@ -7,11 +7,12 @@ what it does.
 from functools import cache
 from typing import Any
 
-from prefect import State, Task, task
+from prefect import State, Task, get_run_logger, task
 from prefect.client.schemas.objects import TaskRun
 from prefect.context import TaskRunContext
 
 from stagein.orchestration.tasks import CACHED, UNCACHED, errors_as_states
+from stagein.paths import printable
 from stagein.staging import retry
 from stagein.staging.steps import Step
 from stagein.staging.sync import SyncRun
@@ -41,7 +42,12 @@ RETRIED: dict[str, Any] = {
 @task(task_run_name="plan", **RETRIED, **UNCACHED)
 def plan(run: SyncRun) -> list[Step]:
     """Read the manifest, lock the destination, see what is missing, and reserve the disk."""
-    return run.prepare()
+    steps = run.prepare()
+    for change in run.changes:
+        get_run_logger().info("Fetching %s: %s", printable(change.path), printable(change.reason))
+    if run.changes and (more := len(run.plan.pending) - len(run.changes)):
+        get_run_logger().info("Fetching %s more.", f"{more:,}")
+    return steps
 
 
 @task(task_run_name="{step.title}", cache_key_fn=cache_key, **RETRIED, **CACHED)

@@ -113,7 +113,13 @@ def report_of(result: AuditResult) -> Report:
         "Compared by": METHODS[result.method],
     }
     repair = code(f"stagein audit {shlex.quote(result.dest)} --repair")
-    fix: Cell = ["To apply the fixes, run", repair, f"on {result.node}."]
+    fix: Cell = [
+        "To apply the fixes, switch on",
+        code("repair"),
+        "in the audit's form, or run",
+        repair,
+        f"on {result.node}.",
+    ]
     mended = "Each was mended, and then read from the disk again."
     kept = "They are no failure, and are not restored."
     foreign = "stagein did not write these. They are no failure, and are left alone."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from stagein.destination.activity import why_not_staged
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.receipt import Receipt, read_marks, read_receipt, stream_records
@@ -16,6 +17,7 @@ from stagein.model import FileEntry
 from stagein.paths import matches, plain_glob
 
 MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
+_SHORTEST_PREFIX = 4
 _SECOND_NS = 10**9
 _IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
 
@@ -103,6 +105,11 @@ def check(
                 return readiness
 
 
+def _names_version(given: str, version: str) -> bool:
+    """Its first few digits are enough, as with a git commit."""
+    return len(prefix := given.strip().lower()) >= _SHORTEST_PREFIX and version.startswith(prefix)
+
+
 def _publish_stamp(destination: Destination) -> tuple[bool, int]:
     publishing = destination.journal.exists()
     return publishing, destination.receipt.stat().st_mtime_ns if destination.receipt.exists() else 0
@@ -115,8 +122,7 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
         )
     receipt = read_receipt(destination)
     if receipt is None:
-        why = "its receipt is missing" if destination.records.exists() else "nothing is staged here"
-        return Readiness(destination.root, None, [Problem(".", why)])
+        return Readiness(destination.root, None, [Problem(".", why_not_staged(destination))])
     readiness = Readiness(destination.root, receipt, [])
     if receipt.origin.only and not (
         only and set(map(plain_glob, only)) <= set(receipt.origin.only)
@@ -124,7 +130,7 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
         flags = " ".join(f"--only {glob!r}" for glob in receipt.origin.only)
         why = f"only a part is staged, with {flags}; give the same here to check that part"
         readiness.problems.append(Problem(".", why))
-    if expect is not None and expect.strip().lower() != receipt.version:
+    if expect is not None and not _names_version(expect, receipt.version):
         readiness.problems.append(Problem(".", f"holds version {receipt.version}, not {expect}"))
     marks = read_marks(destination)
     if "." in marks:

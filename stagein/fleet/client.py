@@ -15,15 +15,16 @@ import httpx
 from prefect import State, states
 from prefect.client.orchestration import get_client
 from prefect.client.schemas import filters
-from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate, DeploymentUpdate
 from prefect.client.schemas.objects import Artifact, FlowRun
 from prefect.client.schemas.responses import DeploymentResponse, SetStateStatus
 from prefect.exceptions import PrefectException
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from stagein.errors import SourceUnavailable, UsageError
+from stagein.fleet.report import node_artifact
 from stagein.fleet.request import FLAGS, Action
-from stagein.fleet.status import DatasetStatus, from_table, to_table
+from stagein.fleet.status import DatasetStatus, from_artifact
 from stagein.orchestration.client import explain, status_of
 from stagein.runtime.retry import retry
 from stagein.sources import redact
@@ -125,30 +126,37 @@ class FleetClient:
         for run in list(self._runs(deployment_id={"any_": deployment_ids}, state=begun)):
             self.force_state(run.id, states.Crashed(message=message))
 
+    def set_form(self, deployment: str, schema: dict[str, Any]) -> None:
+        found = self._call(self._prefect.read_deployment_by_name, deployment)
+        if (found.parameter_openapi_schema or {}).get("properties") != schema["properties"]:
+            update = DeploymentUpdate(parameter_openapi_schema=schema)
+            self._call(self._prefect.update_deployment, found.id, update)
+
     def post_statuses(self, node: str, statuses: Sequence[DatasetStatus]) -> None:
-        """One table artifact for each node, changed in place."""
-        content: dict[str, Any] = {
-            "data": to_table(statuses),
-            "description": f"What `{node}` holds.",
-        }
-        if artifacts := self._artifacts(key={"any_": [_key(node)]}):
-            self._call(self._prefect.update_artifact, artifacts[0].id, ArtifactUpdate(**content))
-        else:
-            new = ArtifactCreate(**content, type="table", key=_key(node))
-            self._call(self._prefect.create_artifact, new)
+        """One artifact for each node, changed in place."""
+        description, data = node_artifact(node, statuses)
+        for artifact in self._artifacts(key={"any_": [_key(node)]}):
+            if artifact.type == "markdown":
+                update = ArtifactUpdate(data=data, description=description)
+                return self._call(self._prefect.update_artifact, artifact.id, update)
+            self._call(self._prefect.delete_artifact, artifact.id)  # an older node's table
+        new = ArtifactCreate(data=data, description=description, type="markdown", key=_key(node))
+        self._call(self._prefect.create_artifact, new)
+        return None
 
     def statuses(self, nodes: Sequence[str]) -> dict[str, list[DatasetStatus]]:
-        wanted = filters.ArtifactCollectionFilter.model_validate({"key": {"like_": _STATUS_KEY}})
+        key = {"any_": [_key(nodes[0])]} if len(nodes) == 1 else {"like_": _STATUS_KEY}
+        wanted = filters.ArtifactCollectionFilter.model_validate({"key": key})
         found = self._pages(
             self._prefect.read_latest_artifacts, artifact_filter=wanted, sort="KEY_ASC"
         )
         tables = {artifact.key: artifact.data for artifact in found}
-        return {node: from_table(tables.get(_key(node))) for node in nodes}
+        return {node: from_artifact(tables.get(_key(node))) for node in nodes}
 
     def statuses_after(self, run_id: UUID) -> list[DatasetStatus]:
-        """From a run's summary, if it got as far."""
+        """From the table that an older node puts on its run."""
         tables = self._artifacts(flow_run_id={"any_": [run_id]}, type={"any_": ["table"]})
-        return next(filter(None, (from_table(table.data) for table in tables)), [])
+        return next(filter(None, (from_artifact(table.data) for table in tables)), [])
 
     def _deployments(self, **where: object) -> dict[str, dict[Action, DeploymentResponse]]:
         wanted = filters.DeploymentFilter.model_validate({"tags": {"all_": [NODE_TAG]}, **where})

@@ -8,23 +8,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from prefect import State, get_run_logger, states
-from prefect.client.schemas.actions import ArtifactCreate
 from prefect.context import FlowRunContext
+from prefect.exceptions import Pause
 
 from stagein.audit import AuditJob, AuditResult, audit
-from stagein.audit.result import DamageFound
+from stagein.audit.result import DamageFound, Finding
 from stagein.audit.wording import outcome
-from stagein.errors import Cancelled, Held, SourceError, StageinError
+from stagein.errors import SHOWN_IN_A_MESSAGE, Cancelled, Held, SourceError, StageinError
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.export import export
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import DatasetResult, DatasetStatus, read_status, to_table
+from stagein.fleet.status import DatasetResult, DatasetStatus, read_status
+from stagein.orchestration.artifacts import report_artifact
 from stagein.orchestration.client import quick_client, server_answers
 from stagein.paths import printable
+from stagein.reports.markup import text_report
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
 from stagein.sources import redact
 from stagein.staging.job import Job
 from stagein.staging.preview import preview
+from stagein.staging.summary import plan_report
 from stagein.staging.sync import SyncResult, sync
 from stagein.units import counted, format_size
 
@@ -44,7 +47,8 @@ class NodeRun:
     config: Config
     request: RunRequest
     send: Callable[[Update], None]
-    _updates: list[tuple[DatasetStatus, DatasetResult]] = field(default_factory=list)
+    is_paused: bool = False  # and so stopped
+    _results: list[DatasetResult] = field(default_factory=list)
 
     def make_current(self) -> None:
         _current.set(self)
@@ -52,10 +56,23 @@ class NodeRun:
     def preview(self, name: str, force: bool) -> None:
         with self._working_on(name, "planning") as result:
             seen = preview(self._job(name, force))
-            result.summary = f"dry run: would stage {counted(len(seen.to_fetch), 'item')}"
+            staged = counted(len(seen.add) + len(seen.replace), "item")
+            result.summary = f"dry run: would stage {staged}"
             if seen.bytes_to_fetch is not None:
                 result.summary += f", fetching {format_size(seen.bytes_to_fetch)}"
-            result.error = " ".join(seen.warnings) or None
+            result.summary += f", and delete {counted(len(seen.delete), 'file')}" * bool(
+                seen.delete
+            )
+            result.summary += ", but would fail" * bool(seen.warnings)
+            result.details = [*seen.warnings] + [
+                f"would {one.action} {one.path}: {one.reason}"
+                for one in seen.changes[:SHOWN_IN_A_MESSAGE]
+            ]
+            if (context := FlowRunContext.get()) and context.flow_run:
+                report, title = plan_report(seen), f"dry run of {name} on {self.config.node}"
+                get_run_logger().info("%s\n%s", title, text_report(report))
+                with suppress(Exception), quick_client() as client:
+                    client.create_artifact(report_artifact(title, report, context.flow_run.id))
 
     def stage(self, name: str, force: bool, in_flow: Callable[[Job], SyncResult]) -> None:
         dataset = self.config.datasets[name]
@@ -63,6 +80,7 @@ class NodeRun:
             done = (in_flow if _is_recorded(dataset) else sync)(self._job(name, force))
             fetched = format_size(done.bytes_fetched)
             result.summary = f"{done.staged:,} staged, {done.cached:,} cached, {fetched} fetched"
+            result.details = [f"{one.path}: {one.reason}" for one in done.changes]
             self._export(dataset, done.error)
 
     def audit(
@@ -80,29 +98,23 @@ class NodeRun:
         with self._working_on(name, "auditing") as result:
             done = (in_flow if _is_recorded(dataset) else audit)(job)
             result.summary = f"audit: {outcome(done.summary)}, {format_size(done.bytes_read)} read"
+            result.details = [f"repaired {one.path}: {one.problem}" for one in done.repaired]
             error = done.error
-            if isinstance(error, DamageFound) and not done.unsaved:  # its marks name the files
-                error = DamageFound(
-                    "The audit found damage. `stagein fleet audit --repair` mends it."
-                )
+            if isinstance(error, DamageFound) and not repair:
+                advice = f"To mend it, run audit/{node} again with `repair` switched on."
+                error = DamageFound(f"{_named(done.problems)}. {advice}")
+            elif done.repaired:
+                result.summary += f"; {_named(done.repaired)}"
             self._export(dataset, error)
 
     def conclude(self) -> State[Any]:
-        """Logs each result and posts the statuses, if this is a flow run. Returns its state."""
-        results = [result for _, result in self._updates]
-        if (context := FlowRunContext.get()) and context.flow_run:
-            for result in results:
-                level = logging.ERROR if result.error else logging.INFO
-                get_run_logger().log(level, "%s", final_state([result]).message)
-            summary = ArtifactCreate(
-                type="table",
-                data=to_table([status for status, _ in self._updates]),
-                description=f"The data sets on `{self.config.node}` after this run.",
-                flow_run_id=context.flow_run.id,
-            )
-            with suppress(Exception), quick_client() as client:
-                client.create_artifact(summary)
-        return final_state(results)
+        """Logs each result, if this is a flow run, and returns the state that it ends in."""
+        if self.is_paused:
+            raise Pause
+        for result in self._results if FlowRunContext.get() else ():
+            level = logging.ERROR if result.error else logging.INFO
+            get_run_logger().log(level, "%s", final_state([result]).message)
+        return final_state(self._results)
 
     def _job(self, name: str, force: bool) -> Job:
         """A resumed run keeps what was fetched, even if the config says `force`."""
@@ -116,8 +128,11 @@ class NodeRun:
         self.send(Update(replace(read_status(dataset), activity=activity)))
         try:
             yield result
-        except Exception as error:
-            if isinstance(error, Held) and self.request.stages:
+        except (Exception, Pause) as error:
+            self.is_paused |= isinstance(error, Pause)
+            if self.is_paused:
+                result.summary, result.paused, result.stopped = "paused", True, True
+            elif isinstance(error, Held) and self.request.stages:
                 result.summary, result.held = (
                     f"{result.summary}, held by a job".removeprefix(", "),
                     True,
@@ -130,8 +145,8 @@ class NodeRun:
                 result.is_transient = error.is_transient or isinstance(error, SourceError)
             else:
                 result.error = f"Unexpected error: {redact(repr(error))}"
-        self._updates.append((read_status(dataset).after(result), result))
-        self.send(Update(*self._updates[-1]))
+        self._results.append(result)
+        self.send(Update(read_status(dataset), result))
 
     def _export(self, dataset: Dataset, error: StageinError | None) -> None:
         """Sends the catalogs and audits, also if the run ended in `error`, and raises that."""
@@ -142,6 +157,11 @@ class NodeRun:
             error = error or StageinError(f"The catalogs were not sent. {failure}")
         if error:
             raise error
+
+
+def _named(findings: Sequence[Finding], most: int = 3) -> str:
+    named = "; ".join(f"{found.path}: {found.problem}" for found in findings[:most])
+    return named + f"; and {len(findings) - most:,} more" * (len(findings) > most)
 
 
 def _is_recorded(dataset: Dataset) -> bool:

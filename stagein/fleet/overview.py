@@ -8,6 +8,7 @@ from typing import Any
 
 from stagein.errors import NotReady, bullets
 from stagein.fleet.status import HELD, NOT_READY, READY, DatasetStatus
+from stagein.reports.model import utc
 from stagein.units import counted
 
 OFFLINE, FAILED, WAITING = "offline", "failed", "held"
@@ -27,7 +28,7 @@ def judge(statuses: Sequence[DatasetStatus], *, offline: bool, failed: bool, syn
     """A node's state. An update that waits for a job counts only against a sync."""
     if offline:
         return OFFLINE
-    if failed:
+    if failed or any(status.failing_since for status in statuses):
         return FAILED
     if not all(status.ready for status in statuses):
         return NOT_READY
@@ -39,6 +40,7 @@ class Overview:
     command: str
     made_at: float
     nodes: Sequence[NodeReport]
+    is_dry_run: bool = False
 
     @cached_property
     def versions(self) -> dict[str, list[tuple[str, int]]]:
@@ -66,8 +68,13 @@ class Overview:
     def error(self) -> NotReady | None:
         if not self.troubled:
             return None
-        states = bullets(f"{report.node}: {report.state}" for report in self.troubled)
-        return NotReady(f"Only {self.headline}:{states}")
+        causes = {node: text.splitlines()[0] for node, _, text in reversed(list(self.findings()))}
+        lines = (
+            f"{one.node}: {one.state}"
+            + f" ({causes.get(one.node, '').rstrip('.')})" * (one.node in causes)
+            for one in self.troubled
+        )
+        return NotReady(f"Only {self.headline}:{bullets(lines)}")
 
     def cells(self) -> Iterator[tuple[NodeReport, DatasetStatus]]:
         return ((report, status) for report in self.nodes for status in report.datasets)
@@ -104,5 +111,7 @@ def _findings(status: DatasetStatus) -> Iterator[str]:
         yield found["problem"] if found["path"] == "." else "{path}: {problem}".format(**found)
     if (more := status.problem_count - len(status.problems)) > 0:
         yield f"and {more:,} more"
-    if status.error:
+    if status.failing_since:
+        yield f"Syncs have failed since {utc(status.failing_since)}: {status.error}"
+    elif status.error:
         yield f"Last run: {status.error}"

@@ -1,12 +1,14 @@
 """The fleet's report, for a terminal, for Prefect and as an HTML page."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from stagein.destination.durable import disk_errors, write_atomically
-from stagein.errors import bullets
-from stagein.fleet.overview import OFFLINE, NodeReport, Overview
-from stagein.fleet.status import READY, DatasetStatus
-from stagein.reports.markup import html_report, markdown_report, text_table
+from stagein.errors import SHOWN_IN_A_MESSAGE
+from stagein.fleet.overview import OFFLINE, NodeReport, Overview, judge
+from stagein.fleet.status import READY, DatasetStatus, to_markdown
+from stagein.reports.markup import html_report, markdown_report, text_report, text_table
 from stagein.reports.model import Cell, Report, Span, Table, Tone, code, number, size, utc
 from stagein.units import counted
 
@@ -15,85 +17,143 @@ _TONES: dict[str, Tone] = {"ready": "good", "held": "warn", "unknown": "warn"}
 
 
 def as_text(overview: Overview) -> str:
-    headings = ("NODE", "STATE", "DATA SET", "DATA", "VERSION", "LAST AUDIT", "NOTE")
-    rows = [
-        (
-            report.node,
-            report.state,
-            status.dataset,
-            _data_state(report, status),
-            (status.version or "-") + " DIFFERS" * overview.differs(status),
-            _last_audit(status),
-            "" if report.state == OFFLINE else status.activity or status.last_run or "",
-        )
-        for report, status in overview.cells()
-    ]
-    lines = [text_table(Table(headings, rows)), "", f"{overview.headline}."]
-    for dataset in overview.split_datasets:
-        held = (f"{version} on {counted(n, 'node')}" for version, n in overview.versions[dataset])
-        lines.append(f"Versions of {dataset} differ: {', '.join(held)}.")
-    if findings := [": ".join(filter(None, finding)) for finding in overview.findings()]:
-        lines.append(f"Problems:{bullets(findings, _MOST_FINDINGS)}")
-    return "\n".join(lines)
+    listed = _rows(overview)
+    table = text_table(replace(listed, headings=[heading.upper() for heading in listed.headings]))
+    report = _report(overview)
+    ending = replace(report, paragraphs=[f"{report.headline}.", *report.paragraphs])
+    return f"{table}\n\n{text_report(replace(ending, tables=report.tables[:2]))}"
 
 
 def as_markdown(overview: Overview) -> str:
-    return markdown_report(_report(overview, _MOST_FINDINGS))
+    report, rows = _report(overview), _rows(overview)
+    runs: list[list[Cell]] = [
+        [Span(f"The run on {one.node}", link=f"/runs/flow-run/{one.flow_run_id}")]
+        for one in overview.nodes
+        if one.flow_run_id
+    ]
+    return markdown_report(replace(report, tables=[*report.tables, rows, Table((), runs, "Runs")]))
+
+
+def node_artifact(node: str, statuses: Sequence[DatasetStatus]) -> tuple[str, str]:
+    """The description and the Markdown of what a node holds. Both say as of when."""
+    checked_at = min(status.checked_at or 0 for status in statuses)
+    state = judge(statuses, offline=False, failed=False, synced=False)
+    overview = Overview("status", checked_at, [NodeReport(node, state, None, 0, None, statuses)])
+    headline = f"{node} was {state} as of {utc(checked_at)}"
+    caveat = (
+        "A running node renews this about once a minute. If that time is older, it is not running."
+    )
+    tables = [*_report(overview).tables[:2], _rows(overview)]
+    markdown = markdown_report(Report(headline, paragraphs=[caveat], tables=tables))
+    return headline, f"{markdown}\n{to_markdown(statuses)}\n"
 
 
 def write_html(overview: Overview, file: Path) -> None:
+    report = _report(overview)
+    page = html_report(replace(report, tables=[*report.tables, _cards(overview)]))
     with disk_errors(f"Cannot write the report {file}"):
-        write_atomically(file, html_report(_report(overview)).encode())
+        write_atomically(file, page.encode())
 
 
-def _report(overview: Overview, most_findings: int | None = None) -> Report:
+def _report(overview: Overview) -> Report:
+    """All but the table of nodes, whose layout depends on the form."""
     troubled, split = overview.troubled, overview.split_datasets
     said = [
-        f"{state.capitalize()}: {', '.join(one.node for one in troubled if one.state == state)}"
+        f"{state.capitalize()}: {_some([one.node for one in troubled if one.state == state])}."
         for state in sorted({one.state for one in troubled})
     ]
-    said += [f"Versions differ: {', '.join(split)}"] if split else []
-    findings = list(overview.findings())
-    problems: list[list[Cell]] = [
-        [code(node), dataset, [Span(line, "line") for line in text.splitlines()]]
-        for node, dataset, text in findings[:most_findings]
+    for dataset in split:
+        held = (f"{version} on {counted(n, 'node')}" for version, n in overview.versions[dataset])
+        said.append(f"Versions of {dataset} differ: {', '.join(held)}.")
+    if unwell := [
+        one.node for one, status in overview.cells() if status.error and one.state == READY
+    ]:
+        said.append(f"The last run did not succeed on {_some(list(dict.fromkeys(unwell)))}.")
+    details = [
+        (one.node, status.dataset, line)
+        for one, status in overview.cells()
+        for line in status.last_run_details
+        if one.flow_run_id and status.last_run_id == one.flow_run_id
     ]
-    left_out = len(findings) - len(problems)
     return Report(
-        overview.headline,
-        "bad" if troubled else "warn" if split else "good",
+        "Dry run: " * overview.is_dry_run + overview.headline,
+        "bad" if troubled else "warn" if split or unwell else "good",
         f"stagein fleet {overview.command}",
         said or ["All hold the same versions."],
         tables=[
-            _nodes(overview),
-            Table(("Node", "Data set", "Problem"), problems, "Problems", left_out=left_out),
+            _by_dataset("Problems", "Problem", list(overview.findings())),
+            _by_dataset("Files", "In this run", details),
             _versions(overview),
         ],
     )
 
 
-def _nodes(overview: Overview) -> Table:
-    """Node by data set, the troubled nodes first."""
+def _by_dataset(title: str, heading: str, lines: Sequence[tuple[str, str, str]]) -> Table:
+    rows: list[list[Cell]] = [
+        [code(node), dataset, [Span(line.strip(), "line") for line in text.splitlines()]]
+        for node, dataset, text in lines[:_MOST_FINDINGS]
+    ]
+    return Table(("Node", "Data set", heading), rows, title, left_out=len(lines) - len(rows))
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - SHOWN_IN_A_MESSAGE
+    return ", ".join(names[:SHOWN_IN_A_MESSAGE]) + f" and {more:,} more" * (more > 0)
+
+
+def _troubled_first(overview: Overview) -> list[NodeReport]:
+    def is_plain(one: NodeReport) -> tuple[bool, bool]:
+        return one.state == READY, not any(overview.differs(s) or s.error for s in one.datasets)
+
+    return sorted(overview.nodes, key=is_plain)
+
+
+def _rows(overview: Overview) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            one.node,
+            Span(one.state, _TONES.get(one.state, "bad")),
+            status.dataset,
+            _data_state(one, status),
+            [code(status.version or "-"), Span("DIFFERS" * overview.differs(status), "mark")],
+            _checked(status),
+            _last_audit(status),
+            "" if one.state == OFFLINE else status.activity or status.last_run or "",
+        ]
+        for one in _troubled_first(overview)
+        for status in one.datasets
+    ]
+    headings = ("Node", "State", "Data set", "Data", "Version", "Looked at", "Last audit", "Note")
+    return Table(headings, rows, "Data sets")
+
+
+def _cards(overview: Overview) -> Table:
     rows: list[list[Cell]] = []
-    for report in sorted(overview.nodes, key=lambda report: report.state == READY):
-        cells = {one.dataset: _cell(overview, report, one) for one in report.datasets}
+    for one in _troubled_first(overview):
+        cells = {status.dataset: _card(overview, one, status) for status in one.datasets}
         datasets = [
             cells.get(name, Span("not in its config", "faint")) for name in overview.versions
         ]
-        since = f"since {utc(report.last_seen)}" if report.state == OFFLINE else ""
-        state = Span(report.state, _TONES.get(report.state, "bad"))
-        rows.append([code(report.node), [state, Span(since, "faint")], *datasets])
+        since = f"since {utc(one.last_seen)}" if one.state == OFFLINE else ""
+        rows.append(
+            [[code(one.node), Span(one.state, _TONES.get(one.state, "bad")), since], *datasets]
+        )
     lead = f"From fleet {overview.command}, at {utc(overview.made_at)}."
-    return Table(("Node", "State", *overview.versions), rows, "Nodes", lead)
+    return Table(("Node", *overview.versions), rows, "Nodes", lead, as_cards=True)
 
 
-def _cell(overview: Overview, report: NodeReport, status: DatasetStatus) -> Cell:
-    cell: list[str | Span] = [_data_state(report, status)]
+def _card(overview: Overview, report: NodeReport, status: DatasetStatus) -> Cell:
+    notes = [f"looked at {_checked(status)}"]
     if status.version:
-        cell += [_version(overview, status), Span(f"audit: {_last_audit(status)}", "faint")]
+        notes.append(f"audit: {_last_audit(status)}")
     if report.state != OFFLINE:
-        cell.append(Span(status.activity or "the last run failed" * bool(status.error), "faint"))
-    return cell
+        notes.append(status.activity or "the last run failed" * bool(status.error))
+    version = _version(overview, status) if status.version else ""
+    return [_data_state(report, status), version, *(Span(note, "faint") for note in notes)]
+
+
+def _checked(status: DatasetStatus) -> str:
+    return utc(status.checked_at) if status.checked_at else "unknown"
 
 
 def _versions(overview: Overview) -> Table:

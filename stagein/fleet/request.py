@@ -35,6 +35,17 @@ class RunRequest:
         return {"datasets": list(self.datasets), **flags}
 
     @property
+    def title(self) -> str:
+        verb = (
+            "dry run of"
+            if "dry_run" in self.flags
+            else "repair"
+            if "repair" in self.flags
+            else None
+        )
+        return f"{verb or self.action} {', '.join(self.datasets)}"
+
+    @property
     def stages(self) -> bool:
         return self.action == "stage" and "dry_run" not in self.flags
 

@@ -1,10 +1,11 @@
 """Asks the nodes, a set number at a time, and gathers what they say."""
 
+import difflib
 import logging
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,15 @@ from uuid import UUID
 
 from prefect import State, get_run_logger, states
 from prefect.artifacts import create_markdown_artifact
+from prefect.runtime import flow_run
 
-from stagein.errors import Cancelled, UsageError
+from stagein.errors import Cancelled, NotReady, UsageError
 from stagein.fleet.client import FLEET_TAG, FleetClient, KnownNode, ServerError
 from stagein.fleet.overview import NodeReport, Overview, judge
 from stagein.fleet.report import as_markdown, as_text, write_html
 from stagein.fleet.request import FleetRequest
 from stagein.fleet.status import DatasetStatus
+from stagein.orchestration.flows import run_parameters, unless_typed
 from stagein.runtime.cancellation import detached, sleep
 from stagein.units import format_duration
 
@@ -27,6 +30,7 @@ log = logging.getLogger(__name__)
 # Where the HTML report goes is said by whoever serves the flows, and never by a parameter.
 REPORT_VARIABLE = "STAGEIN_FLEET_REPORT"
 _POLL_SECONDS = 1.0
+_STATUS_SECONDS = 10.0  # for a node to post its status after its run has ended
 _REFRESH_SECONDS = 3.0
 _SERVER_PATIENCE_SECONDS = 60.0
 
@@ -37,7 +41,8 @@ def _choose(server: FleetClient, request: FleetRequest) -> list[KnownNode]:
         raise UsageError(f"No node has registered at {server.url}. Start one with `stagein node`.")
     for name in request.nodes:
         if name not in known:
-            raise UsageError(f"No node is named {name!r}. `stagein fleet status` lists them.")
+            hint = _hint(name, known)
+            raise UsageError(f"No node is named {name!r}.{hint} `stagein fleet status` lists them.")
     nodes = [node for name, node in known.items() if name in request.nodes or not request.nodes]
     for name in request.datasets:
         if not any(name in node.datasets for node in nodes):
@@ -45,6 +50,10 @@ def _choose(server: FleetClient, request: FleetRequest) -> list[KnownNode]:
                 f"None of these nodes has a data set {name!r}. `stagein fleet status` lists them."
             )
     return [node for node in nodes if _datasets(node, request)]
+
+
+def _hint(name: str, names: Iterable[str]) -> str:
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, names, 1))
 
 
 def roll_out(request: FleetRequest, say: Callable[[str], None] = log.info) -> Overview:
@@ -60,15 +69,26 @@ def roll_out(request: FleetRequest, say: Callable[[str], None] = log.info) -> Ov
     return rollout.overview()
 
 
+def fleet_run_name() -> str:
+    given = run_parameters()
+    verb = "dry run" if given.get("dry_run") else "repair" if given.get("repair") else None
+    verb = verb or str(flow_run.flow_name).removeprefix("fleet-")
+    datasets = ", ".join(given.get("datasets") or ["all data sets"])
+    return unless_typed(
+        f"fleet {verb} of {datasets} on {', '.join(given.get('nodes') or ['all nodes'])}"
+    )
+
+
 def show_in_flow_run(overview: Overview) -> State[Any]:
     """Logs the table, posts it as an artifact, and returns the state that the run ends in."""
     get_run_logger().info("%s", as_text(overview))
-    create_markdown_artifact(as_markdown(overview), "stagein-fleet", "The fleet, by data set.")
+    create_markdown_artifact(as_markdown(overview), "stagein-fleet", overview.headline)
     if report := os.environ.get(REPORT_VARIABLE):
         write_html(overview, Path(report))
-    if overview.error:
-        raise overview.error
-    return states.Completed(message=f"{overview.headline}.")
+    # A dry run is for data that is not ready, so only a node that gave no answer fails it.
+    if overview.error and (not overview.is_dry_run or any(one.error for one in overview.nodes)):
+        raise NotReady(str(overview.error).replace(":\n  ", ": ", 1).replace("\n  ", "; "))
+    return states.Completed(message=f"{'Dry run: ' * overview.is_dry_run}{overview.headline}.")
 
 
 def forget(request: FleetRequest) -> list[str]:
@@ -120,7 +140,12 @@ class _Rollout:
 
     def overview(self) -> Overview:
         title = {"stage": "sync", "audit": "audit", None: "status"}[self._request.action]
-        return Overview(title, time.time(), [self._reports[name] for name in self._nodes])
+        return Overview(
+            title,
+            time.time(),
+            [self._reports[name] for name in self._nodes],
+            self._request.flags.get("dry_run", False),
+        )
 
     def _begin(self) -> None:
         request = self._request
@@ -158,7 +183,8 @@ class _Rollout:
             if run is None or run.state is None:
                 self._report(node, error="Its run was deleted.")
             elif run.state.is_final():
-                self._report_run(node, run_id, run.state)
+                if not self._report_run(node, run_id, run.state):
+                    continue
             elif self._is_offline(node):
                 self._server.force_state(run_id, states.Cancelled(message="The node is offline."))
                 self._crash_runs_of(node)
@@ -181,10 +207,18 @@ class _Rollout:
         deployments = list(node.deployment_ids.values())
         self._server.crash_unfinished(deployments, "The node went offline during this run.")
 
-    def _report_run(self, node: KnownNode, run_id: UUID, state: State[Any]) -> None:
+    def _report_run(self, node: KnownNode, run_id: UUID, state: State[Any]) -> bool:
+        """False while the node has yet to say how the run left its data sets."""
+        statuses = self._server.statuses([node.name])[node.name]
+        chosen = _datasets(node, self._request)
+        if any(one.dataset in chosen and one.last_run_id != str(run_id) for one in statuses):
+            older = self._server.statuses_after(run_id)
+            if not older and self._server.clock < state.timestamp.timestamp() + _STATUS_SECONDS:
+                return False
+            statuses = older or statuses
         error = state.message or f"Its run: {state.type.value.lower()}."
-        statuses = self._server.statuses_after(run_id)
         self._report(node, run_id, statuses, error=None if state.is_completed() else error)
+        return True
 
     def _report(
         self,
@@ -195,7 +229,7 @@ class _Rollout:
         offline: bool = False,
         error: str | None = None,
     ) -> None:
-        if run_id and not statuses:  # it has no summary, but may have changed what the node holds
+        if run_id and not statuses:  # it may have changed what the node holds
             statuses = self._server.statuses([node.name])[node.name]
         told = {status.dataset: status for status in statuses or self._posted[node.name]}
         shown = [told.get(name, DatasetStatus(name)) for name in _datasets(node, self._request)]

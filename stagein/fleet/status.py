@@ -1,6 +1,9 @@
 """The status of one data set on one node, in the form in which it travels through the server."""
 
+import base64
 import json
+import re
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
@@ -15,6 +18,8 @@ from stagein.sources import redact
 
 FORMAT = 1
 READY, NOT_READY, UNKNOWN = "ready", "not ready", "unknown"
+_OF_THE_LAST_RUN = ("last_run", "last_run_id", "last_run_details", "error", "failing_since")
+_HIDDEN = re.compile(r'^\[stagein\]: # "([\w=-]*)"$', re.MULTILINE)
 HELD = "an update waits for a job"
 
 
@@ -28,6 +33,8 @@ class DatasetResult:
     is_transient: bool = False
     held: bool = False
     stopped: bool = False
+    paused: bool = False
+    details: list[str] = field(default_factory=list)  # which files, and what happened to them
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class DatasetStatus:
     state: str = UNKNOWN
     version: str | None = None
     last_run: str | None = None
-    error: str | None = None  # of the last run
+    error: str | None = None  # of the last sync if that failed, or else of the last run
     activity: str | None = None
     last_audit: str | None = None  # its verdict
     audited_at: int | None = None  # seconds since 1970
@@ -47,18 +54,37 @@ class DatasetStatus:
     created: str | None = None
     published_at: int | None = None
     source: str | None = None
+    checked_at: int | None = field(default=None, compare=False)  # when its files were looked at
+    failing_since: int | None = None  # syncs have failed since then, and none has succeeded
+    last_run_id: str | None = None
+    last_run_details: list[str] = field(default_factory=list)
 
     @property
     def ready(self) -> bool:
         return self.state == READY
 
-    def after(self, result: DatasetResult) -> Self:
-        error = result.error and printable(redact(result.error))
-        activity = HELD if result.held else None
-        return replace(self, last_run=result.summary or None, error=error, activity=activity)
+    def after(self, result: DatasetResult, is_sync: bool, run_id: str | None) -> Self:
+        """With a run's result. Only a sync that succeeds clears a sync's failure."""
+        error, since = result.error and printable(redact(result.error)), self.failing_since
+        if is_sync and not result.stopped:
+            since = (since or int(time.time())) if error else None
+        elif since:
+            error = self.error
+        return replace(
+            self,
+            last_run=result.summary or None,
+            last_run_id=run_id,
+            last_run_details=list(map(printable, result.details[:SHOWN_IN_A_MESSAGE])),
+            error=error,
+            failing_since=since,
+            activity="paused in the UI" if result.paused else HELD if result.held else None,
+        )
 
     def with_last_run_of(self, earlier: Self) -> Self:
-        return replace(self, last_run=earlier.last_run, error=earlier.error)
+        kept = {name: getattr(earlier, name) for name in _OF_THE_LAST_RUN}
+        if self.ready and self.version != earlier.version:  # a sync has succeeded, maybe by hand
+            kept |= {"error": None, "failing_since": None}
+        return replace(self, **kept)
 
 
 def read_status(dataset: Dataset) -> DatasetStatus:
@@ -72,6 +98,7 @@ def read_status(dataset: Dataset) -> DatasetStatus:
     status = DatasetStatus(
         dataset.name,
         NOT_READY if problems else READY,
+        checked_at=int(time.time()),
         problem_count=len(problems),
         problems=[
             {"path": printable(path), "problem": printable(problem)}
@@ -95,15 +122,18 @@ def read_status(dataset: Dataset) -> DatasetStatus:
     )
 
 
-def to_table(statuses: Sequence[DatasetStatus]) -> str:
-    """The data of a table artifact."""
-    return json.dumps([{**asdict(status), "format": FORMAT} for status in statuses])
+def to_markdown(statuses: Sequence[DatasetStatus]) -> str:
+    """A line of Markdown that carries the statuses for `stagein fleet`, and shows nothing."""
+    rows = json.dumps([{**asdict(status), "format": FORMAT} for status in statuses])
+    return f'[stagein]: # "{base64.urlsafe_b64encode(rows.encode()).decode()}"'
 
 
-def from_table(table: object) -> list[DatasetStatus]:
-    """Nothing, if it is some other table, or in a format that a newer stagein wrote."""
+def from_artifact(table: object) -> list[DatasetStatus]:
+    """Reads that line, or the JSON table of older nodes. Anything else gives nothing."""
     known = {known.name for known in fields(DatasetStatus)}
     try:
+        if isinstance(table, str) and (hidden := _HIDDEN.search(table)):
+            table = base64.urlsafe_b64decode(hidden[1]).decode()
         rows: Any = json.loads(table) if isinstance(table, str) else table
         return [
             DatasetStatus(**{key: value for key, value in row.items() if key in known})

@@ -18,6 +18,7 @@ from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import TERMINAL_STATES
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import Pause
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 
 from stagein.errors import Cancelled
@@ -132,6 +133,9 @@ class _SupervisedRun:
         if may_begin:
             try:
                 self._returned = self._flow.fn(*args, **kwargs)
+            except Pause:
+                self.outcome.set_exception(Cancelled("Paused. Run the same command to resume."))
+                raise
             except BaseException as error:
                 self._returned = state_for(error)
             if isinstance(self._returned, State) and isinstance(self._returned.data, BaseException):

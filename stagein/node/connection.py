@@ -3,12 +3,14 @@
 Prefect's own runner would also take an entrypoint and pull steps from the server, and run them.
 """
 
+import hashlib
 import json
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
@@ -22,7 +24,8 @@ from stagein.fleet.client import FLEET_TAG, PAGE, FleetClient, ServerError
 from stagein.fleet.config import Config
 from stagein.fleet.request import FLAGS, Action, RunRequest, parse_request
 from stagein.fleet.status import DatasetStatus
-from stagein.node.schedules import DeploymentState, SavedStates, States, with_config
+from stagein.node.schedules import DeploymentState, States, with_config
+from stagein.node.state import StateFile
 from stagein.runtime.cancellation import detached
 from stagein.runtime.threads import spawn
 
@@ -31,25 +34,27 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 3.0
 _CANCEL_POLL_SECONDS = 0.5
 _REFRESH_SECONDS = 10.0
+_REPOST_SECONDS = 60.0  # for a status of which only the time has changed
 _OWN_TAG = "stagein-own"  # of the runs that a node starts itself
 
 
 class ServerConnection:
     def __init__(self, config: Config) -> None:
         self._config, self._client = config, FleetClient()
-        self._saved = SavedStates(config.node, self._client.url)
-        seen = self._saved.load()
+        server = hashlib.sha256(self._client.url.encode()).hexdigest()[:8]
+        self._saved = StateFile(f"schedules-{config.node}-{server}")
+        seen = self._saved.content
         self.states: States = {name: with_config(config, name, seen.get(name)) for name in FLAGS}
         self.is_up = False
         self._ids: dict[Action, UUID] = {}
-        self._refresh_at = self._poll_at = 0.0
+        self._refresh_at = self._poll_at = self._repost_at = 0.0
         self._has_warned = False
         self._statuses: list[DatasetStatus] = []
         self._posted: list[DatasetStatus] | None = None
         self._waiting: list[FlowRun] = []
         self._endings: dict[UUID, State[Any]] = {}
         self._current: UUID | None = None
-        self._cancelled: UUID | None = None
+        self.interruption: State[Any] | None = None  # of the current run, by Cancel or Pause
         self._wake, self._tried = threading.Event(), threading.Event()
 
     def start(self, timeout: float) -> None:
@@ -78,7 +83,9 @@ class ServerConnection:
                     and self._is_due(run, request, start_time)
                     and self._client.claim(run.id)
                 ):
-                    self._current = run.id
+                    self._current, self.interruption = run.id, None
+                    if run.start_time:  # it was paused, and what it fetched must count
+                        request = replace(request, flags=request.flags - {"force"}, is_resumed=True)
                     return request, run.id
             except UsageError as error:
                 log.warning("Refused a run: %s", error)
@@ -92,7 +99,7 @@ class ServerConnection:
 
     def announce(self, request: RunRequest) -> UUID | None:
         """Makes a run for the node's own request. None if the server is out of reach."""
-        self._current = None
+        self._current = self.interruption = None
         with suppress(ServerError):
             if self.is_up:
                 deployment, parameters = self._ids[request.action], request.parameters
@@ -101,13 +108,11 @@ class ServerConnection:
                 )
         return self._current
 
-    def is_cancelled(self, run_id: UUID) -> bool:
-        return self._cancelled == run_id
-
-    def end(self, run_id: UUID, state: State[Any]) -> None:
+    def end(self, run_id: UUID, state: State[Any] | None) -> None:
         """For when the flow could not say so itself: the server hears it as soon as it can."""
         self._current = None
-        self._endings[run_id] = state
+        if state:
+            self._endings[run_id] = state
         self._wake.set()
 
     def flush(self, timeout: float) -> None:
@@ -121,7 +126,7 @@ class ServerConnection:
         request: RunRequest,
         start_time: Callable[[RunRequest, float], float | None],
     ) -> bool:
-        if not (run.auto_scheduled and run.expected_start_time):
+        if run.start_time or not (run.auto_scheduled and run.expected_start_time):
             return True
         at = start_time(request, run.expected_start_time.timestamp())
         if at is None:
@@ -154,11 +159,15 @@ class ServerConnection:
             self._refresh()
         if current := self._current:
             state = self._client.state_of(current)
-            if state and (state.is_cancelling() or state.is_cancelled()):
-                self._cancelled = current
-        if (statuses := self._statuses) != self._posted:
+            if (
+                state
+                and (state.is_cancelling() or state.is_cancelled() or state.is_paused())
+                and current == self._current
+            ):
+                self.interruption = state
+        if (statuses := self._statuses) != self._posted or time.monotonic() > self._repost_at:
             self._client.post_statuses(self._config.node, statuses)
-            self._posted = statuses
+            self._posted, self._repost_at = statuses, time.monotonic() + _REPOST_SECONDS
         for run_id, state in list(self._endings.items()):
             self._client.force_state(run_id, state)
             del self._endings[run_id]
@@ -189,8 +198,7 @@ class ServerConnection:
                 name: with_config(self._config, name, (self.states | seen)[name]) for name in FLAGS
             }
             self._register(seen)
-        if seen != self.states:
-            self._saved.save(seen)
+        self._saved.save(seen)
         self.states, self._refresh_at = seen, time.monotonic() + _REFRESH_SECONDS
 
     def _register(self, wanted: States) -> None:
@@ -213,7 +221,7 @@ class ServerConnection:
             runs, kept = self._client.due_runs(list(self._ids.values())), dict[object, FlowRun]()
             for run in runs:
                 same = run.deployment_id, json.dumps(run.parameters, sort_keys=True)
-                key = run.id if FLEET_TAG in run.tags else same
+                key = run.id if FLEET_TAG in run.tags or run.start_time else same
                 if older := kept.get(key):
                     superseded: State[Any] = states.Cancelled(
                         message="A later run asks for the same."

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import threading
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -11,11 +12,13 @@ from stagein.errors import Cancelled
 from stagein.fleet.config import Config
 from stagein.fleet.execution import Update, final_state
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import HELD, DatasetResult, read_status
+from stagein.fleet.status import HELD, DatasetResult, DatasetStatus, read_status
 from stagein.node.connection import ServerConnection
 from stagein.node.scheduler import Scheduler
+from stagein.node.state import StateFile
 from stagein.node.worker import STOP_WITHIN_SECONDS, WorkerProcess
 from stagein.runtime.cancellation import is_cancelled, sleep
+from stagein.runtime.threads import repeating
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,10 @@ class Node:
     def __init__(self, config: Config, has_server: bool) -> None:
         self._config = config
         self._statuses = {name: read_status(dataset) for name, dataset in config.datasets.items()}
+        self._failures, self._lock = StateFile(f"failures-{config.node}"), threading.Lock()
+        for name, status in self._statuses.items():
+            if failure := self._failures.content.get(name):
+                self._statuses[name] = status.with_last_run_of(DatasetStatus(name, **failure))
         self._scheduler = Scheduler(config, self._statuses.values(), time.time())
         self._server = ServerConnection(config) if has_server else None
         self._check_at = time.monotonic() + _CHECK_EVERY_SECONDS
@@ -39,10 +46,9 @@ class Node:
             server.start(_FIRST_CONTACT_SECONDS)
         else:
             log.warning("PREFECT_API_URL is not set, so this node only follows its schedules.")
-        with suppress(Cancelled):
+        with suppress(Cancelled), repeating(self._check_if_due, 1.0, join=False):
             while True:
                 sleep(0 if self._run_next() else _TICK_SECONDS)
-                self._check_if_due()
         if server:
             server.flush(1.0)
 
@@ -65,57 +71,70 @@ class Node:
 
     def _run(self, request: RunRequest, run_id: UUID | None) -> None:
         results: dict[str, DatasetResult] = {}
-        stop_by = math.inf
+        stop_by, is_paused = math.inf, False
         with closing(WorkerProcess(self._config, request, run_id)) as worker, suppress(EOFError):
             while time.monotonic() < stop_by:
-                if stop_by == math.inf and self._is_stopped(run_id):
-                    worker.ask_to_stop()
+                interruption = self._server.interruption if self._server else None
+                if stop_by == math.inf and (interruption or is_cancelled()):
+                    is_paused = bool(interruption and interruption.is_paused())
+                    worker.ask_to_stop(is_paused)
                     stop_by = time.monotonic() + STOP_WITHIN_SECONDS
                 if update := worker.next_update(_TICK_SECONDS):
-                    self._note(request, update)
+                    self._note(request, run_id, update)
                     if update.result:
                         results[update.result.dataset] = update.result
-        stopped = self._is_stopped(run_id)
-        for name in request.datasets:
-            if name not in results:
-                error = "Stopped." if stopped else "Its process died. See the node's log."
-                result = DatasetResult(name, error=error, is_transient=not stopped, stopped=stopped)
-                results[name] = result
-                self._note(
-                    request, Update(read_status(self._config.datasets[name]).after(result), result)
-                )
+        is_paused |= any(result.paused for result in results.values())
+        stopped = is_paused or stop_by < math.inf
+        for name in (name for name in request.datasets if name not in results):
+            error = "Stopped." if stopped else "Its process died. See the node's log."
+            results[name] = DatasetResult(
+                name, "", error, not stopped, stopped=stopped, paused=is_paused
+            )
+            self._note(
+                request, run_id, Update(read_status(self._config.datasets[name]), results[name])
+            )
         if self._server and run_id:
-            self._server.end(run_id, final_state(list(results.values())))
+            self._server.end(run_id, None if is_paused else final_state(list(results.values())))
 
-    def _is_stopped(self, run_id: UUID | None) -> bool:
-        return is_cancelled() or bool(self._server and run_id and self._server.is_cancelled(run_id))
-
-    def _note(self, request: RunRequest, update: Update) -> None:
+    def _note(self, request: RunRequest, run_id: UUID | None, update: Update) -> None:
         status, result = update
-        if result:
-            level = logging.WARNING if result.error else logging.INFO
-            log.log(level, "%s: %s", result.dataset, result.error or result.summary)
-            self._scheduler.record(request, result, time.time())
-        self._statuses[status.dataset] = status
-        self._report()
+        with self._lock:
+            status = status.with_last_run_of(self._statuses[status.dataset])
+            if result:
+                level = logging.WARNING if result.error else logging.INFO
+                log.log(level, "%s: %s", result.dataset, result.error or result.summary)
+                self._scheduler.record(request, result, time.time())
+                status = status.after(result, request.stages, str(run_id) if run_id else None)
+            self._statuses[status.dataset] = status
+            self._report()
 
     def _check_if_due(self) -> None:
-        """Files may go missing between runs. Checking takes at most 1% of the time."""
+        """Files may go missing at any time, also during a run. Looking takes at most 1% of it."""
         started = time.monotonic()
         if self._server and started >= self._check_at:
             for name, dataset in self._config.datasets.items():
-                self._statuses[name] = read_status(dataset).with_last_run_of(self._statuses[name])
-            self._report()
+                before, found = self._statuses[name], read_status(dataset)
+                with self._lock:
+                    if self._statuses[name] is before:  # or a run has told of it meanwhile
+                        found = replace(found, activity=before.activity)
+                        self._statuses[name] = found.with_last_run_of(before)
+                        self._report()
             took = time.monotonic() - started
             self._check_at = time.monotonic() + max(_CHECK_EVERY_SECONDS, 100 * took)
 
     def _report(self) -> None:
+        self._failures.save(
+            {
+                name: {
+                    "version": one.version,
+                    "error": one.error,
+                    "failing_since": one.failing_since,
+                }
+                for name, one in self._statuses.items()
+                if one.failing_since
+            }
+        )
         if self._server:
-            self._server.report(
-                [
-                    replace(status, activity=HELD)
-                    if self._scheduler.waits_for_jobs(name)
-                    else status
-                    for name, status in self._statuses.items()
-                ]
-            )
+            waits = self._scheduler.waits_for_jobs
+            statuses = self._statuses.items()
+            self._server.report([replace(s, activity=HELD) if waits(n) else s for n, s in statuses])

@@ -107,6 +107,7 @@ class Scheduler:
         dataset = self._config.datasets[status.dataset]
         return (
             not status.ready
+            or status.failing_since is not None
             or dataset.schedule is not None
             or status.source != dataset.job.shown_source
             or dataset.job.destination.work.exists()

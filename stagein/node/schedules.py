@@ -4,28 +4,20 @@ The node keeps what it last saw in a file, and follows that while the server is 
 """
 
 import asyncio
-import hashlib
-import json
-import logging
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, TypedDict
 
 from prefect.client.schemas.schedules import CronSchedule
 
-from stagein.destination.durable import write_atomically
 from stagein.errors import UsageError
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.request import Action, RunRequest, parse_request
 from stagein.fleet.schedule import Schedule
 
-FORMAT = 1
 _SLUG = "config-"  # before the data set's name, for a schedule that comes from the config
-log = logging.getLogger(__name__)
 
 
 class DeploymentState(TypedDict):
@@ -116,29 +108,3 @@ def _definition(dataset: Dataset) -> dict[str, Any] | None:
             zone = str(dataset.schedule.zone)
             return CronSchedule(cron=cron, timezone=zone).model_dump(mode="json")
     return None
-
-
-class SavedStates:
-    def __init__(self, node: str, server: str) -> None:
-        state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "stagein")
-        folder = Path(os.environ.get("STAGEIN_HOME") or state_home).expanduser()
-        key = hashlib.sha256(server.encode()).hexdigest()[:8]
-        self._file = folder / f"schedules-{node}-{key}.json"
-
-    def load(self) -> States:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if (saved := json.loads(self._file.read_bytes()))["format"] == FORMAT:
-                return dict(saved["deployments"])
-        return {}
-
-    def save(self, states: States) -> None:
-        try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            content = json.dumps({"format": FORMAT, "deployments": states}, indent=1)
-            write_atomically(self._file, content.encode())
-        except OSError as error:
-            log.warning(
-                "A pause will not outlive a restart while the server is down: %s. "
-                "Set STAGEIN_HOME to a writable folder.",
-                error,
-            )

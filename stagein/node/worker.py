@@ -17,6 +17,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from uuid import UUID
 
+from prefect.exceptions import Pause
+
 from stagein.errors import Cancelled
 from stagein.fleet.config import Config
 from stagein.fleet.execution import NodeRun, Update
@@ -24,6 +26,7 @@ from stagein.fleet.request import RunRequest
 from stagein.flows.node import NODE_FLOWS
 from stagein.launch.embedded import ServerUnusable
 from stagein.launch.supervise import quiet_prefect, run_flow
+from stagein.orchestration.flows import unless_typed
 from stagein.runtime.cancellation import cancel_scope
 from stagein.runtime.threads import spawn
 
@@ -55,9 +58,9 @@ class WorkerProcess:
             raise EOFError from None
         return None
 
-    def ask_to_stop(self) -> None:
+    def ask_to_stop(self, is_paused: bool) -> None:
         with suppress(OSError):
-            self._pipe.send(None)
+            self._pipe.send(is_paused)
 
     def close(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -73,7 +76,7 @@ def _work(pipe: Connection) -> None:
 
     def stop_when_told() -> None:
         with suppress(EOFError, OSError):
-            pipe.recv()
+            run.is_paused |= pipe.recv()
         stop.set()
         time.sleep(STOP_WITHIN_SECONDS)
         os.killpg(0, signal.SIGKILL)  # its own session; its children end when it does
@@ -82,6 +85,7 @@ def _work(pipe: Connection) -> None:
         with suppress(OSError):
             pipe.send(update)
 
+    run = NodeRun(config, request, send)
     spawn(stop_when_told)
     logger = logging.getLogger("stagein")
     logger.addHandler(logging.StreamHandler())
@@ -89,10 +93,10 @@ def _work(pipe: Connection) -> None:
     # The node warns of a lost server, once. This would say it again.
     logging.getLogger("stagein.orchestration.reporting").disabled = True
     quiet_prefect()
-    NodeRun(config, request, send).make_current()
+    run.make_current()
     flow = copy.copy(NODE_FLOWS[request.action])
-    flow.flow_run_name = f"{request.action} {', '.join(request.datasets)} on {config.node}"
-    with cancel_scope(stop), suppress(Cancelled):
+    flow.flow_run_name = lambda: unless_typed(f"{request.title} on {config.node}")
+    with cancel_scope(stop), suppress(Cancelled, Pause):
         try:
             if run_id:
                 run_flow(

@@ -1,17 +1,25 @@
 """What the flows have in common: their options, their runs' names, and no secret in a parameter."""
 
+import logging
 import socket
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import coolname.data
 from prefect import Flow
 from prefect.context import FlowRunContext
 from prefect.settings import get_current_settings
 
+from stagein.errors import StageinError
 from stagein.paths import printable
 from stagein.sources import redact
 
 F = TypeVar("F", bound=Flow[..., Any])
+_SERVERS_NOUNS = ("animal", "animal_breed", "animal_legendary")
+_FORMS_ADJECTIVES = frozenset(
+    "Awesome Ergonomic Fantastic Generic Gorgeous Handcrafted Handmade Incredible Intelligent "  # noqa: SIM905
+    "Licensed Practical Refined Rustic Sleek Small Tasty Unbranded".split()
+)
 FLOW_OPTIONS: dict[str, Any] = {
     "retries": 0,  # the tasks retry
     "persist_result": False,
@@ -20,10 +28,43 @@ FLOW_OPTIONS: dict[str, Any] = {
 }
 
 
-def dest_on_node() -> str:
+def unless_typed(name: str) -> str:
+    """`name` for the current flow run, unless a person has given it one."""
     context = FlowRunContext.get()
-    given = (context and context.parameters) or {}
-    return printable(f"{Path(given['dest']).name} on {given.get('node') or socket.gethostname()}")
+    run = context and context.flow_run
+    if run and run.deployment_id and not _is_generated(run.name):
+        return run.name
+    return printable(name)
+
+
+def _is_generated(name: str) -> bool:
+    """The server draws an adjective and an animal, and the UI's form has lists of its own."""
+    first, _, last = name.partition("-")
+    known: Any = coolname.data.config
+    lists = (known[kind]["words"] for kind in _SERVERS_NOUNS)
+    is_servers = first.islower() and any(last in words for words in lists)
+    return is_servers or (first in _FORMS_ADJECTIVES and last.istitle())
+
+
+def run_parameters() -> dict[str, Any]:
+    context = FlowRunContext.get()
+    return (context and context.parameters) or {}
+
+
+def dest_on_node() -> str:
+    given = run_parameters()
+    return unless_typed(
+        f"{Path(given['dest']).name} on {given.get('node') or socket.gethostname()}"
+    )
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A run that has ended with one of our messages needs no traceback from Prefect's engine."""
+    return not (record.exc_info and isinstance(record.exc_info[1], StageinError))
+
+
+for _logger in ("prefect.engine", "prefect.flow_runs"):
+    logging.getLogger(_logger).addFilter(_is_news)
 
 
 def hiding_secrets(flow: F) -> F:

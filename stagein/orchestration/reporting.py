@@ -11,21 +11,24 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from uuid import UUID
 
+from prefect import State
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
+from prefect.exceptions import Pause
 from prefect.logging.handlers import APILogHandler
 
+from stagein.audit import AuditJob
 from stagein.errors import StageinError
+from stagein.orchestration.artifacts import report_artifact, sync_summary
 from stagein.orchestration.client import ANSWER_SECONDS, explain, quick_client
-from stagein.orchestration.summary import sync_summary
 from stagein.paths import printable
 from stagein.progress import current_progress, progress_scope
 from stagein.reports.markup import markdown_code
+from stagein.reports.model import Report
 from stagein.runtime.cancellation import cancel_scope, current_scope, is_cancelled
 from stagein.runtime.threads import spawn
 from stagein.sources import redact
@@ -66,20 +69,21 @@ def warn_of_lost_server(flow_run_id: UUID) -> None:
     )
 
 
-class Report:
+class RunReporter:
     def __init__(
         self,
         flow_run_id: UUID,
         subject: str,
-        summarize: Callable[[Any], str],
+        summarize: Callable[[Any], Report],
         cancel: threading.Event,
     ) -> None:
         self.flow_run_id = flow_run_id
         self._subject, self._summarize, self._cancel = subject, summarize, cancel
         self._progress, self._ended = current_progress(), threading.Event()
-        self._summary: tuple[str, bool] | None = None
+        self._summary: tuple[Report, bool] | None = None
         self._bar: UUID | None = None
         self._percent = 0.0
+        self.paused: State[Any] | None = None
         self._misses = 0
         self._thread = spawn(self._keep)
 
@@ -127,7 +131,9 @@ class Report:
     def _obey_cancel(self, client: SyncPrefectClient) -> None:
         """No runner watches a flow that a command started, and a node's may be slow to."""
         state = client.read_flow_run(self.flow_run_id).state
-        if state and (state.is_cancelling() or state.is_cancelled()):
+        if state and state.is_paused():
+            self.paused = state
+        if state and (state.is_cancelling() or state.is_cancelled() or self.paused):
             self._cancel.set()
 
     def _show_progress(self, client: SyncPrefectClient) -> None:
@@ -141,25 +147,25 @@ class Report:
     def _show_summary(self, client: SyncPrefectClient) -> None:
         if self._summary is None:
             return
-        markdown, is_complete = self._summary
-        self._create(client, "markdown", markdown, markdown_code(self._subject))
-        if is_complete:
+        summary, is_complete = self._summary
+        if not self.paused:
+            client.create_artifact(report_artifact(self._subject, summary, self.flow_run_id))
+        if self.paused or not is_complete:
+            self._set_bar(client, self._percent, "paused" if self.paused else "not finished")
+        elif self._subject.startswith("stage"):
             self._set_bar(client, 100.0, "done")
-        else:
-            self._set_bar(client, self._percent, "not finished")
+        elif self._bar:  # a full bar beside a report of damage would mislead
+            client.delete_artifact(self._bar)
 
     def _set_bar(self, client: SyncPrefectClient, percent: float, caption: str) -> None:
         description = f"{markdown_code(self._subject)}: {caption}"
         if self._bar:
             client.update_artifact(self._bar, ArtifactUpdate(data=percent, description=description))
         else:
-            self._bar = self._create(client, "progress", percent, description)
-
-    def _create(self, client: SyncPrefectClient, kind: str, data: object, description: str) -> UUID:
-        artifact = ArtifactCreate(
-            type=kind, data=data, description=description, flow_run_id=self.flow_run_id
-        )
-        return client.create_artifact(artifact).id
+            bar = ArtifactCreate(
+                type="progress", data=percent, description=description, flow_run_id=self.flow_run_id
+            )
+            self._bar = client.create_artifact(bar).id
 
 
 class _LogsToServer(APILogHandler):
@@ -175,7 +181,9 @@ def _is_telling(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
-def reporting(subject: Path, summarize: Callable[[Any], str]) -> Iterator[Report]:
+def reporting(
+    verb: str, job: Job | AuditJob, summarize: Callable[[Any], Report]
+) -> Iterator[RunReporter]:
     """Reports to the current flow run, and cancels the work inside when that run is cancelled."""
     context = FlowRunContext.get()
     if not context or not context.flow_run:
@@ -188,12 +196,18 @@ def reporting(subject: Path, summarize: Callable[[Any], str]) -> Iterator[Report
     handler.addFilter(lambda record: _reporting_to.get() is handler)  # not another run's
     logger.addHandler(handler)
     with cancel_scope(current_scope()) as cancel, progress_scope():
-        report = Report(context.flow_run.id, str(subject), summarize, cancel)
+        node = job.options.node if isinstance(job, Job) else job.node
+        subject = f"{verb} {job.destination.root.name} on {node}"
+        report = RunReporter(context.flow_run.id, subject, summarize, cancel)
         try:
             yield report
         except BaseException as error:
-            if not isinstance(error, Exception):  # SIGTERM or Ctrl-C
+            if not isinstance(error, Exception):  # Pause, SIGTERM or Ctrl-C
                 cancel.set()
+            if isinstance(error, Pause):
+                report.paused = error.state
+            elif report.paused:  # any other ending would take the place of the pause
+                raise Pause(state=report.paused) from None
             raise
         finally:
             report.close()
@@ -202,9 +216,9 @@ def reporting(subject: Path, summarize: Callable[[Any], str]) -> Iterator[Report
 
 
 @contextmanager
-def reporting_sync(job: Job) -> Iterator[Report]:
+def reporting_sync(job: Job) -> Iterator[RunReporter]:
     """`reporting`, with a summary also for a sync that fails."""
-    with reporting(job.destination.root, partial(sync_summary, job)) as report:
+    with reporting("stage", job, partial(sync_summary, job)) as report:
         try:
             yield report
         except StageinError as error:

@@ -3,7 +3,9 @@
 import html
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 from stagein import __version__
@@ -21,6 +23,14 @@ def text_table(table: Table) -> str:
     """Aligned columns for a terminal, without the title and the lead."""
     lines = ["  ".join(row).rstrip() for row in _aligned(table, _text)]
     return "\n".join(lines + [f"and {table.left_out:,} more"] * bool(table.left_out))
+
+
+def text_report(report: Report) -> str:
+    """For a terminal, where the conclusion comes last and the command was the headline."""
+    lines = [text_table(Table((), list(report.facts.items())))] if report.facts else []
+    for table in (table for table in report.tables if table.rows):
+        lines += [f"{table.title}:", indent(text_table(replace(table, headings=())), "  ")]
+    return "\n".join([*lines, *map(_text, report.paragraphs)])
 
 
 def markdown_table(table: Table) -> str:
@@ -104,6 +114,8 @@ def _markdown_span(span: Span) -> str:
     if span.style == "code":
         return markdown_code(span.text)
     text = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", html.escape(_visible(span.text), quote=False))
+    if span.link:
+        return f"[{text}]({span.link})"
     return f"**{text}**" if span.style in ("warn", "bad", "mark") else text
 
 

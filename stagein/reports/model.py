@@ -17,6 +17,7 @@ class Span(NamedTuple):
     text: str
     style: Style = "plain"
     share: float = 0  # a bar's length, from 0 to 1
+    link: str = ""  # a path in the Prefect UI, so only for Markdown. Never other people's text
 
 
 Cell = str | Span | list[str | Span]
@@ -31,6 +32,7 @@ class Table:
     title: str = ""
     lead: Cell = ""
     left_out: int = 0  # how many more rows there are
+    as_cards: bool = False  # in HTML, for more columns than a screen may have room for
 
     def is_numeric(self, column: int) -> bool:
         return any(span.style == "number" for row in self.rows for span in spans(row[column]))

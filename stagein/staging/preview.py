@@ -13,12 +13,14 @@ from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
 from stagein.errors import DestinationError
 from stagein.manifests.locate import load
-from stagein.model import Item, Kind, Manifest
+from stagein.model import Kind, Manifest, Untar
 from stagein.sources import open_source
+from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.plan import disk_estimate, make_plan, select
 from stagein.staging.preflight import preflight
 from stagein.staging.sync import read_manifest
+from stagein.units import counted
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,26 @@ class Preview:
     host: str
     created: str
     samples: int | None
-    to_fetch: Sequence[Item]
+    changes: Sequence[Change]
     cached: int
     bytes_to_fetch: int | None
     peak_disk_bytes: int | None  # beyond what the destination takes now
     free_bytes: int | None = None
     warnings: Sequence[str] = ()  # what would make the sync fail
+    notes: Sequence[str] = ()
     ok = True  # a plan that cannot be made is an error
+
+    @property
+    def add(self) -> list[str]:
+        return [change.path for change in self.changes if change.action == "add"]
+
+    @property
+    def replace(self) -> list[str]:
+        return [change.path for change in self.changes if change.action == "replace"]
+
+    @property
+    def delete(self) -> list[str]:
+        return [change.path for change in self.changes if change.action == "delete"]
 
 
 def preview_manifest(source: str, options: SyncOptions) -> Preview:
@@ -45,7 +60,8 @@ def preview_manifest(source: str, options: SyncOptions) -> Preview:
     sized = manifest.complete and all(item.size is not None for item in manifest.items)
     size = sum(item.size or 0 for item in manifest.items) if sized else None
     peak = sum(map(disk_estimate, manifest.items)) if sized else None
-    return Preview(*_described(manifest), manifest.items, 0, size, peak)
+    changes = [Change("add", item.path, "new", item.size) for item in manifest.items]
+    return Preview(*_described(manifest), changes, 0, size, peak)
 
 
 def preview(job: Job) -> Preview:
@@ -68,16 +84,25 @@ def preview(job: Job) -> Preview:
             raise
         except DestinationError as error:  # someone who can only read may still plan
             problems.append(str(error))
+        changes, dropped = list(fetches(job, plan)), list(leftovers(job, plan))
     if plan.pending and plan.disk_needed + job.options.min_free > free:
         problems.append("The destination's disk has too little room.")
+    notes = []
+    if dropped and not job.options.prune:
+        left = counted(len(dropped), "file")
+        notes.append(f"It would keep {left} that the manifest no longer names; see --prune.")
+    has_new_tarball = any(isinstance(todo.item.sink, Untar) for todo in plan.pending)
+    if job.options.prune and plan.receipt and has_new_tarball:
+        notes.append("What a new tarball has dropped, or brings back, shows only once it is read.")
     return Preview(
         *_described(plan.manifest),
-        to_fetch=[todo.item for todo in plan.pending],
+        changes=changes + dropped * job.options.prune,
         cached=len(plan.present),
         bytes_to_fetch=plan.bytes_to_fetch,
         peak_disk_bytes=plan.disk_needed,
         free_bytes=free,
         warnings=problems,
+        notes=notes,
     )
 
 

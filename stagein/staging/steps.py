@@ -20,6 +20,7 @@ class Step:
     """One item, or a batch of small ones. No dataclass, since Prefect would walk its fields."""
 
     def __init__(self, items: Sequence[Item], cache_key: str, pending: Sequence[Pending]) -> None:
+        items = [todo.item for todo in pending] or items  # it is named for what it fetches
         self.verb, self.cache_key = items[0].verb, cache_key
         more = f" and {len(items) - 1} more" if len(items) > 1 else ""
         self.title = f"{self.verb} {shortened(items[0].path)}{more}"

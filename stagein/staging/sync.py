@@ -7,9 +7,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from itertools import islice
 from typing import Self
 
 from stagein.destination import journal, work
+from stagein.destination.activity import sharing_progress
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import NoAccess, disk_errors
 from stagein.destination.hold import make_holdable
@@ -18,7 +20,14 @@ from stagein.destination.lock import locked, read_locked
 from stagein.destination.publish import Published, Version, publish
 from stagein.destination.receipt import Receipt, read_receipt
 from stagein.destination.records import Record
-from stagein.errors import Cancelled, DestinationError, ItemsFailed, StageinError, result_or_raise
+from stagein.errors import (
+    SHOWN_IN_A_MESSAGE,
+    Cancelled,
+    DestinationError,
+    ItemsFailed,
+    StageinError,
+    result_or_raise,
+)
 from stagein.manifests.locate import load
 from stagein.model import Manifest
 from stagein.progress import Tally, current_progress
@@ -28,6 +37,7 @@ from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.staging.batches import BatchProcesses
 from stagein.staging.catalog import catalog
+from stagein.staging.changes import Change, fetches
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
 from stagein.staging.preflight import preflight
@@ -53,6 +63,7 @@ class SyncResult:
     displaced: Sequence[str] = ()
     error: StageinError | None = None  # why nothing was published
     flow_run_id: str | None = None
+    changes: Sequence[Change] = ()  # why an update had to fetch its first few items
 
     @property
     def ok(self) -> bool:
@@ -78,6 +89,7 @@ class SyncRun:
         self.retries = RetryPolicy(job.options.retry_for, self.progress)
         self.width = io_threads()  # how many steps run at once
         self.is_up_to_date = False
+        self.changes: list[Change] = []
         self._resources, self._transferring = ExitStack(), ExitStack()
         self._records: dict[str, Record] | None = None  # by identity, once it is prepared
         self._published: Published | None = None
@@ -98,6 +110,8 @@ class SyncRun:
                 self.plan = preflight(self.job, self.plan)
         with disk_errors(self.job.destination.root):
             steps = steps_of(self.job, self.plan)
+            if self.plan.receipt and self.plan.pending:
+                self.changes = list(islice(fetches(self.job, self.plan), SHOWN_IN_A_MESSAGE))
             if self.plan.pending:
                 self._open_transfer(steps)
                 reserve_space(self.job, self.plan, self._space)
@@ -215,6 +229,7 @@ class SyncRun:
             seconds=time.monotonic() - self._started,
             receipt=self.plan.receipt,
             flow_run_id=self._flow_run_id,
+            changes=self.changes,
         )
         return replace(result, **self._published._asdict()) if self._published else result
 
@@ -247,6 +262,7 @@ class SyncRun:
 
     def _open_transfer(self, steps: Sequence[Step]) -> None:
         job, keep = self.job, self._transferring.enter_context
+        keep(sharing_progress(job.destination, self.progress))
         remote = RemoteRunner(job.destination, job.options, self.plan.manifest.data_urls)
         if job.options.dask is not None:
             from stagein.staging.dask import Cluster, dask_client

@@ -10,12 +10,14 @@ import signal
 import subprocess
 import tempfile
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import httpx
 
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import check
+from stagein.fleet.status import from_artifact
 from tests.support import servers
 from tests.support.command import STAGEIN, require
 from tests.support.trees import CHECKOUT
@@ -189,7 +191,7 @@ class Fleet:
         """What the node has last told the server of a data set."""
         wanted = {"artifacts": {"key": {"like_": f"stagein-node-{node}-"}}}
         tables = self.api("POST", "/artifacts/latest/filter", wanted)
-        rows = [row for table in tables for row in json.loads(table["data"])]
+        rows = [asdict(row) for table in tables for row in from_artifact(table["data"])]
         return next((row for row in rows if row["dataset"] == dataset), {})
 
     def log_in(self, page):

@@ -123,7 +123,7 @@ def test_a_resync_from_the_ui_restores_a_deleted_file(world, fleet, page):
     open_form()
     run = submit()["id"]
     assert tree_of(dest) == world.expected
-    assert {a["type"] for a in fleet.of_run("artifacts", run)} == {"progress", "markdown", "table"}
+    assert {a["type"] for a in fleet.of_run("artifacts", run)} == {"progress", "markdown"}
 
     def not_cached():
         tasks = fleet.of_run("task_runs", run)
@@ -247,7 +247,7 @@ def test_an_audit_names_the_node_and_the_file(world, fleet, command, page):
 
     report = fleet.folder / "fleet.html"
     result = command("audit", "--report", report, expect=1)
-    assert f"gpu-2: nemotron: {name}" in result.stdout
+    assert re.search(f"gpu-2 +nemotron +{re.escape(name)}", result.stdout)
     assert "gpu-2: failed" in result.stderr
     page.goto(report.as_uri())
     assert page.locator("h1").inner_text() == "2 of 3 nodes ready"
@@ -293,7 +293,7 @@ def test_the_fleet_commands_are_served_as_deployments(world, fleet):
     for name in ("fleet-audit/fleet", "fleet-status/fleet"):
         assert fleet.deployment(name)
     run = fleet.ask("fleet-sync/fleet", {"nodes": ["gpu-1"], "dry_run": True})
-    assert fleet.ending(run)["message"] == "1 of 1 node ready."
+    assert fleet.ending(run)["message"] == "Dry run: 1 of 1 node ready."
     (table,) = fleet.of_run("artifacts", run)
     assert "dry run: would stage 1 item, fetching 17 B" in table["data"]
     assert (fleet.folder / "gpu-1/labels/labels.txt").read_bytes() != b"not to be fetched"

@@ -4,9 +4,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from stagein.fleet.overview import NodeReport, Overview
-from stagein.fleet.report import as_markdown, as_text, write_html
-from stagein.fleet.status import DatasetStatus, from_table, to_table
-from tests.support.browser import browser_page
+from stagein.fleet.report import as_markdown, as_text, node_artifact, write_html
+from stagein.fleet.status import DatasetStatus, from_artifact
+from tests.support.browser import assert_reads_well, browser_page
 from tests.support.environment import NOTHING_LISTENS
 
 NAME = "<img src=x>|[a](b)"
@@ -54,9 +54,10 @@ def test_a_runs_error_is_shown_unless_a_data_set_says_the_same(error, shown):
 
 def test_only_a_table_of_this_format_is_read():
     statuses = [DatasetStatus("data", "ready")]
-    assert from_table(to_table(statuses)) == statuses
+    assert from_artifact(node_artifact("a", statuses)[1]) == statuses
+    assert from_artifact('[{"format": 1, "dataset": "data", "state": "ready"}]') == statuses
     for other in (None, "text", [1], [{"format": 2, "dataset": "data"}], [{"format": 1}]):
-        assert from_table(other) == []
+        assert from_artifact(other) == []
 
 
 @pytest.mark.parametrize(
@@ -77,3 +78,19 @@ def test_bad_arguments_exit_2(stagein, words, said):
 def test_a_server_out_of_reach_exits_3(stagein):
     env = {"PREFECT_API_URL": f"{NOTHING_LISTENS}/api"}
     assert "out of reach" in stagein("fleet", "sync", env=env, expect=3).stderr
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_a_large_fleet_fits_the_screen_with_the_troubled_first(width, page, tmp_path):
+    fine = node("", "ready", "3f9c2a7b1d04", checked_at=1798268745).datasets[0]
+    statuses = [replace(fine, dataset=f"nemotron-cc-v2-part-{number}") for number in range(10)]
+    nodes = [
+        NodeReport(f"gpu-{number:03}", "ready", None, 0, None, statuses) for number in range(200)
+    ]
+    lost = [{"path": "/".join(["a-long-folder-name"] * 12), "problem": "missing"}]
+    damaged = replace(statuses[9], state="not ready", problems=lost, problem_count=1)
+    nodes[150] = replace(nodes[150], state="not ready", datasets=[*statuses[:9], damaged])
+    write_html(Overview("status", 1798268745, nodes), tmp_path / "fleet.html")
+
+    assert_reads_well(page, tmp_path / "fleet.html", width)
+    assert page.locator(".cards tbody tr").first.inner_text().startswith("gpu-150")

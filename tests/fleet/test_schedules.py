@@ -47,7 +47,7 @@ def test_a_schedule_is_seen_paused_and_resumed(fleet, page):
 
     def saved_schedules():
         (file,) = Path(os.environ["STAGEIN_HOME"]).glob("schedules-gpu-1-*.json")
-        return json.loads(file.read_text())["deployments"]["stage"]["schedules"]
+        return json.loads(file.read_text())["content"]["stage"]["schedules"]
 
     line = Line(f"{fleet.url}/api")
     publish(b"first")

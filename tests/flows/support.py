@@ -84,7 +84,7 @@ class Line(socketserver.ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def finish_request(self, request, client_address):
-        with socket.create_connection(self.target) as onward:
+        with contextlib.suppress(OSError), socket.create_connection(self.target) as onward:
             self.connections += [request, onward]
             back = threading.Thread(target=self._copy, args=(onward, request), daemon=True)
             back.start()

@@ -1,0 +1,48 @@
+"""What a sync adds, replaces and deletes, and why."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from stagein.destination.ownership import unmodified
+from stagein.destination.readiness import record_problems
+from stagein.destination.receipt import read_marks
+from stagein.model import Untar
+from stagein.staging.job import Job
+from stagein.staging.plan import Plan
+
+
+class Change(NamedTuple):
+    action: Literal["add", "replace", "delete"]
+    path: str  # of an item, or for `delete` of a file
+    reason: str
+    size: int | None
+
+
+def fetches(job: Job, plan: Plan) -> Iterator[Change]:
+    """One for each item that is to be staged."""
+    staged = {one.header.item: one for one in plan.published if one.header.role != "derived"}
+    marks = read_marks(job.destination)
+    for item in (todo.item for todo in plan.pending):
+        if (record := staged.get(item.path)) is None:
+            yield Change("add", item.path, "new", item.size)
+            continue
+        if record.header.identity != item.identity:
+            reason = "changed at the source"
+        elif found := next(record_problems(record, marks), None):
+            reason = found.problem if found.path == item.path else f"{found.path}: {found.problem}"
+        else:
+            reason = "forced" if job.options.force else "the source cannot show it unchanged"
+        yield Change("replace", item.path, reason, item.size)
+
+
+def leftovers(job: Job, plan: Plan) -> Iterator[Change]:
+    """The files that --prune deletes, apart from those that a tarball's new version has dropped."""
+    items = {item.path for item in plan.manifest.items}
+    files = {item.path for item in plan.manifest.items if not isinstance(item.sink, Untar)}
+    for record in plan.published:
+        item, role = record.header.item, record.header.role
+        stays = item in items and (role == "data" or record.header.identity in plan.present)
+        if role != "derived" and not stays and item not in plan.unselected:
+            for entry in unmodified(job.destination.root, record.entries()):
+                if entry.kind != "folder" and entry.path not in files:
+                    yield Change("delete", entry.path, "no longer in the manifest", entry.size)
