@@ -13,7 +13,7 @@ from stagein.audit import last_audit, render_html, render_json, render_markdown
 from stagein.audit.result import Group
 from stagein.destination.layout import Destination
 from tests.audit.helpers import flip, stage, tarball, write_source
-from tests.support.browser import browser_page
+from tests.support.browser import assert_reads_well, browser_page
 from tests.support.make_shards import make_shards
 from tests.support.trees import CHECKOUT
 
@@ -65,6 +65,14 @@ def test_names_stay_text(page, awkward, form):
         assert {name, f"{name}/f", f"{name}/f.foreign"} <= shown
     assert "<b>node</b>" in shown
     assert page.get_by_text("Fetch 4 B of <i>[x](y)|.tar.").count() == 9
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_it_fits_the_screen_with_long_paths(page, awkward, width, tmp_path):
+    long = awkward.problems[0]._replace(path="/".join(["a-long-folder-name"] * 12))
+    result = replace(awkward, problems=[long, *awkward.problems[:2]])
+    (tmp_path / "audit.html").write_text(render_html(result))
+    assert_reads_well(page, tmp_path / "audit.html", width)
 
 
 def test_names_are_valid_unicode_in_json(awkward):

@@ -16,7 +16,7 @@ from tests.fleet.sources import write_version
 
 pytestmark = pytest.mark.timeout(900)
 expect.set_options(timeout=120_000)
-SMALL = {f"docs/{number:03}.txt": b"document %d" % number for number in range(600)}
+SMALL = {f"doc-{number:03}.txt": b"document %d" % number for number in range(600)}
 CONFIG = """
 [datasets.docs]
 source = "docs"
@@ -112,48 +112,48 @@ def test_a_deployment_has_its_description_and_its_next_run(screen, page):
 
 
 def test_a_dry_run_and_a_resync_name_the_file(fleet, screen, page):
-    (fleet.folder / "gpu-1/docs/docs/417.txt").unlink()
+    (fleet.folder / "gpu-1/docs/doc-417.txt").unlink()
     run = ended(fleet, screen.submit("stage/gpu-1", "dry_run", without=["labels"]))
     screen.open_run(run, "Logs")
-    screen.shows("dry run of docs on gpu-1", "Completed", "docs/417.txt")
+    screen.shows("dry run of docs on gpu-1", "Completed", "doc-417.txt")
     screen.open_artifact(run, "dry-run-of-docs-on-gpu-1")
-    screen.shows("nothing was changed", "1 item to stage, 599 cached", "docs/417.txt", "missing")
+    screen.shows("nothing was changed", "1 item to stage, 599 cached", "doc-417.txt", "missing")
     picture(page, "dry-run", 700)
     assert not is_ready(fleet.folder / "gpu-1/docs")
 
     run = ended(fleet, screen.submit("stage/gpu-1", name="restore 417", without=["labels"]))
     screen.open_run(run, "Logs")
-    log = screen.shows("restore 417", "Fetching docs/417.txt: missing", "1 staged, 599 cached")
+    log = screen.shows("restore 417", "Fetching doc-417.txt: missing", "1 staged, 599 cached")
     assert "Finished in state Cached" not in log
     picture(page, "fleet-run", 900)
     page.get_by_role("tab", name="Task Runs").click()
-    expect(screen.main.get_by_text("pull docs/417.txt", exact=True)).to_be_visible()
+    expect(screen.main.get_by_text("pull doc-417.txt", exact=True)).to_be_visible()
     screen.open_artifact(run, "stage-docs-on-gpu-1")
-    screen.shows("Ready", "docs/417.txt", "missing")
+    screen.shows("Ready", "doc-417.txt", "missing")
     picture(page, "sync-summary", 700)
 
 
 def test_an_audit_names_the_file_and_a_fleet_repair_does_too(fleet, screen, page):
-    file = fleet.folder / "gpu-2/docs/docs/005.txt"
+    file = fleet.folder / "gpu-2/docs/doc-005.txt"
     stamp = file.stat()
     file.write_bytes(file.read_bytes().upper())
     os.utime(file, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
 
     run = ended(fleet, screen.submit("audit/gpu-2"), "FAILED")
     screen.open_run(run, "Logs")
-    screen.shows("docs/005.txt: content changed", "`repair` switched on")
+    screen.shows("doc-005.txt: content changed", "`repair` switched on")
     page.get_by_role("tab", name="Artifacts").click()
     screen.shows("audit-docs-on-gpu-2", "audit-labels-on-gpu-2")
     assert len(fleet.of_run("artifacts", run)) == 2
     picture(page, "audit-artifacts", 800)
     screen.open_artifact(run, "audit-docs-on-gpu-2")
-    report = screen.shows("Damaged: 1 problem", "docs/005.txt", " UTC")
+    report = screen.shows("Damaged: 1 problem", "doc-005.txt", " UTC")
     assert not re.search(r"\[object|\b\d{10}\b", report)
     picture(page, "audit-artifact", 900)
 
     run = ended(fleet, screen.submit("fleet-audit/fleet", "repair"))
     screen.open_artifact(run, "stagein-fleet")
-    screen.shows("2 of 2 nodes ready", "repaired docs/005.txt")
+    screen.shows("2 of 2 nodes ready", "repaired doc-005.txt")
     picture(page, "fleet-artifact", 900)
     page.get_by_role("link", name="The run on gpu-2").click()
     screen.shows("repair docs, labels on gpu-2")
@@ -165,7 +165,7 @@ def test_pause_stops_the_transfer_and_a_busy_node_goes_on_looking(fleet, screen,
     run = fleet.ask("stage/gpu-1", {"datasets": ["labels"]})
     until(lambda: fleet.told("gpu-1", "labels")["activity"] == "staging")
 
-    missing = fleet.folder / "gpu-1/docs/docs/001.txt"
+    missing = fleet.folder / "gpu-1/docs/doc-001.txt"
     missing.rename(fleet.folder / "aside")
     until(lambda: fleet.told("gpu-1", "docs")["state"] == "not ready")
     assert fleet.told("gpu-1", "labels")["activity"] == "staging"
@@ -226,10 +226,10 @@ def test_a_fleet_run_has_lists_and_says_its_cause_in_one_line(fleet, screen, pag
     expect(page.get_by_role("option", name="gpu-2")).to_be_visible()
     picture(page, "fleet-sync-form", 900)
 
-    (fleet.folder / "gpu-1/docs/docs/002.txt").unlink()
+    (fleet.folder / "gpu-1/docs/doc-002.txt").unlink()
     dry = fleet.ask("fleet-sync/fleet", {"nodes": ["gpu-1"], "datasets": ["docs"], "dry_run": True})
     screen.open_run(ended(fleet, dry), "Logs")
-    screen.shows("fleet dry run of docs on gpu-1", "would replace docs/002.txt: missing")
+    screen.shows("fleet dry run of docs on gpu-1", "would replace doc-002.txt: missing")
 
     fleet.stop("gpu-2", signal.SIGKILL)
     mistyped = ended(fleet, fleet.ask("fleet-status/fleet", {"nodes": ["gpu-22"]}), "FAILED")
