@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from stagein.errors import result_or_raise
+from stagein.errors import StageinError, result_or_raise
 from stagein.launch.embedded import ServerUnusable, await_start, embedded_server
 from stagein.launch.settings import configured_server, may_have_server
 from stagein.progress import Progress, current_progress, progress_scope
@@ -39,7 +39,13 @@ def sync_with_prefect(
     job = job.on_dask(dask_address)
 
     def precheck() -> "SyncResult | None":
-        if not (result := result_if_up_to_date(job)) and job.options.dask is not None:
+        try:
+            result = result_if_up_to_date(job)
+        except StageinError as error:
+            if error.is_transient and error.max_wait and job.options.retry_for:
+                return None  # the task `plan` waits for the source
+            raise
+        if not result and job.options.dask is not None:
             configured_server()  # only then can Prefect be imported
             from stagein.launch.supervise import quiet_prefect
             from stagein.staging.dask import dask_client
