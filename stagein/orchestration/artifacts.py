@@ -7,7 +7,7 @@ from uuid import UUID
 from prefect.client.schemas.actions import ArtifactCreate
 
 from stagein.errors import SHOWN_IN_A_MESSAGE, ItemsFailed
-from stagein.reports.markup import markdown_code, markdown_report
+from stagein.reports.markup import markdown_report
 from stagein.reports.model import Report, code, listing
 from stagein.staging.job import Job
 from stagein.staging.summary import sync_report
@@ -24,7 +24,7 @@ def report_artifact(title: str, report: Report, flow_run_id: UUID) -> ArtifactCr
         key=key_of(title),
         type="markdown",
         data=markdown_report(report),
-        description=f"{markdown_code(title)}: {report.headline}",
+        description=report.headline,
         flow_run_id=flow_run_id,
     )
 

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from textwrap import indent
@@ -27,7 +27,7 @@ def text_table(table: Table) -> str:
 
 def text_report(report: Report) -> str:
     """For a terminal, where the conclusion comes last and the command was the headline."""
-    lines = [text_table(Table((), list(report.facts.items())))] if report.facts else []
+    lines = [text_table(Table((), list(report.figures.items())))] if report.figures else []
     for table in (table for table in report.tables if table.rows):
         lines += [f"{table.title}:", indent(text_table(replace(table, headings=())), "  ")]
     return "\n".join([*lines, *map(_text, report.paragraphs)])
@@ -47,12 +47,16 @@ def markdown_table(table: Table) -> str:
 
 
 def markdown_report(report: Report) -> str:
-    facts = {**report.figures, **report.facts}
+    def listed(terms: Mapping[str, Cell], title: str = "") -> str:
+        rows = [(f"{name}:", value) for name, value in terms.items()]
+        return markdown_table(Table((), rows, title)) if rows else ""
+
     blocks = [
         f"# {_markdown(report.headline)}",
         *map(_markdown, report.paragraphs),
-        markdown_table(Table((), [(f"{name}:", value) for name, value in facts.items()])),
+        listed(report.figures),
         *(markdown_table(table) for table in report.tables if table.rows),
+        listed(report.facts, "Details"),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 

@@ -22,7 +22,7 @@ def plan_report(seen: Preview) -> Report:
     staged = counted(len(seen.add) + len(seen.replace), "item")
     steps = f"{staged} to stage" + f", {seen.cached:,} cached" * bool(seen.cached)
     steps += f", {counted(len(seen.delete), 'file')} to delete" * bool(seen.delete)
-    facts: dict[str, Cell] = {
+    figures = {
         "Manifest": f"{seen.kind}, from {seen.host}, created {seen.created}",
         **({"Steps": steps} if seen.changes or seen.cached else {}),
         "To fetch": shown(seen.bytes_to_fetch),
@@ -35,7 +35,7 @@ def plan_report(seen: Preview) -> Report:
     ]
     tables.append(listing("A sync would fail", seen.warnings, SHOWN_IN_A_MESSAGE))
     tone: Tone = "bad" if seen.warnings else "neutral"
-    return Report("Dry run: nothing was changed", tone, "", seen.notes, facts=facts, tables=tables)
+    return Report("Dry run: nothing was changed", tone, "", seen.notes, figures, tables=tables)
 
 
 def sync_report(root: Path, result: SyncResult) -> Report:
