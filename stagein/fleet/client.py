@@ -121,6 +121,10 @@ class FleetClient:
         if (present := self.state_of(run_id)) and not present.is_final():
             self._call(self._prefect.set_flow_run_state, run_id, state, force=True)
 
+    def paused_runs(self, deployment_id: UUID) -> list[FlowRun]:
+        paused = {"type": {"any_": ["PAUSED"]}}
+        return list(self._runs(deployment_id={"any_": [deployment_id]}, state=paused))
+
     def crash_unfinished(self, deployment_ids: Sequence[UUID], message: str) -> None:
         begun = {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}
         for run in list(self._runs(deployment_id={"any_": deployment_ids}, state=begun)):

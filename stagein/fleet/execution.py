@@ -131,7 +131,7 @@ class NodeRun:
         except (Exception, Pause) as error:
             self.is_paused |= isinstance(error, Pause)
             if self.is_paused:
-                result.summary, result.paused, result.stopped = "paused", True, True
+                result.summary, result.paused, result.stopped = "paused in the UI", True, True
             elif isinstance(error, Held) and self.request.stages:
                 result.summary, result.held = (
                     f"{result.summary}, held by a job".removeprefix(", "),

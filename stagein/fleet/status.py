@@ -77,7 +77,7 @@ class DatasetStatus:
             last_run_details=list(map(printable, result.details[:SHOWN_IN_A_MESSAGE])),
             error=error,
             failing_since=since,
-            activity="paused in the UI" if result.paused else HELD if result.held else None,
+            activity=HELD if result.held else None,
         )
 
     def with_last_run_of(self, earlier: Self) -> Self:

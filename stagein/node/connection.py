@@ -46,6 +46,7 @@ class ServerConnection:
         seen = self._saved.content
         self.states: States = {name: with_config(config, name, seen.get(name)) for name in FLAGS}
         self.is_up = False
+        self.paused_at_start: set[str] = set()  # data sets whose run waits for Resume
         self._ids: dict[Action, UUID] = {}
         self._refresh_at = self._poll_at = self._repost_at = 0.0
         self._has_warned = False
@@ -209,6 +210,11 @@ class ServerConnection:
         }
         if not self._ids:
             client.crash_unfinished(list(ids.values()), "The node was restarted during this run.")
+            for run in client.paused_runs(ids["stage"]):
+                with suppress(UsageError):
+                    self.paused_at_start |= {
+                        *parse_request(config, "stage", run.parameters).datasets
+                    }
         self._ids, self._posted = ids, None
         log.info("Registered stage/%s and audit/%s at %s.", config.node, config.node, client.url)
 

@@ -44,6 +44,7 @@ class Node:
         if server := self._server:
             self._report()
             server.start(_FIRST_CONTACT_SECONDS)
+            self._scheduler.leave_alone(server.paused_at_start.copy())
         else:
             log.warning("PREFECT_API_URL is not set, so this node only follows its schedules.")
         with suppress(Cancelled), repeating(self._check_if_due, 1.0, join=False):

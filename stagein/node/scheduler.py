@@ -83,6 +83,10 @@ class Scheduler:
             if result.is_transient:
                 entry.retry_at, entry.delays = now + next(delays), delays
 
+    def leave_alone(self, names: Iterable[str]) -> None:
+        """Takes these data sets out of the sync at the start."""
+        self._entries |= {name: _Entry() for name in names}
+
     def waits_for_jobs(self, name: str) -> bool:
         return self._entries[name].waits_for_jobs
 

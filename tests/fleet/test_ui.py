@@ -77,7 +77,7 @@ class Screen:
 
     def open_artifact(self, run, key):
         self.open_run(run, "Artifacts")
-        self.main.get_by_text(key, exact=True).click()
+        self.main.get_by_role("heading", name=key, exact=True).click()
 
     def shows(self, *texts):
         for text in texts:
@@ -176,21 +176,21 @@ def test_pause_stops_the_transfer_and_a_busy_node_goes_on_looking(fleet, screen,
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name="Pause").click()
     until(lambda: any(log.stat().st_size for log in dest.glob(".stagein/work/*/pieces")))
-    page.get_by_role("button", name=re.compile("Pause|Submit|Confirm")).last.click()
+    page.get_by_role("button", name="Pause Flow Run").click()
     screen.shows("Suspended")
-    until(lambda: fleet.told("gpu-1", "labels")["activity"] == "paused in the UI")
+    until(lambda: fleet.told("gpu-1", "labels")["last_run"] == "paused in the UI")
     until(lambda: not (dest / ".stagein/owner.json").exists())
     assert fleet.state(run)["name"] == "Suspended"
     assert (dest / "labels.txt").read_bytes() == b"first"
 
     fleet.stop("gpu-1")  # to lift its rate limit. A pause outlives that
     fleet.start_node("gpu-1", CONFIG.replace('limit_rate = "1M"', ""))
-    until(lambda: fleet.log("gpu-1").count("Registered") == 2)
+    until(lambda: "docs: 0 staged" in fleet.log("gpu-1").rpartition("has stopped")[2])
     fleet.await_idle("gpu-1")
     assert (dest / "labels.txt").read_bytes() == b"first"
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name="Resume").click()
-    page.get_by_role("button", name=re.compile("Resume|Submit|Confirm")).last.click()
+    page.get_by_role("button", name="Resume", exact=True).click()
     fetched = re.search(r"1 staged, 0 cached, ([\d.]+) MB", fleet.ending(run)["message"])
     assert float(fetched[1]) * 1e6 < len(content) - 8e6
     assert (dest / "labels.txt").read_bytes() == content
