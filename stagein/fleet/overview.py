@@ -74,7 +74,7 @@ class Overview:
             + f" ({causes.get(one.node, '').rstrip('.')})" * (one.node in causes)
             for one in self.troubled
         )
-        return NotReady(f"Only {self.headline}:{bullets(lines)}")
+        return NotReady(f"{self.headline}:{bullets(lines)}")
 
     def cells(self) -> Iterator[tuple[NodeReport, DatasetStatus]]:
         return ((report, status) for report in self.nodes for status in report.datasets)

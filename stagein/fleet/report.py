@@ -19,9 +19,14 @@ _TONES: dict[str, Tone] = {"ready": "good", "held": "warn", "unknown": "warn"}
 def as_text(overview: Overview) -> str:
     listed = _rows(overview)
     table = text_table(replace(listed, headings=[heading.upper() for heading in listed.headings]))
+    return f"{table}\n\n{conclusion(overview)}"
+
+
+def conclusion(overview: Overview) -> str:
+    """The text below the table."""
     report = _report(overview)
-    ending = replace(report, paragraphs=[f"{report.headline}.", *report.paragraphs])
-    return f"{table}\n\n{text_report(replace(ending, tables=report.tables[:2]))}"
+    said = [f"{report.headline}.", *report.paragraphs]
+    return text_report(replace(report, paragraphs=said, tables=report.tables[:2]))
 
 
 def as_markdown(overview: Overview) -> str:
@@ -41,9 +46,11 @@ def node_artifact(node: str, statuses: Sequence[DatasetStatus]) -> tuple[str, st
     overview = Overview("status", checked_at, [NodeReport(node, state, None, 0, None, statuses)])
     headline = f"{node} was {state} as of {utc(checked_at)}"
     caveat = (
-        "A running node renews this about once a minute. If that time is older, it is not running."
+        "A running node renews this about once a minute. If it is much older, the node has stopped."
     )
-    tables = [*_report(overview).tables[:2], _rows(overview)]
+    listed = _rows(overview)
+    rows = replace(listed, headings=listed.headings[2:], rows=[row[2:] for row in listed.rows])
+    tables = [*_report(overview).tables[:2], rows]
     markdown = markdown_report(Report(headline, paragraphs=[caveat], tables=tables))
     return headline, f"{markdown}\n{to_markdown(statuses)}\n"
 

@@ -18,7 +18,7 @@ from prefect.runtime import flow_run
 from stagein.errors import Cancelled, NotReady, UsageError
 from stagein.fleet.client import FLEET_TAG, FleetClient, KnownNode, ServerError
 from stagein.fleet.overview import NodeReport, Overview, judge
-from stagein.fleet.report import as_markdown, as_text, write_html
+from stagein.fleet.report import as_markdown, conclusion, write_html
 from stagein.fleet.request import FleetRequest
 from stagein.fleet.status import DatasetStatus
 from stagein.orchestration.flows import run_parameters, unless_typed
@@ -81,7 +81,7 @@ def fleet_run_name() -> str:
 
 def show_in_flow_run(overview: Overview) -> State[Any]:
     """Logs the table, posts it as an artifact, and returns the state that the run ends in."""
-    get_run_logger().info("%s", as_text(overview))
+    get_run_logger().info("%s", conclusion(overview))
     create_markdown_artifact(as_markdown(overview), "stagein-fleet", overview.headline)
     if report := os.environ.get(REPORT_VARIABLE):
         write_html(overview, Path(report))
