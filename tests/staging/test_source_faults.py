@@ -9,7 +9,7 @@ import pytest
 from stagein.sources import retry
 from stagein.staging import sync as staging
 from stagein.staging.job import Job
-from tests.support import faults
+from tests.support import faults, s3_rules
 from tests.support.faulty import FileServer, S3Proxy
 from tests.support.handmade import MIB, noise, sha256, tarball
 from tests.support.make_shards import make_shards
@@ -285,3 +285,12 @@ def test_a_receipt_with_a_shortened_source_causes_no_fetch(sync, source, dest, s
     again = sync(url=url)
     assert (again["bytes_fetched"], again["version"]) == (0, first["version"])
     assert json.loads(receipt.read_text())["origin"]["source"] == url
+
+
+def test_a_requester_pays_bucket_is_staged_when_asked(sync, source, dest, s3):
+    url = s3.upload(source.file("a", b"a").folder)
+    with S3Proxy(s3.endpoint) as proxy:
+        proxy.script.add(s3_rules.requester_pays())
+        assert "--requester-pays" in sync(url=url, env=proxy.env, expect=3)["error"]
+        sync("--requester-pays", url=url, env=proxy.env)
+    assert tree_of(dest) == source.expected
