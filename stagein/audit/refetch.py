@@ -51,7 +51,7 @@ class PieceFetcher:
     def mode(self) -> int | None:
         """The file's mode. The receipt has none, but a member's header precedes its bytes."""
         if self.entry.offset is None:
-            return 0o666
+            return 0o777 if self.item.executable else 0o666
         header = bytes(self._read(self.entry.offset - BLOCK, BLOCK))
         with suppress(BadHeader):
             if has_checksum(header):

@@ -111,6 +111,8 @@ class _Preflight:
                 # Our own file is worth hashing only if it has changed: else its record tells.
                 is_unchanged = owner and owner.entry.mtime_ns == found.st_mtime_ns
                 is_known = owner and is_unchanged and owner.record.header.identity
+                if item.executable:  # the file may lack only its execute bit
+                    is_known = False
                 adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
                 if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
                     self._differing.add(path)

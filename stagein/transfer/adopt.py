@@ -8,6 +8,7 @@ from stagein.destination.readiness import entry_problem
 from stagein.destination.work import Attempt
 from stagein.model import FileEntry, Item
 from stagein.transfer.fetch import header_for
+from stagein.transfer.sinks import set_execute_bits
 
 
 def adopt(item: Item, entry: FileEntry, root: Path, attempt: Attempt) -> bool:
@@ -18,5 +19,6 @@ def adopt(item: Item, entry: FileEntry, root: Path, attempt: Attempt) -> bool:
     if entry_problem(attempt.data, entry):
         file.unlink(missing_ok=True)
         return False
+    set_execute_bits(item, file)
     attempt.record_files(header_for(item), [entry])
     return True

@@ -63,3 +63,26 @@ def test_the_manifest_only_gains_a_key_where_the_bit_is_set(pack_and_sync, stage
     assert (
         "executable is 'yes', but must be true or false" in stagein("plan", file, expect=2).stderr
     )
+
+
+def test_a_repair_keeps_the_bit(pack_and_sync, stagein, dest):
+    pack_and_sync()
+    for name in ("run.sh", "joined", "data"):
+        (dest / name).unlink()
+    (dest / "large").write_bytes(bytes(MIB + 1))
+    stagein("audit", dest, "--repair", "--no-prefect")
+    assert programs(dest) == PROGRAMS
+
+
+def test_an_adopted_file_gets_the_bit(pack_and_sync, dest):
+    fill(dest, FILES)
+    assert pack_and_sync()["bytes_fetched"] == 0
+    assert programs(dest) == PROGRAMS
+
+
+def test_a_staged_file_gains_the_bit_without_a_fetch(pack_and_sync, stagein, data, dest):
+    pack_and_sync()
+    (data / "data").chmod(0o755)
+    assert pack_and_sync()["bytes_fetched"] == 0
+    assert programs(dest) == set(FILES)
+    stagein("check", dest)
