@@ -13,7 +13,7 @@ from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secre
 from stagein.orchestration.reporting import reporting
 from stagein.orchestration.tasks import errors_as_states, run_all
 from stagein.progress import Progress, progress_scope
-from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.cancellation import cancel_scope, current_scope
 from stagein.tasks import audit as tasks
 
 
@@ -63,6 +63,6 @@ def audit_in_flow(
     job: AuditJob, *, progress: Progress | None = None, stop: threading.Event | None = None
 ) -> AuditResult:
     """Runs the tasks of `audit` in the caller's own flow run. Cancelling that run sets `stop`."""
-    with cancel_scope(stop), progress_scope(progress):
+    with cancel_scope(stop or current_scope()), progress_scope(progress):
         body: Callable[..., AuditResult] = inspect.unwrap(audit.fn)
         return result_or_raise(body, **job.keywords)

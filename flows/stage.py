@@ -11,7 +11,7 @@ from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secre
 from stagein.orchestration.reporting import reporting_sync
 from stagein.orchestration.tasks import errors_as_states, run_all
 from stagein.progress import Progress, progress_scope
-from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.cancellation import cancel_scope, current_scope
 from stagein.staging.job import Job
 from stagein.staging.sync import SyncResult, SyncRun
 from stagein.tasks import stage as tasks
@@ -86,6 +86,6 @@ def stage_in_flow(
 
     What is known before the first byte is raised; a later failure is the result's `error`.
     """
-    with cancel_scope(stop), progress_scope(progress):
+    with cancel_scope(stop or current_scope()), progress_scope(progress):
         body: Callable[..., SyncResult] = inspect.unwrap(stage.fn)
         return result_or_raise(body, **job.on_dask(dask_address).keywords)

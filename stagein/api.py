@@ -137,10 +137,15 @@ def _await_ready(look: Callable[[], Readiness], seconds: float) -> Readiness:
         for _ in poll(_POLL_SECONDS, seconds):
             if found := look():
                 break
-            (path, why), more = found.problems[0], len(found.problems) - 1
-            reason = f"{path}: " * (path != ".") + why + f", and {more:,} more" * bool(more)
-            if seconds and said != (said := re.sub(r"[\d.,]+ (bytes|[kMGT]?B)", "", reason)):
+            path, reason = found.problems[0]
+            if path != ".":
+                reason = f"{path}: {reason}"
+            if more := len(found.problems) - 1:
+                reason += f", and {more:,} more"
+            gist = re.sub(r"[\d.,]+ (bytes|[kMGT]?B)", "", reason)
+            if seconds and gist != said:
                 _log.info("Waiting for %s to be ready: %s", found.dest, reason)
+            said = gist
     except Cancelled:
         raise Cancelled("Stopped waiting.") from None
     return found

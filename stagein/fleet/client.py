@@ -25,8 +25,7 @@ from stagein.errors import SourceUnavailable, UsageError
 from stagein.fleet.report import node_artifact
 from stagein.fleet.request import FLAGS, Action
 from stagein.fleet.status import DatasetStatus, from_artifact
-from stagein.orchestration.client import explain, status_of
-from stagein.runtime.retry import retry
+from stagein.orchestration.client import explain, retry_busy, status_of
 from stagein.sources import redact
 
 T = TypeVar("T")
@@ -34,7 +33,6 @@ NODE_TAG = "stagein-node"
 FLEET_TAG = "stagein-fleet"
 PAGE = 200  # the most that the server gives at once
 _STATUS_KEY = "stagein-node-"
-_BUSY_DELAYS = (0.2, 0.5, 1.0)
 
 
 class ServerError(SourceUnavailable):
@@ -89,13 +87,13 @@ class FleetClient:
             self._call(self._prefect.delete_artifact, artifact.id)
 
     def due_runs(self, deployment_ids: list[UUID]) -> list[FlowRun]:
-        """Oldest first. Asking is also how a node shows that it lives."""
+        """The runs that are due, oldest first. Asking is also how a node shows that it lives."""
         ask = self._prefect.get_scheduled_flow_runs_for_deployments
         found = self._call(ask, deployment_ids, datetime.fromtimestamp(self.clock + 1, UTC), PAGE)
         return cast("list[FlowRun]", found)
 
     def runs(self, run_ids: Sequence[UUID]) -> dict[UUID, FlowRun]:
-        """A run that was deleted is left out."""
+        """These runs by id, less any that was deleted."""
         return {run.id: run for run in self._runs(id={"any_": run_ids})}
 
     def state_of(self, run_id: UUID) -> State[Any] | None:
@@ -110,14 +108,14 @@ class FleetClient:
         return self._call(create, deployment_id, parameters=parameters, state=state, tags=[tag]).id
 
     def claim(self, run_id: UUID) -> bool:
-        """False if it was cancelled, deleted or taken meanwhile."""
+        """Takes a run for this node. False if it was cancelled, deleted or taken meanwhile."""
         if self.state_of(run_id) is None:
             return False
         answer = self._call(self._prefect.set_flow_run_state, run_id, states.Pending())
         return answer.status == SetStateStatus.ACCEPT
 
     def force_state(self, run_id: UUID, state: State[Any]) -> None:
-        """Unless the run has ended already."""
+        """Sets the run's state, unless it has ended already."""
         if (present := self.state_of(run_id)) and not present.is_final():
             self._call(self._prefect.set_flow_run_state, run_id, state, force=True)
 
@@ -137,7 +135,7 @@ class FleetClient:
             self._call(self._prefect.update_deployment, found.id, update)
 
     def post_statuses(self, node: str, statuses: Sequence[DatasetStatus]) -> None:
-        """One artifact for each node, changed in place."""
+        """Writes the node's one artifact, in place."""
         description, data = node_artifact(node, statuses)
         for artifact in self._artifacts(key={"any_": [_key(node)]}):
             if artifact.type == "markdown":
@@ -158,7 +156,7 @@ class FleetClient:
         return {node: from_artifact(tables.get(_key(node))) for node in nodes}
 
     def statuses_after(self, run_id: UUID) -> list[DatasetStatus]:
-        """From the table that an older node puts on its run."""
+        """Reads the table that an older node puts on its run."""
         tables = self._artifacts(flow_run_id={"any_": [run_id]}, type={"any_": ["table"]})
         return next(filter(None, (from_artifact(table.data) for table in tables)), [])
 
@@ -201,15 +199,10 @@ class FleetClient:
                 return
 
     def _call(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
-        """Retries only 503, by which the server says that its database was busy.
-
-        Callers ask again in their own time; the client's own back-off would take minutes.
-        """
+        """Calls the server. Callers retry in their own time: Prefect's back-off takes minutes."""
         try:
             with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
-                return retry(
-                    lambda: method(*args, **kwargs), _BUSY_DELAYS, lambda e: status_of(e) == 503
-                )
+                return retry_busy(method, *args, **kwargs)
         except (
             httpx.HTTPError,
             httpx.InvalidURL,
@@ -229,6 +222,6 @@ class FleetClient:
 
 
 def _key(node: str) -> str:
-    """A key has only a-z, 0-9 and -, so the digest keeps gpu.1 apart from GPU-1."""
+    """The key of a node's artifact. The digest keeps gpu.1 apart from GPU-1."""
     slug = re.sub("[^a-z0-9]", "-", node.lower())
     return f"{_STATUS_KEY}{slug}-{hashlib.sha256(node.encode()).hexdigest()[:6]}"

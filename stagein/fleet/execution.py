@@ -18,9 +18,9 @@ from stagein.errors import SHOWN_IN_A_MESSAGE, Cancelled, Held, SourceError, Sta
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.export import export
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import DatasetResult, DatasetStatus, read_status
+from stagein.fleet.status import PAUSED, DatasetResult, DatasetStatus, read_status
 from stagein.orchestration.artifacts import report_artifact
-from stagein.orchestration.client import quick_client, server_answers
+from stagein.orchestration.client import quick_client, retry_busy, server_answers
 from stagein.paths import printable
 from stagein.reports.markup import text_report
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
@@ -72,7 +72,9 @@ class NodeRun:
                 report, title = plan_report(seen), f"dry run of {name} on {self.config.node}"
                 get_run_logger().info("%s\n%s", title, text_report(report))
                 with suppress(Exception), quick_client() as client:
-                    client.create_artifact(report_artifact(title, report, context.flow_run.id))
+                    retry_busy(
+                        client.create_artifact, report_artifact(title, report, context.flow_run.id)
+                    )
 
     def stage(self, name: str, force: bool, in_flow: Callable[[Job], SyncResult]) -> None:
         dataset = self.config.datasets[name]
@@ -117,7 +119,7 @@ class NodeRun:
         return final_state(self._results)
 
     def _job(self, name: str, force: bool) -> Job:
-        """A resumed run keeps what was fetched, even if the config says `force`."""
+        """The data set's job. A resumed run keeps what was fetched, even under `force`."""
         job = self.config.datasets[name].job
         return job.with_options(force=force or (job.options.force and not self.request.is_resumed))
 
@@ -131,7 +133,7 @@ class NodeRun:
         except (Exception, Pause) as error:
             self.is_paused |= isinstance(error, Pause)
             if self.is_paused:
-                result.summary, result.paused, result.stopped = "paused in the UI", True, True
+                result.summary, result.paused, result.stopped = PAUSED, True, True
             elif isinstance(error, Held) and self.request.stages:
                 result.summary, result.held = (
                     f"{result.summary}, held by a job".removeprefix(", "),

@@ -32,7 +32,7 @@ def conclusion(overview: Overview) -> str:
 def as_markdown(overview: Overview) -> str:
     report, rows = _report(overview), _rows(overview)
     runs: list[list[Cell]] = [
-        [Span(f"The run on {one.node}", link=f"/runs/flow-run/{one.flow_run_id}")]
+        [Span(f"The run on {one.node}", link=f"../../runs/flow-run/{one.flow_run_id}")]
         for one in overview.nodes
         if one.flow_run_id
     ]

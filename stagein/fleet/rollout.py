@@ -22,7 +22,7 @@ from stagein.fleet.report import as_markdown, conclusion, write_html
 from stagein.fleet.request import FleetRequest
 from stagein.fleet.status import DatasetStatus
 from stagein.orchestration.flows import run_parameters, unless_typed
-from stagein.runtime.cancellation import detached, sleep
+from stagein.runtime.cancellation import sleep
 from stagein.units import format_duration
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,7 @@ def _hint(name: str, names: Iterable[str]) -> str:
 
 
 def roll_out(request: FleetRequest, say: Callable[[str], None] = log.info) -> Overview:
+    """Carries out a fleet request, and returns how each node stands afterwards."""
     server = FleetClient()
     nodes = _choose(server, request)
     rollout = _Rollout(server, request, nodes, say)
@@ -92,7 +93,7 @@ def show_in_flow_run(overview: Overview) -> State[Any]:
 
 
 def forget(request: FleetRequest) -> list[str]:
-    """A node that still runs registers again."""
+    """Removes nodes from the server. One that still runs registers again."""
     server = FleetClient()
     nodes = _choose(server, request)
     for node in nodes:
@@ -132,7 +133,7 @@ class _Rollout:
             sleep(_POLL_SECONDS)
 
     def cancel_active(self) -> None:
-        with suppress(ServerError), detached():
+        with suppress(ServerError):
             for run_id, _ in self._active.values():
                 self._server.force_state(
                     run_id, states.Cancelled(message="The fleet command was stopped.")
@@ -198,17 +199,17 @@ class _Rollout:
             del self._active[name]
 
     def _is_offline(self, node: KnownNode) -> bool:
-        """After the server was away, a node gets as long again to show itself."""
+        """Whether it has been silent for too long, not counting an outage of the server."""
         patience = self._request.offline_after
         return min(node.silent_for, time.monotonic() - self._back_at) > patience
 
     def _crash_runs_of(self, node: KnownNode) -> None:
-        """Or what it was doing when it died would show as running until it returns."""
+        """Ends an offline node's runs, which would else show as running until it returns."""
         deployments = list(node.deployment_ids.values())
         self._server.crash_unfinished(deployments, "The node went offline during this run.")
 
     def _report_run(self, node: KnownNode, run_id: UUID, state: State[Any]) -> bool:
-        """False while the node has yet to say how the run left its data sets."""
+        """Reports a run that has ended. False while the node has yet to post its status."""
         statuses = self._server.statuses([node.name])[node.name]
         chosen = _datasets(node, self._request)
         if any(one.dataset in chosen and one.last_run_id != str(run_id) for one in statuses):

@@ -18,8 +18,16 @@ from stagein.sources import redact
 
 FORMAT = 1
 READY, NOT_READY, UNKNOWN = "ready", "not ready", "unknown"
-_OF_THE_LAST_RUN = ("last_run", "last_run_id", "last_run_details", "error", "failing_since")
+_OF_THE_LAST_RUN = (
+    "last_run",
+    "last_run_id",
+    "last_run_details",
+    "error",
+    "failing_since",
+    "failed_on",
+)
 _HIDDEN = re.compile(r'^\[stagein\]: # "([\w=-]*)"$', re.MULTILINE)
+PAUSED = "paused in the UI"
 HELD = "an update waits for a job"
 
 
@@ -56,6 +64,7 @@ class DatasetStatus:
     source: str | None = None
     checked_at: int | None = field(default=None, compare=False)  # when its files were looked at
     failing_since: int | None = None  # syncs have failed since then, and none has succeeded
+    failed_on: str | None = None  # the version that was staged at the last such failure
     last_run_id: str | None = None
     last_run_details: list[str] = field(default_factory=list)
 
@@ -66,7 +75,9 @@ class DatasetStatus:
     def after(self, result: DatasetResult, is_sync: bool, run_id: str | None) -> Self:
         """With a run's result. Only a sync that succeeds clears a sync's failure."""
         error, since = result.error and printable(redact(result.error)), self.failing_since
+        failed_on = self.failed_on
         if is_sync and not result.stopped:
+            failed_on = (self.version or failed_on) if error else None
             since = (since or int(time.time())) if error else None
         elif since:
             error = self.error
@@ -77,18 +88,23 @@ class DatasetStatus:
             last_run_details=list(map(printable, result.details[:SHOWN_IN_A_MESSAGE])),
             error=error,
             failing_since=since,
+            failed_on=failed_on,
             activity=HELD if result.held else None,
         )
 
+    @property
+    def last_run_fields(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _OF_THE_LAST_RUN}
+
     def with_last_run_of(self, earlier: Self) -> Self:
-        kept = {name: getattr(earlier, name) for name in _OF_THE_LAST_RUN}
-        if self.ready and self.version != earlier.version:  # a sync has succeeded, maybe by hand
-            kept |= {"error": None, "failing_since": None}
-        return replace(self, **kept)
+        status = replace(self, **earlier.last_run_fields)
+        if status.failing_since and status.ready and status.version != status.failed_on:
+            return replace(status, error=None, failing_since=None, failed_on=None)  # synced by hand
+        return status
 
 
 def read_status(dataset: Dataset) -> DatasetStatus:
-    """By the disk alone, as `stagein check` does."""
+    """Reads the status from the disk alone, as `stagein check` does."""
     destination = dataset.job.destination
     try:
         readiness = check(destination, dataset.job.options.only)

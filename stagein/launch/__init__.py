@@ -50,9 +50,10 @@ def sync_with_prefect(
             from stagein.launch.supervise import quiet_prefect
             from stagein.staging.dask import dask_client
 
-            quiet_prefect()
+            unquiet = quiet_prefect()
             with dask_client(job.options.dask):
                 pass
+            unquiet()
         return result
 
     with cancel_scope(stop), progress_scope(progress):

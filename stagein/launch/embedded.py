@@ -2,7 +2,8 @@
 
 Three locks, which the kernel frees however a process ends:
 
-    door.lock    held by a command while it finds the server or starts one
+    door.lock    held by a command while it finds the server or starts one (released commands
+                 take it by this name)
     server.lock  held by the server, so that only one process opens or migrates the database
     users.lock   shared by the commands; the server ends when it can have it alone
 """
@@ -45,7 +46,7 @@ class Embedded:
 
 
 def home() -> Path:
-    """Not under ~, which a cluster shares between nodes over NFS, where SQLite is unsafe."""
+    """Its folder. Not under ~, which clusters share over NFS, where SQLite is unsafe."""
     if chosen := os.environ.get("STAGEIN_HOME"):
         return Path(chosen).expanduser().absolute()
     lasting = "/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
@@ -54,7 +55,7 @@ def home() -> Path:
 
 @contextmanager
 def embedded_server() -> Iterator[Embedded]:
-    """Yields at once, so that the caller can do something useful before `await_start`."""
+    """Joins the server, or starts it. It yields at once, and `await_start` does the waiting."""
     with ExitStack() as stack:
         try:
             server = _join(_private(_private_home() / "prefect"), stack)
@@ -65,7 +66,7 @@ def embedded_server() -> Iterator[Embedded]:
 
 
 def await_start(server: Embedded) -> None:
-    """The socket listens from the first instant, and a request waits there for its answer."""
+    """Waits for a first answer. The socket listens from the start, so one request is enough."""
     address = urlsplit(server.url)
     deadline = time.monotonic() + _START_SECONDS
     with (
@@ -101,7 +102,7 @@ def _join(folder: Path, stack: ExitStack) -> Embedded:
 
 @contextmanager
 def _past_any_proxy(url: str) -> Iterator[None]:
-    """Prefect's clients obey http_proxy even for loopback, and would hand it the password."""
+    """Exempts `url` from http_proxy, to which Prefect's clients would hand the password."""
     before = os.environ.get("no_proxy")
     exempt = os.environ.get("NO_PROXY", "") if before is None else before
     if exempt != "*":
@@ -124,7 +125,7 @@ def _private_home() -> Path:
 
 
 def _private(folder: Path) -> Path:
-    """It holds the password, and anyone can make a folder in /var/tmp."""
+    """Makes sure that the folder is this user's alone, since it holds the password."""
     with suppress(FileExistsError):
         folder.mkdir(mode=0o700)
     status = folder.lstat()
@@ -148,7 +149,7 @@ def _wait_for(file: BinaryIO, kind: int) -> None:
 
 
 def _start(folder: Path, server_lock: BinaryIO) -> subprocess.Popen[bytes]:
-    """The server inherits its lock and its socket, so nobody can take either in between."""
+    """Starts the server. It inherits its lock and socket, so nobody can take them between."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         auth = f"stagein:{secrets.token_urlsafe(24)}"

@@ -13,7 +13,7 @@ _CREATED = Path("database-created")
 
 
 def _end_with_the_last_user() -> None:
-    """A command leaves only once its runs are in the database, so there is nothing to flush."""
+    """Exits with the last command. Each leaves only once its runs are in the database."""
     with open("users.lock", "ab") as users:
         fcntl.flock(users, fcntl.LOCK_EX)
         # Locks go in no set order at exit, and a newcomer must not find this one still held.

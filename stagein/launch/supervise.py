@@ -7,8 +7,9 @@ gets a thread of its own, which can be left behind.
 import copy
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial, wraps
 from typing import Any
 from uuid import UUID
@@ -47,7 +48,7 @@ def run_flow(
     `flow_run_id` names a run that the server has made already. Raises ServerUnusable if the body
     could not begin.
     """
-    quiet_prefect()
+    unquiet = quiet_prefect()
     updates: dict[Any, Any] = {
         settings.PREFECT_CLIENT_MAX_RETRIES: 2,
         settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,  # it costs two requests
@@ -66,11 +67,14 @@ def run_flow(
             if not run.outcome.cancel():
                 wait([run.outcome])
             raise
-        run.await_record()
+        if run.await_record():
+            unquiet()
         return run.outcome.result()
 
 
 class _SupervisedRun:
+    """A flow run whose engine is in another thread, and whose body's outcome comes at once."""
+
     def __init__(
         self,
         flow: Flow[..., Any],
@@ -91,18 +95,19 @@ class _SupervisedRun:
             error = self._engine.exception() if self._engine.done() else None
             raise ServerUnusable(explain(error) if error else "it does not answer")
 
-    def await_record(self) -> None:
-        """Waits for as long as the server answers: many task runs take a while to send."""
+    def await_record(self) -> bool:
+        """Waits while the server answers, and returns whether it has all of the run."""
         assert self._id
         deadline = time.monotonic() + _FLUSH_SECONDS
         probe = spawn(self._probe)
         while not self._engine.done() and not probe.done() and time.monotonic() < deadline:
             if is_cancelled() or has_lost_server(self._id):
                 wait([self._engine], _HURRIED_FLUSH_SECONDS)
-                return
+                return False
             wait([self._engine], _TICK_SECONDS)
         if not self._engine.done() or self._engine.exception():
             warn_of_lost_server(self._id)
+        return not has_lost_server(self._id)
 
     def _run_engine(self, parameters: dict[str, Any], run_id: UUID | None) -> None:
         started_task_runs.set(task_runs := set[UUID]())
@@ -151,7 +156,7 @@ class _SupervisedRun:
 
 
 def _await_task_runs(flow_run_id: UUID, count: int) -> None:
-    """The server records task runs from a queue in its memory, and ours is about to end."""
+    """Waits until the server has stored them: its queue is in memory, and it is about to end."""
     query: dict[str, Any] = {
         "flow_run_filter": FlowRunFilter.model_validate({"id": {"any_": [flow_run_id]}}),
         "task_run_filter": TaskRunFilter.model_validate(
@@ -168,13 +173,16 @@ def _is_not_prefects(record: logging.LogRecord) -> bool:
     return not record.name.startswith(("prefect", "EventsWorker", "APILogWorker", "websockets"))
 
 
-def quiet_prefect() -> None:
-    """A command reports for itself. Prefect's own lines still reach the UI."""
-    if settings.get_current_settings().debug_mode:
-        return
-    logging.raiseExceptions = False  # or each batch of logs that cannot be sent is printed
-    logging.getLogger("prefect._internal").setLevel(logging.CRITICAL)
-    logging.getLogger("prefect._internal.concurrency").disabled = True  # it has its own level
-    for handler in logging.getLogger().handlers:
-        if isinstance(handler, PrefectConsoleHandler):
-            handler.addFilter(_is_not_prefects)
+def quiet_prefect() -> Callable[[], None]:
+    """Keeps Prefect's lines off the terminal, until the result is called. They reach the UI."""
+    undo = ExitStack()
+    if not settings.get_current_settings().debug_mode:
+        undo.callback(setattr, logging, "raiseExceptions", logging.raiseExceptions)
+        logging.raiseExceptions = False  # or each batch of logs that cannot be sent is printed
+        logging.getLogger("prefect._internal").setLevel(logging.CRITICAL)
+        logging.getLogger("prefect._internal.concurrency").disabled = True  # it has its own level
+        for handler in logging.getLogger().handlers:
+            if isinstance(handler, PrefectConsoleHandler):
+                handler.addFilter(own := partial(_is_not_prefects))  # apart from another call's
+                undo.callback(handler.removeFilter, own)
+    return undo.close

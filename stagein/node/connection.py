@@ -23,7 +23,8 @@ from stagein.errors import UsageError
 from stagein.fleet.client import FLEET_TAG, PAGE, FleetClient, ServerError
 from stagein.fleet.config import Config
 from stagein.fleet.request import FLAGS, Action, RunRequest, parse_request
-from stagein.fleet.status import DatasetStatus
+from stagein.fleet.status import UNKNOWN, DatasetStatus
+from stagein.node.scheduler import Scheduler
 from stagein.node.schedules import DeploymentState, States, with_config
 from stagein.node.state import StateFile
 from stagein.runtime.cancellation import detached
@@ -39,6 +40,8 @@ _OWN_TAG = "stagein-own"  # of the runs that a node starts itself
 
 
 class ServerConnection:
+    """Registers the node, posts its status, and brings it runs, schedules and interruptions."""
+
     def __init__(self, config: Config) -> None:
         self._config, self._client = config, FleetClient()
         server = hashlib.sha256(self._client.url.encode()).hexdigest()[:8]
@@ -48,7 +51,7 @@ class ServerConnection:
         self.is_up = False
         self.paused_at_start: set[str] = set()  # data sets whose run waits for Resume
         self._ids: dict[Action, UUID] = {}
-        self._refresh_at = self._poll_at = self._repost_at = 0.0
+        self._refresh_at = self._poll_at = self._repost_at = self._valid_until = 0.0
         self._has_warned = False
         self._statuses: list[DatasetStatus] = []
         self._posted: list[DatasetStatus] | None = None
@@ -64,14 +67,13 @@ class ServerConnection:
             spawn(self._keep)
         self._tried.wait(timeout)
 
-    def report(self, statuses: Sequence[DatasetStatus]) -> None:
-        self._statuses = list(statuses)
+    def report(self, statuses: Sequence[DatasetStatus], valid_until: float) -> None:
+        """Has these posted. Past that time they are posted as unknown: the disk may hang."""
+        self._statuses, self._valid_until = list(statuses), valid_until
         self._wake.set()
 
-    def take(
-        self, start_time: Callable[[RunRequest, float], float | None]
-    ) -> tuple[RunRequest, UUID] | None:
-        """Claims the oldest run that is due. `start_time` judges those that a schedule made."""
+    def take(self, scheduler: Callable[[], Scheduler]) -> tuple[RunRequest, UUID] | None:
+        """Claims the oldest run that is due. The scheduler judges those that a schedule made."""
         while waiting := self._waiting:
             run = waiting.pop(0)
             action = next(
@@ -79,11 +81,7 @@ class ServerConnection:
             )
             try:
                 request = action and parse_request(self._config, action, run.parameters)
-                if (
-                    request
-                    and self._is_due(run, request, start_time)
-                    and self._client.claim(run.id)
-                ):
+                if request and self._is_due(run, request, scheduler) and self._client.claim(run.id):
                     self._current, self.interruption = run.id, None
                     if run.start_time:  # it was paused, and what it fetched must count
                         request = replace(request, flags=request.flags - {"force"}, is_resumed=True)
@@ -110,7 +108,7 @@ class ServerConnection:
         return self._current
 
     def end(self, run_id: UUID, state: State[Any] | None) -> None:
-        """For when the flow could not say so itself: the server hears it as soon as it can."""
+        """Lets go of a run, and gives it `state` as soon as possible, unless it has ended."""
         self._current = None
         if state:
             self._endings[run_id] = state
@@ -125,11 +123,11 @@ class ServerConnection:
         self,
         run: FlowRun,
         request: RunRequest,
-        start_time: Callable[[RunRequest, float], float | None],
+        scheduler: Callable[[], Scheduler],
     ) -> bool:
         if run.start_time or not (run.auto_scheduled and run.expected_start_time):
             return True
-        at = start_time(request, run.expected_start_time.timestamp())
+        at = scheduler().start_time(request, run.expected_start_time.timestamp())
         if at is None:
             why = "Its schedule is paused or gone, or the node has just done the same."
             self.end(run.id, states.Cancelled(message=why))
@@ -166,7 +164,10 @@ class ServerConnection:
                 and current == self._current
             ):
                 self.interruption = state
-        if (statuses := self._statuses) != self._posted or time.monotonic() > self._repost_at:
+        statuses = self._statuses
+        if time.monotonic() > self._valid_until:
+            statuses = [replace(status, state=UNKNOWN) for status in statuses]
+        if statuses != self._posted or time.monotonic() > self._repost_at:
             self._client.post_statuses(self._config.node, statuses)
             self._posted, self._repost_at = statuses, time.monotonic() + _REPOST_SECONDS
         for run_id, state in list(self._endings.items()):
@@ -219,14 +220,18 @@ class ServerConnection:
         log.info("Registered stage/%s and audit/%s at %s.", config.node, config.node, client.url)
 
     def _due_runs(self) -> list[FlowRun]:
-        """Of runs that ask for the same, the newest stands for all.
+        """The runs that are due. Of those that ask for the same, all but the newest are cancelled.
 
         A fleet command waits for its own run, and cancels it itself.
         """
         while True:
             runs, kept = self._client.due_runs(list(self._ids.values())), dict[object, FlowRun]()
             for run in runs:
-                same = run.deployment_id, json.dumps(run.parameters, sort_keys=True)
+                same = (
+                    run.deployment_id,
+                    run.auto_scheduled,
+                    json.dumps(run.parameters, sort_keys=True),
+                )
                 key = run.id if FLEET_TAG in run.tags or run.start_time else same
                 if older := kept.get(key):
                     superseded: State[Any] = states.Cancelled(

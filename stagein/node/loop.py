@@ -12,7 +12,7 @@ from stagein.errors import Cancelled
 from stagein.fleet.config import Config
 from stagein.fleet.execution import Update, final_state
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import HELD, DatasetResult, DatasetStatus, read_status
+from stagein.fleet.status import HELD, PAUSED, DatasetResult, DatasetStatus, read_status
 from stagein.node.connection import ServerConnection
 from stagein.node.scheduler import Scheduler
 from stagein.node.state import StateFile
@@ -25,16 +25,19 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 _FIRST_CONTACT_SECONDS = 20.0  # for a slow server; one that is down fails at once
 _CHECK_EVERY_SECONDS = 15.0
+_CHECK_OVERDUE_SECONDS = 600.0
 
 
 class Node:
+    """Runs what is due in a worker process, and keeps the status of each data set."""
+
     def __init__(self, config: Config, has_server: bool) -> None:
         self._config = config
         self._statuses = {name: read_status(dataset) for name, dataset in config.datasets.items()}
-        self._failures, self._lock = StateFile(f"failures-{config.node}"), threading.Lock()
+        self._saved, self._lock = StateFile(f"runs-{config.node}"), threading.Lock()
         for name, status in self._statuses.items():
-            if failure := self._failures.content.get(name):
-                self._statuses[name] = status.with_last_run_of(DatasetStatus(name, **failure))
+            if last_run := self._saved.content.get(name):
+                self._statuses[name] = status.with_last_run_of(DatasetStatus(name, **last_run))
         self._scheduler = Scheduler(config, self._statuses.values(), time.time())
         self._server = ServerConnection(config) if has_server else None
         self._check_at = time.monotonic() + _CHECK_EVERY_SECONDS
@@ -44,7 +47,8 @@ class Node:
         if server := self._server:
             self._report()
             server.start(_FIRST_CONTACT_SECONDS)
-            self._scheduler.leave_alone(server.paused_at_start.copy())
+            paused = {name for name, status in self._statuses.items() if status.last_run == PAUSED}
+            self._scheduler.leave_alone(server.paused_at_start.copy() if server.is_up else paused)
         else:
             log.warning("PREFECT_API_URL is not set, so this node only follows its schedules.")
         with suppress(Cancelled), repeating(self._check_if_due, 1.0, join=False):
@@ -54,25 +58,26 @@ class Node:
             server.flush(1.0)
 
     def _run_next(self) -> bool:
-        server, scheduler = self._server, self._scheduler
-
-        def start_time(request: RunRequest, scheduled_at: float) -> float | None:
-            assert server
-            scheduler.follow(server.states, time.time())
-            return scheduler.start_time(request, scheduled_at)
-
-        if server:
-            if taken := server.take(start_time):
-                self._run(*taken)
-                return True
-            scheduler.follow(server.states, time.time())
-        if request := scheduler.due(time.time(), is_connected=bool(server and server.is_up)):
+        """Gives the server and the scheduler one turn each. False if neither had a run."""
+        server = self._server
+        if taken := server and server.take(self._current_scheduler):
+            self._run(*taken)
+        is_connected = bool(server and server.is_up)
+        request = (
+            None if is_cancelled() else self._current_scheduler().due(time.time(), is_connected)
+        )
+        if request:
             self._run(request, server.announce(request) if server else None)
-        return bool(request)
+        return bool(taken or request)
+
+    def _current_scheduler(self) -> Scheduler:
+        if self._server:
+            self._scheduler.follow(self._server.states, time.time())
+        return self._scheduler
 
     def _run(self, request: RunRequest, run_id: UUID | None) -> None:
         results: dict[str, DatasetResult] = {}
-        stop_by, is_paused = math.inf, False
+        self._began, stop_by, is_paused = time.time(), math.inf, False
         with closing(WorkerProcess(self._config, request, run_id)) as worker, suppress(EOFError):
             while time.monotonic() < stop_by:
                 interruption = self._server.interruption if self._server else None
@@ -89,7 +94,7 @@ class Node:
         for name in (name for name in request.datasets if name not in results):
             error = "Stopped." if stopped else "Its process died. See the node's log."
             results[name] = DatasetResult(
-                name, "", error, not stopped, stopped=stopped, paused=is_paused
+                name, error=error, is_transient=not stopped, stopped=stopped
             )
             self._note(
                 request, run_id, Update(read_status(self._config.datasets[name]), results[name])
@@ -104,7 +109,7 @@ class Node:
             if result:
                 level = logging.WARNING if result.error else logging.INFO
                 log.log(level, "%s: %s", result.dataset, result.error or result.summary)
-                self._scheduler.record(request, result, time.time())
+                self._scheduler.record(request, result, self._began, time.time())
                 status = status.after(result, request.stages, str(run_id) if run_id else None)
             self._statuses[status.dataset] = status
             self._report()
@@ -119,23 +124,18 @@ class Node:
                     if self._statuses[name] is before:  # or a run has told of it meanwhile
                         found = replace(found, activity=before.activity)
                         self._statuses[name] = found.with_last_run_of(before)
-                        self._report()
             took = time.monotonic() - started
             self._check_at = time.monotonic() + max(_CHECK_EVERY_SECONDS, 100 * took)
+            with self._lock:
+                self._report()
 
     def _report(self) -> None:
-        self._failures.save(
-            {
-                name: {
-                    "version": one.version,
-                    "error": one.error,
-                    "failing_since": one.failing_since,
-                }
-                for name, one in self._statuses.items()
-                if one.failing_since
-            }
-        )
+        statuses = self._statuses.items()
+        lasting = {
+            name: one for name, one in statuses if one.failing_since or one.last_run == PAUSED
+        }
+        self._saved.save({name: one.last_run_fields for name, one in lasting.items()})
         if self._server:
             waits = self._scheduler.waits_for_jobs
-            statuses = self._statuses.items()
-            self._server.report([replace(s, activity=HELD) if waits(n) else s for n, s in statuses])
+            shown = [replace(one, activity=HELD) if waits(name) else one for name, one in statuses]
+            self._server.report(shown, valid_until=self._check_at + _CHECK_OVERDUE_SECONDS)

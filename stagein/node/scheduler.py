@@ -31,10 +31,12 @@ class _Entry:
 
 
 class Scheduler:
+    """Decides what is due, from the schedules and from the results of earlier runs."""
+
     def __init__(self, config: Config, statuses: Iterable[DatasetStatus], now: float) -> None:
         self._config, self._states = config, States()
         self._entries = {one.dataset: _Entry(self._may_be_behind(one)) for one in statuses}
-        self._done_at: dict[tuple[object, ...], float] = {}
+        self._begun_at: dict[tuple[object, ...], float] = {}
         self.follow({action: with_config(config, action, None) for action in FLAGS}, now)
 
     def follow(self, states: States, now: float) -> None:
@@ -74,14 +76,16 @@ class Scheduler:
                 return None if self._is_done(request, at) else at
         return None
 
-    def record(self, request: RunRequest, result: DatasetResult, now: float) -> None:
-        """Of any run, whoever asked for it."""
-        self._done_at[request.action, request.flags, result.dataset] = now
-        if request.stages:
-            delays = self._entries[result.dataset].delays
+    def record(self, request: RunRequest, result: DatasetResult, began: float, now: float) -> None:
+        """Notes a result, whoever asked for the run. It covers what was due when that `began`."""
+        self._begun_at[request.action, request.flags, result.dataset] = began
+        before = self._entries[result.dataset]
+        if result.stopped and request.stages and not request.is_resumed:
+            before.is_behind = False  # a retry, or an update that waits for a job, still stands
+        elif request.stages:
             entry = self._entries[result.dataset] = _Entry(waits_for_jobs=result.held)
             if result.is_transient:
-                entry.retry_at, entry.delays = now + next(delays), delays
+                entry.retry_at, entry.delays = now + next(before.delays), before.delays
 
     def leave_alone(self, names: Iterable[str]) -> None:
         """Takes these data sets out of the sync at the start."""
@@ -101,13 +105,13 @@ class Scheduler:
 
     def _is_done(self, request: RunRequest, since: float) -> bool:
         keys = ((request.action, request.flags, name) for name in request.datasets)
-        return all(self._done_at.get(key, -math.inf) >= since for key in keys)
+        return all(self._begun_at.get(key, -math.inf) >= since for key in keys)
 
     def _seed(self, request: RunRequest) -> str:
         return f"{self._config.node}/{request.datasets[0]}"
 
     def _may_be_behind(self, status: DatasetStatus) -> bool:
-        """A work area is an update that was cut off, or that waits for a job."""
+        """Whether to sync it at the start. A work area is an update that is not published yet."""
         dataset = self._config.datasets[status.dataset]
         return (
             not status.ready

@@ -4,6 +4,8 @@ The node keeps what it last saw in a file, and follows that while the server is 
 """
 
 import asyncio
+import logging
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from stagein.fleet.request import Action, RunRequest, parse_request
 from stagein.fleet.schedule import Schedule
 
 _SLUG = "config-"  # before the data set's name, for a schedule that comes from the config
+log = logging.getLogger(__name__)
 
 
 class DeploymentState(TypedDict):
@@ -48,9 +51,14 @@ class _UiSchedule:
         from prefect.server.schemas.schedules import SCHEDULE_TYPES
         from pydantic import TypeAdapter
 
-        schedule: Any = TypeAdapter(SCHEDULE_TYPES).validate_python(self.definition)
-        dates = asyncio.run(schedule.get_dates(n=1, start=datetime.fromtimestamp(moment + 1, UTC)))
-        return float(dates[0].timestamp() if dates else "inf")
+        try:
+            schedule: Any = TypeAdapter(SCHEDULE_TYPES).validate_python(self.definition)
+            start = datetime.fromtimestamp(moment + 1, UTC)
+            dates = asyncio.run(schedule.get_dates(n=1, start=start))
+        except Exception as error:  # the server accepts some that never come, such as April 31
+            log.warning("A schedule from the UI cannot be followed: %s", error)
+            return math.inf
+        return float(dates[0].timestamp()) if dates else math.inf
 
     def jitter_at(self, moment: float, seed: str) -> float:
         return 0
@@ -94,9 +102,15 @@ def triggers_of(config: Config, states: States) -> Iterator[Trigger]:
 
 
 def is_paused(states: States, dataset: str) -> bool:
+    """Whether the deployment is, or the data set's own schedule, or else all that cover it."""
     state = states["stage"]
-    own = (entry for entry in state["schedules"] if entry["slug"] == _SLUG + dataset)
-    return state["paused"] or any(not entry["active"] for entry in own)
+    own = [entry for entry in state["schedules"] if entry["slug"] == _SLUG + dataset]
+    covering = own or [
+        entry
+        for entry in state["schedules"]
+        if dataset in ((state["parameters"] | entry["parameters"]).get("datasets") or [dataset])
+    ]
+    return state["paused"] or (bool(covering) and not any(entry["active"] for entry in covering))
 
 
 def _definition(dataset: Dataset) -> dict[str, Any] | None:

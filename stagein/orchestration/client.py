@@ -1,15 +1,20 @@
 """Talking to a Prefect server that may be down, slow or locked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
+from stagein.runtime.cancellation import detached
+from stagein.runtime.retry import retry
 from stagein.sources import redact
 
+T = TypeVar("T")
 ANSWER_SECONDS = 10.0
+_BUSY_DELAYS = (0.2, 0.5, 1.0)
 _ADVICE = {
     401: "check PREFECT_API_AUTH_STRING or PREFECT_API_KEY",
     403: "check PREFECT_API_AUTH_STRING or PREFECT_API_KEY",
@@ -25,6 +30,12 @@ def quick_client() -> Iterator[SyncPrefectClient]:
         get_client({"timeout": ANSWER_SECONDS}, sync_client=True) as client,
     ):
         yield client
+
+
+def retry_busy(method: Callable[..., T], /, *args: object, **kwargs: object) -> T:
+    """Calls the server again after a 503: its database was busy, and it did nothing."""
+    with detached():  # a run that is cancelled has still to say so
+        return retry(lambda: method(*args, **kwargs), _BUSY_DELAYS, lambda e: status_of(e) == 503)
 
 
 def server_answers() -> bool:

@@ -15,6 +15,14 @@ from stagein.paths import printable
 from stagein.sources import redact
 
 F = TypeVar("F", bound=Flow[..., Any])
+_SERVERS_ADJECTIVES = (
+    "adjective",
+    "adjective_first",
+    "adjective_near",
+    "noun_adjective",
+    "prefix",
+    "size",
+)
 _SERVERS_NOUNS = ("animal", "animal_breed", "animal_legendary")
 _FORMS_ADJECTIVES = frozenset(
     "Awesome Ergonomic Fantastic Generic Gorgeous Handcrafted Handmade Incredible Intelligent "  # noqa: SIM905
@@ -38,11 +46,12 @@ def unless_typed(name: str) -> str:
 
 
 def _is_generated(name: str) -> bool:
-    """The server draws an adjective and an animal, and the UI's form has lists of its own."""
+    """Whether it is an adjective and an animal from the server's lists, or from the form's."""
     first, _, last = name.partition("-")
     known: Any = coolname.data.config
-    lists = (known[kind]["words"] for kind in _SERVERS_NOUNS)
-    is_servers = first.islower() and any(last in words for words in lists)
+    lists = {kind: found["words"] for kind, found in known.items() if "words" in found}
+    is_adjective = any(first in lists[kind] for kind in _SERVERS_ADJECTIVES)
+    is_servers = is_adjective and any(last in lists[kind] for kind in _SERVERS_NOUNS)
     return is_servers or (first in _FORMS_ADJECTIVES and last.istitle())
 
 

@@ -24,7 +24,7 @@ from prefect.logging.handlers import APILogHandler
 from stagein.audit import AuditJob
 from stagein.errors import StageinError
 from stagein.orchestration.artifacts import report_artifact, sync_summary
-from stagein.orchestration.client import ANSWER_SECONDS, explain, quick_client
+from stagein.orchestration.client import ANSWER_SECONDS, explain, quick_client, retry_busy
 from stagein.paths import printable
 from stagein.progress import current_progress, progress_scope
 from stagein.reports.markup import markdown_code
@@ -46,7 +46,7 @@ R = TypeVar("R", bound=Result)
 _LOOK_EVERY_SECONDS = 1.0
 _MISSES_TO_GIVE_UP = 3
 _CLOSE_POLL_SECONDS = 1.0
-_noticed_by: dict[UUID, object] = {}
+_is_lost: dict[UUID, bool] = {}  # has the runs that were warned of
 # Of the engine's lines about a task: its state says the same, and they name no file.
 _ENGINE_LINES = ("Finished in state", "Task run failed with", "Running hook", "Hook ")
 _reporting_to: ContextVar[logging.Handler | None] = ContextVar("reporting_to", default=None)
@@ -54,13 +54,13 @@ _log = logging.getLogger(__name__)
 
 
 def has_lost_server(flow_run_id: UUID) -> bool:
-    return flow_run_id in _noticed_by
+    return _is_lost.get(flow_run_id, False)
 
 
 def warn_of_lost_server(flow_run_id: UUID) -> None:
-    """Once for each flow run, however many threads notice."""
-    mark = object()
-    if _noticed_by.setdefault(flow_run_id, mark) is not mark:
+    """Notes that the server is lost, and says so once for each flow run."""
+    has_warned, _is_lost[flow_run_id] = flow_run_id in _is_lost, True
+    if has_warned:
         return
     _log.warning(
         "The Prefect server stopped answering. The work goes on, but its record of flow run "
@@ -70,6 +70,8 @@ def warn_of_lost_server(flow_run_id: UUID) -> None:
 
 
 class RunReporter:
+    """Keeps a flow run's progress bar, obeys Cancel and Pause, and posts the report at the end."""
+
     def __init__(
         self,
         flow_run_id: UUID,
@@ -127,9 +129,11 @@ class RunReporter:
                 warn_of_lost_server(self.flow_run_id)
         else:
             self._misses = 0
+            if self.flow_run_id in _is_lost:
+                _is_lost[self.flow_run_id] = False
 
     def _obey_cancel(self, client: SyncPrefectClient) -> None:
-        """No runner watches a flow that a command started, and a node's may be slow to."""
+        """Stops the work on Cancel or Pause, since no runner watches a command's flow run."""
         state = client.read_flow_run(self.flow_run_id).state
         if state and state.is_paused():
             self.paused = state
@@ -149,23 +153,29 @@ class RunReporter:
             return
         summary, is_complete = self._summary
         if not self.paused:
-            client.create_artifact(report_artifact(self._subject, summary, self.flow_run_id))
+            retry_busy(
+                client.create_artifact, report_artifact(self._subject, summary, self.flow_run_id)
+            )
         if self.paused or not is_complete:
             self._set_bar(client, self._percent, "paused" if self.paused else "not finished")
         elif self._subject.startswith("stage"):
             self._set_bar(client, 100.0, "done")
         elif self._bar:  # a full bar beside a report of damage would mislead
-            client.delete_artifact(self._bar)
+            retry_busy(client.delete_artifact, self._bar)
 
     def _set_bar(self, client: SyncPrefectClient, percent: float, caption: str) -> None:
         description = f"{markdown_code(self._subject)}: {caption}"
         if self._bar:
-            client.update_artifact(self._bar, ArtifactUpdate(data=percent, description=description))
+            retry_busy(
+                client.update_artifact,
+                self._bar,
+                ArtifactUpdate(data=percent, description=description),
+            )
         else:
             bar = ArtifactCreate(
                 type="progress", data=percent, description=description, flow_run_id=self.flow_run_id
             )
-            self._bar = client.create_artifact(bar).id
+            self._bar = retry_busy(client.create_artifact, bar).id
 
 
 class _LogsToServer(APILogHandler):

@@ -1,5 +1,6 @@
 """Every thread starts here, with its starter's context: its cancel scope, progress and flow run."""
 
+import logging
 import math
 import threading
 import time
@@ -129,7 +130,10 @@ def repeating(action: Callable[[], object], seconds: float, join: bool = True) -
 
     def repeat() -> None:
         while not ended.wait(seconds):
-            action()
+            try:
+                action()
+            except Exception as error:  # or it would end for good, and unseen
+                logging.getLogger(__name__).warning("A background job failed: %r", error)
 
     thread = spawn(repeat)
     try:

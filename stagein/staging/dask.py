@@ -26,7 +26,7 @@ _ANSWER_SECONDS = 2
 
 
 class ClusterLost(StageinError):
-    """Not worth another try: Dask itself gives the step of a lost worker to the others."""
+    """The cluster failed. No retry helps: Dask itself gives a lost worker's step to another."""
 
 
 @contextmanager
@@ -102,7 +102,7 @@ class Cluster:
         return Cancelled()
 
     def _require_workers(self, patience: float) -> None:
-        """Dask would wait for ever for a new one."""
+        """Raises if the cluster stays without workers, for which Dask would wait for ever."""
         without = time.monotonic() - self._had_workers_at
         if without > 1 and self._client.nthreads():
             self._had_workers_at = time.monotonic()

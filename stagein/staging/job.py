@@ -83,7 +83,7 @@ def _converted(value: Any, kind: object) -> Any:
 
 
 class Job:
-    """Its URLs may hold secrets; its `repr` and `shown_source` do not."""
+    """One sync's source, destination and options. `repr` and `shown_source` hold no secret."""
 
     def __init__(
         self,
@@ -118,8 +118,11 @@ class Job:
         return redact(self.source)
 
     def can_resume(self, item: Item) -> bool:
-        """A stream that is unpacked on the way cannot be taken up in its middle. Without a hash,
-        only one source's tag shows that the two halves of a file belong together."""
+        """Whether a later run can go on in the middle of this item.
+
+        A stream that is unpacked on the way cannot be taken up there. Without a hash,
+        only one source's tag shows that the two halves of a file belong together.
+        """
         provable = item.is_hashed or (item.is_identifiable and len(self.mirrors) <= 1)
         return provable and isinstance(item.sink, Copy) and (item.size or 0) > PIECE_BYTES
 

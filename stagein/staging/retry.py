@@ -6,14 +6,15 @@ A step fails only after each of its ranges has been retried. It is then retried 
 
 import logging
 import math
+import random
 import time
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import TypeVar
 
 from stagein.errors import StageinError
 from stagein.progress import Progress
-from stagein.runtime.retry import backoff, retry
+from stagein.runtime.retry import retry
 
 T = TypeVar("T")
 RETRIES = 100_000  # days of them, so that it is the time that ends them
@@ -23,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 class RetryPolicy:
-    """Of one run. Its steps share one clock, which restarts whenever any of them gets further."""
+    """Limits a run's retries by one clock, which restarts whenever any step gets further."""
 
     def __init__(self, retry_for: float, progress: Progress) -> None:
         self._retry_for, self._progress = retry_for, progress
@@ -47,6 +48,7 @@ class RetryPolicy:
         return True
 
     def call(self, title: str, action: Callable[[], T]) -> T:
-        """Retries as a task would."""
-        delays = islice(backoff(DELAYS[0], DELAYS[-1], JITTER), RETRIES)
+        """Calls `action`, and retries it as a task would."""
+        pauses = islice(chain(DELAYS, repeat(DELAYS[-1])), RETRIES)
+        delays = (pause * random.uniform(1 - JITTER, 1 + JITTER) for pause in pauses)
         return retry(action, delays, lambda error: self.should_retry(title, error))

@@ -2,14 +2,17 @@
 
 import io
 import subprocess
+from dataclasses import replace
 
 import pyarrow.parquet as pq
+import pytest
 
 from stagein.fleet.config import load_config
 from stagein.fleet.export import export
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import DatasetResult, read_status
+from stagein.fleet.status import DatasetResult, DatasetStatus, read_status
 from stagein.node.scheduler import Scheduler
+from stagein.node.schedules import with_config
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.sync import sync
 from tests.fleet.rig import is_ready, until
@@ -75,16 +78,65 @@ def test_the_scheduler_has_no_backlog_and_leaves_alone_what_is_ready(tmp_path):
     scheduler = Scheduler(config, map(read_status, config.datasets.values()), 0)
     first, daily = scheduler.due(0), RunRequest("stage", ("daily",))
     assert first.datasets == ("daily", "new")
-    scheduler.record(first, DatasetResult("daily"), 0)
-    scheduler.record(first, DatasetResult("new", error="the hash differs"), 0)
+    scheduler.record(first, DatasetResult("daily"), 0, 0)
+    scheduler.record(first, DatasetResult("new", error="the hash differs"), 0, 0)
     assert scheduler.due(DAY - 1) is None
     assert scheduler.due(9.5 * DAY) == daily
-    scheduler.record(daily, DatasetResult("daily"), 9.5 * DAY)
+    scheduler.record(daily, DatasetResult("daily"), 9.5 * DAY, 9.5 * DAY)
     assert scheduler.due(9.9 * DAY) is None
     # The server's own runs: one from before the last sync is dropped, and a later one is jittered.
     assert scheduler.start_time(daily, 9 * DAY) is None
     assert 10 * DAY < scheduler.start_time(daily, 10 * DAY) < 10 * DAY + 600
     assert scheduler.due(10 * DAY + 600, is_connected=True) is None
+
+
+def test_a_run_covers_only_what_was_due_when_it_began_and_cancel_drops_no_update(tmp_path):
+    config = load_config(write_config(tmp_path, daily='cron = "@daily"\njitter = 0'))
+    scheduler = Scheduler(config, map(read_status, config.datasets.values()), 0)
+    daily = RunRequest("stage", ("daily",))
+    scheduler.record(daily, DatasetResult("daily", held=True), 0.9 * DAY, 1.1 * DAY)
+    assert scheduler.start_time(daily, DAY) == DAY
+    scheduler.record(daily, DatasetResult("daily", stopped=True), 1.2 * DAY, 1.2 * DAY)
+    assert scheduler.due(1.3 * DAY) == replace(daily, is_resumed=True)
+
+
+@pytest.mark.slow
+def test_schedules_from_the_ui_are_followed_without_the_server(tmp_path):
+    config = load_config(write_config(tmp_path, data=""))
+    scheduler = Scheduler(config, map(read_status, config.datasets.values()), 0)
+
+    def follow(*schedules, active=True):
+        entry = {"slug": None, "active": active, "parameters": {}}
+        seen = {"paused": False, "schedules": [entry | {"schedule": one} for one in schedules]}
+        scheduler.follow({"stage": with_config(config, "stage", seen)}, 0)
+
+    follow({"cron": "0 0 * * *"}, active=False)
+    assert scheduler.due(2 * DAY) is None  # not even the sync at the start
+    follow({"cron": "0 0 31 4 *"}, {"interval": DAY, "anchor_date": "1970-01-01T00:00:00Z"})
+    scheduler.record(scheduler.due(0), DatasetResult("data"), 0, 0)
+    assert scheduler.due(DAY - 1) is None
+    assert scheduler.due(DAY).datasets == ("data",)
+
+
+def test_a_failure_ends_only_with_a_sync_or_another_version():
+    ready = DatasetStatus("data", "ready", "v1")
+    failed = ready.after(DatasetResult("data", error="the hash differs"), True, None)
+    unmounted = DatasetStatus("data", "not ready").with_last_run_of(failed)
+    audited = ready.with_last_run_of(unmounted).after(DatasetResult("data"), False, None)
+    assert (audited.error, audited.failing_since) == ("the hash differs", failed.failing_since)
+    assert not audited.after(DatasetResult("data"), True, None).failing_since
+    assert not replace(ready, version="v2").with_last_run_of(audited).failing_since
+
+
+@pytest.mark.slow
+def test_a_typed_name_is_told_from_a_generated_one():
+    from prefect.utilities.names import generate_slug
+
+    from stagein.orchestration.flows import _is_generated
+
+    assert all(_is_generated(generate_slug(2)) for _ in range(2000))
+    assert _is_generated("Unbranded-Onager")
+    assert not any(map(_is_generated, ("resync-llama", "fix-python", "restore 417", "Small-fix")))
 
 
 def test_export_sends_to_s3_what_has_changed(s3, tmp_path):

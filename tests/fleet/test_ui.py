@@ -13,6 +13,8 @@ from playwright.sync_api import expect
 
 from tests.fleet.rig import Fleet, is_ready, picture, until
 from tests.fleet.sources import write_version
+from tests.support import faults
+from tests.support.faulty import FileServer
 
 pytestmark = pytest.mark.timeout(900)
 expect.set_options(timeout=120_000)
@@ -22,8 +24,8 @@ CONFIG = """
 source = "docs"
 cron = "0 3 * * *"
 [datasets.labels]
-source = "labels"
-limit_rate = "1M"
+source = "{labels}"
+stall_timeout = 900
 """
 
 
@@ -35,9 +37,11 @@ def fleet(tmp_path_factory, s3_server):
     with contextlib.ExitStack() as stack:
         fleet = Fleet(folder, s3_server, stack)
         fleet.env["STAGEIN_HOME"] = str(folder / "state")
+        fleet.web = stack.enter_context(FileServer(folder / "labels"))
+        fleet.config = CONFIG.format(labels=fleet.web.url)
         fleet.start_server(on_sqlite=True)
         for node in ("gpu-1", "gpu-2"):
-            fleet.start_node(node, CONFIG)
+            fleet.start_node(node, fleet.config)
         fleet.start_serving()
         for node in ("gpu-1", "gpu-2"):
             until(lambda node=node: fleet.told(node, "labels").get("last_run"))
@@ -160,7 +164,14 @@ def test_an_audit_names_the_file_and_a_fleet_repair_does_too(fleet, screen, page
 
 
 def test_pause_stops_the_transfer_and_a_busy_node_goes_on_looking(fleet, screen, page, status):
-    dest, content = fleet.folder / "gpu-1/labels", os.urandom(60 << 20)
+    dest, content = fleet.folder / "gpu-1/labels", os.urandom(12 << 20)
+    stall = faults.stall().after
+
+    def stall_the_second_piece(request, reply):
+        if request.headers.get("range", "").startswith(f"bytes={8 << 20}-"):
+            stall(request, reply)
+
+    fleet.web.script.add(faults.Fault(stall_the_second_piece), "labels.txt", times=2)
     write_version(fleet.folder / "labels", {"labels.txt": content})
     run = fleet.ask("stage/gpu-1", {"datasets": ["labels"]})
     until(lambda: fleet.told("gpu-1", "labels")["activity"] == "staging")
@@ -183,16 +194,15 @@ def test_pause_stops_the_transfer_and_a_busy_node_goes_on_looking(fleet, screen,
     assert fleet.state(run)["name"] == "Suspended"
     assert (dest / "labels.txt").read_bytes() == b"first"
 
-    fleet.stop("gpu-1")  # to lift its rate limit. A pause outlives that
-    fleet.start_node("gpu-1", CONFIG.replace('limit_rate = "1M"', ""))
+    fleet.stop("gpu-1")  # a pause outlives a restart
+    fleet.start_node("gpu-1", fleet.config)
     until(lambda: "docs: 0 staged" in fleet.log("gpu-1").rpartition("has stopped")[2])
     fleet.await_idle("gpu-1")
     assert (dest / "labels.txt").read_bytes() == b"first"
     page.get_by_role("button", name="Open menu").first.click()
     page.get_by_role("menuitem", name="Resume").click()
     page.get_by_role("button", name="Resume", exact=True).click()
-    fetched = re.search(r"1 staged, 0 cached, ([\d.]+) MB", fleet.ending(run)["message"])
-    assert float(fetched[1]) * 1e6 < len(content) - 8e6
+    assert fleet.ending(run)["message"] == "labels: 1 staged, 0 cached, 4.2 MB fetched"
     assert (dest / "labels.txt").read_bytes() == content
     assert "Traceback" not in fleet.log("gpu-1")
 
