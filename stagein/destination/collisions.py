@@ -61,10 +61,13 @@ class Collisions:
         self._foreign: list[str] = []
         self._edited: list[str] = []  # jobs' versions of mutable files, which must give way
 
-    def foresee(self, folders: Iterable[str], files: Iterable[str]) -> tuple[list[str], list[str]]:
+    def foresee(
+        self, folders: Iterable[str], files: Iterable[str]
+    ) -> tuple[list[str], dict[str, bool]]:
         """Judges paths that are not fetched yet, as `resolve` will.
 
-        Returns what is sure to be in the way, and the foreign files whose content will decide.
+        Returns what is sure to be in the way, and the plain files that are there, each with
+        whether it is foreign, so that its content will decide.
         """
 
         @cache
@@ -79,15 +82,19 @@ class Collisions:
 
         for folder in folders:
             is_there(folder)
-        undecided: list[str] = []
+        present = {}
         for path in files:
             if is_there(path.rpartition("/")[0]) and (found := lstat(f"{self._root}/{path}")):
                 self.access.require_removable(path)
                 if stat.S_ISDIR(found.st_mode):
                     self._collide(path, self._root / path)
-                elif not (self._may_go(path) or matches(path, self._mutable)):
-                    (undecided if stat.S_ISREG(found.st_mode) else self._foreign).append(path)
-        return self._foreign, undecided
+                    continue
+                is_foreign = not (self._may_go(path) or matches(path, self._mutable))
+                if stat.S_ISREG(found.st_mode):
+                    present[path] = is_foreign
+                elif is_foreign:
+                    self._foreign.append(path)
+        return self._foreign, present
 
     def resolve(self, trees: Sequence[Path], overwrite: bool) -> list[str]:
         """Returns the paths that will be displaced."""

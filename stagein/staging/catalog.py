@@ -10,7 +10,7 @@ from stagein.destination.receipt import Origin
 from stagein.destination.records import Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
 from stagein.hashing import entry_of_file
-from stagein.model import STATE_FOLDER, Manifest
+from stagein.model import STATE_FOLDER, Manifest, Untar
 from stagein.paths import matches
 from stagein.shards import Indexed, StagedFile, could_hold_samples
 from stagein.tree import files_under
@@ -62,6 +62,8 @@ def _shard_candidates(
     discovered = manifest.kind in ("transfer", "hub")
     for item, record in zip(manifest.items, records, strict=True):
         is_stated = item.shard or not discovered
+        if not (is_stated or isinstance(item.sink, Untar) or could_hold_samples(item.path)):
+            continue  # without parsing its record
         for path, kind, size, _, sha256, *_ in record.entries():
             if kind == "file" and (is_stated or is_shard_candidate(path, origin)):
                 notes = notes_of(record, destination)

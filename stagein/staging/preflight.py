@@ -1,7 +1,6 @@
 """Finds before the first byte what would stop the publish, and which files can be adopted."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -43,18 +42,20 @@ class _Preflight:
     def run(self, reads_files: bool) -> list[Pending]:
         files = [p for p, todo in self._pending.items() if not isinstance(todo.item.sink, Untar)]
         collisions = self._collisions()
-        blocked, foreign = collisions.foresee(self._folders(), [*files, *self._differing])
+        blocked, present = collisions.foresee(self._folders(), [*files, *self._differing])
         for path in self._outgoing():
             collisions.access.require_removable(path)
         with suppress(FileNotFoundError), opened(self._destination.hold, os.O_RDWR):
             pass
 
-        candidates = list(self._worth_comparing(files, set(foreign)))
+        candidates = list(self._worth_comparing(present))
         if reads_files and candidates:
             current_progress().start("verify", sum(c.item.disk_size or 0 for c in candidates))
             candidates = list(cpu_map(self._compared, candidates))
         self._pending |= {todo.item.path: todo for todo in candidates}
-        blocked += (path for path in foreign if path in self._differing)
+        blocked += (
+            path for path, foreign in present.items() if foreign and path in self._differing
+        )
         if blocked and not self._options.overwrite:
             raise in_the_way(self._root, blocked)
 
@@ -104,9 +105,9 @@ class _Preflight:
 
         return [WIDS_INDEX, *{os.path.join(folder_of(i.path), SIZES) for i in manifest.items}]
 
-    def _worth_comparing(self, paths: list[str], foreign: set[str]) -> Iterator[Pending]:
-        for path in paths:
-            if (found := lstat(f"{self._root}/{path}")) and stat.S_ISREG(found.st_mode):
+    def _worth_comparing(self, present: dict[str, bool]) -> Iterator[Pending]:
+        for path, is_foreign in present.items():
+            if path in self._pending and (found := lstat(f"{self._root}/{path}")):
                 item, owner = self._pending[path].item, self._owners.of(path)
                 # Our own file is worth hashing only if it has changed: else its record tells.
                 is_unchanged = owner and owner.entry.mtime_ns == found.st_mtime_ns
@@ -116,7 +117,7 @@ class _Preflight:
                 adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
                 if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
                     self._differing.add(path)
-                elif _final_digests(item) and (adoptable or path in foreign):
+                elif _final_digests(item) and (adoptable or is_foreign):
                     yield replace(self._pending[path], adoptable=adoptable)
 
     def _compared(self, todo: Pending) -> Pending:
