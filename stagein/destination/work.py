@@ -13,6 +13,7 @@ from pathlib import Path
 from stagein.destination.durable import flush, flush_tree, make_folders, remove_temporaries
 from stagein.destination.layout import FORMAT, DamagedState, Destination
 from stagein.destination.records import EntryList, Record, RecordHeader, read_records
+from stagein.errors import DestinationError
 from stagein.model import FileEntry
 from stagein.tree import files_under
 
@@ -75,6 +76,13 @@ class Attempt:
             self._records.close()
         if not self.resumable:
             shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def missing_work(destination: Destination) -> DestinationError:
+    return DestinationError(
+        f"Finished work is missing from {destination.work}. Something has removed it, or a "
+        "worker does not see the destination at this path. Run the same command again."
+    )
 
 
 def notes_of(record: Record, destination: Destination) -> Path | None:

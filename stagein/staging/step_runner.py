@@ -7,7 +7,7 @@ from functools import partial
 
 from stagein.destination.durable import ChildDied, disk_errors
 from stagein.destination.layout import Destination
-from stagein.destination.work import Attempt
+from stagein.destination.work import Attempt, missing_work
 from stagein.errors import ItemsFailed, StageinError
 from stagein.model import Item
 from stagein.progress import Bar, Progress
@@ -98,7 +98,9 @@ class StepRunner:
                     fetch_one(attempt, pending[0])
                 else:
                     self._concurrency.each(partial(fetch_one, attempt), pending)
-                if attempt.recorded:
+                if not attempt.data.exists():  # one cause, whatever each item has made of it
+                    failures |= {t.item.path: missing_work(self._destination) for t in pending}
+                elif attempt.recorded:
                     attempt.commit()
                     self.committed.update(attempt.recorded)
         except StageinError as error:

@@ -23,7 +23,6 @@ from stagein.destination.records import Record
 from stagein.errors import (
     SHOWN_IN_A_MESSAGE,
     Cancelled,
-    DestinationError,
     ItemsFailed,
     StageinError,
     result_or_raise,
@@ -188,7 +187,7 @@ class SyncRun:
             causes |= error.failures if isinstance(error, ItemsFailed) else {}
         general = next((error for error in errors if not isinstance(error, ItemsFailed)), None)
         failures = {
-            item.path: causes.get(item.path) or general or _unrecorded(self.job)
+            item.path: causes.get(item.path) or general or work.missing_work(self.job.destination)
             for item in self.plan.manifest.items
             if item.identity not in self._records
         }
@@ -291,13 +290,6 @@ class SyncRun:
     def _checkpoint(self) -> None:
         raise_if_cancelled()
         self._lease.confirm()
-
-
-def _unrecorded(job: Job) -> DestinationError:
-    return DestinationError(
-        f"Finished work is missing from {job.destination.work}. Something has removed it, or a "
-        "worker does not see the destination at this path. Run the same command again."
-    )
 
 
 def read_manifest(job: Job) -> Manifest:

@@ -87,3 +87,14 @@ def test_a_second_run_is_not_disturbed_by_the_first(stagein, source, dest, serve
     assert "removed or moved" in stagein.finish(first, expect=5).stderr
     stagein.finish(second)
     assert tree_of(dest) == source.expected
+
+
+def test_a_removed_work_area_is_one_message(stagein, sync, source, dest, server, gate):
+    source.file("done", b"done").file("slow", b"slow")
+    running = stagein.start("sync", server.url, dest, "--no-prefect")
+    eventually(lambda: server.script.requests("slow") and list(dest.glob(".stagein/work/done*")))
+    shutil.rmtree(dest / ".stagein/work")
+    gate.set()
+    assert "stagein: Finished work is missing" in stagein.finish(running, expect=5).stderr
+    sync()
+    assert tree_of(dest) == source.expected
