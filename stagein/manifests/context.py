@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from stagein.sources.base import Source
 from stagein.sources.failures import Denied, Unconfirmed
 
+OpenSource = Callable[[tuple[str, ...]], Source]
+
 
 @dataclass(frozen=True)
 class ReadContext:
@@ -15,7 +17,7 @@ class ReadContext:
     mirrors: tuple[str, ...] = ()
     keep_compressed: bool = False
     # None when only the manifest may be read. Whoever made the context closes the sources.
-    open_source: Callable[[Sequence[str]], Source] | None = None
+    open_source: OpenSource | None = None
 
     @property
     def data_urls(self) -> tuple[str, ...]:

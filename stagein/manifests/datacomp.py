@@ -2,12 +2,12 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from stagein.errors import ManifestError, SourceError, bullets
 from stagein.manifests import fields
-from stagein.manifests.context import ReadContext
+from stagein.manifests.context import OpenSource, ReadContext
 from stagein.model import Item, Manifest, ShardSpec, SourceObject
 from stagein.sources import Source, join_url
 from stagein.sources.failures import Unconfirmed
@@ -81,7 +81,7 @@ def _folder(value: Any, where: str) -> _Folder:
 
 
 def _locate(
-    folders: list[_Folder], urls: tuple[str, ...], open_source: Callable[[Sequence[str]], Source]
+    folders: list[_Folder], urls: tuple[str, ...], open_source: OpenSource
 ) -> tuple[tuple[str, ...], list[Sequence[SourceObject]]]:
     """Where the folders are, beside the manifest or one level up, and what is in each."""
     unconfirmed: dict[str, Unconfirmed] = {}
@@ -128,12 +128,9 @@ def _is_shard(stored: SourceObject) -> bool:
 def _items(folder: _Folder, listing: Sequence[SourceObject]) -> Iterator[Item]:
     shards = sorted(filter(_is_shard, listing), key=lambda stored: stored.name)
     if others := [stored.name for stored in listing if not _is_shard(stored)]:
-        log.warning("Not staged, as only Parquet files are: %s", _some(others))
+        more = f" and {len(others) - 1:,} more" if others[1:] else ""
+        log.warning("Not staged, as only Parquet files are: %s%s", others[0], more)
     details = {"start_index": folder.start_index, "samples": folder.samples, "files": len(shards)}
     spec = ShardSpec("datacomp", None, folder.path or None, json.dumps(details))
     for stored in shards:
         yield Item(fields.path(stored.name, folder.path), (stored,), shard=spec)
-
-
-def _some(names: list[str]) -> str:
-    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"

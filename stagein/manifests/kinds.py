@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from enum import Enum, auto
 from typing import Any
 
 from stagein.errors import ManifestError
@@ -14,6 +16,16 @@ from stagein.model import Manifest
 
 Reader = Callable[[dict[str, Any], ReadContext], Manifest]
 _KINDS = (datacomp, webdataset, mds, transfer)
+HEAD_BYTES = 4096
+_FIRST_VALUE = re.compile(r'\A\s*\[\s*[\[\]{"\d]|^[^\S\n]*\{', re.MULTILINE)
+# What a manifest may begin with, before the keys that tell its kind.
+_LEADING_KEYS = {"host", "shards", "source_repo", "groups", "dropped_source_shards", "num_shards"}
+
+
+class Authorship(Enum):
+    OURS = auto()
+    FOREIGN = auto()
+    UNCLEAR = auto()  # it is not JSON, or ends before anything tells
 
 
 def reader_for(document: dict[str, Any]) -> Reader | None:
@@ -31,6 +43,29 @@ def is_manifest(document: dict[str, Any]) -> bool:
     )
 
 
+def authorship(head: bytes, size: int) -> Authorship:
+    """Tells a manifest, even a damaged one, from another JSON file of `size` bytes by its head."""
+    from pydantic_core import from_json
+
+    text = head.decode(json.detect_encoding(head), "ignore").replace("\xa0", " ")
+    if not (first := _FIRST_VALUE.search(text)):
+        return Authorship.UNCLEAR
+    text = text[first.start() :].lstrip()
+    if text.startswith("["):
+        return Authorship.FOREIGN
+    try:
+        is_ours = is_manifest(json.JSONDecoder().raw_decode(text)[0])
+    except (ValueError, RecursionError):
+        try:
+            so_far = from_json(text, allow_partial=True)
+        except ValueError:
+            return Authorship.UNCLEAR
+        is_ours = is_manifest(so_far) or not _LEADING_KEYS.isdisjoint(so_far)
+        if not is_ours and size <= len(head):
+            return Authorship.UNCLEAR
+    return Authorship.OURS if is_ours else Authorship.FOREIGN
+
+
 def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     """Reads a manifest of any kind. With no `created` anywhere, its own digest serves as one."""
     reader = reader_for(document)
@@ -40,7 +75,9 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
             "WebDataset) nor `shards_info` (DataComp)"
         )
     host, created = _label(document, "host"), normalise(_label(document, "created"))
-    fallback = created or context.created or _digest(document)
+    if not (fallback := created or context.created):
+        canonical = json.dumps(document, sort_keys=True).encode()
+        fallback = f"sha256:{hashlib.sha256(canonical).hexdigest()[:16]}"
     manifest = reader(document, replace(context, host=host or context.host, created=fallback))
     fields.require_distinct(item.path for item in manifest.items)
     return replace(manifest, host=host or manifest.host, created=created or manifest.created)
@@ -51,9 +88,3 @@ def _label(document: dict[str, Any], key: str) -> str:
     if isinstance(value, dict | list):
         raise fields.invalid(key, value, "text")
     return "" if value is None else str(value).strip().encode(errors="replace").decode()
-
-
-def _digest(document: dict[str, Any]) -> str:
-    return (
-        "sha256:" + hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
-    )

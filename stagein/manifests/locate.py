@@ -3,15 +3,16 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 from stagein.errors import ManifestError, SourceChanged, SourceError, SourceUnavailable, bullets
-from stagein.manifests import hub, kinds, text
-from stagein.manifests.context import ReadContext
-from stagein.manifests.sniff import HEAD_BYTES, Authorship, authorship
-from stagein.model import Manifest, SourceObject
+from stagein.manifests import fields, kinds, text
+from stagein.manifests.context import OpenSource, ReadContext
+from stagein.manifests.kinds import HEAD_BYTES, Authorship, authorship
+from stagein.model import Item, Manifest, SourceObject
 from stagein.runtime.retry import retry
 from stagein.sources import ReadPolicy, Source, open_source, read_object, redact, split_url
 from stagein.sources.redaction import host_label
@@ -28,21 +29,6 @@ class _Found:
     document: dict[str, Any] | None = None  # None for a Hub repository without a manifest
 
 
-class Sources(ExitStack):
-    """Opens each set of URLs once, and closes them all."""
-
-    def __init__(self, policy: ReadPolicy) -> None:
-        super().__init__()
-        self._policy = policy
-        self._opened: dict[tuple[str, ...], Source] = {}
-
-    def open(self, urls: Sequence[str]) -> Source:
-        if tuple(urls) not in self._opened:
-            source = self._opened[tuple(urls)] = open_source(urls, self._policy)
-            self.callback(source.close)
-        return self._opened[tuple(urls)]
-
-
 def load(
     url: str,
     policy: ReadPolicy,
@@ -51,8 +37,13 @@ def load(
     alone: bool = False,
 ) -> Manifest:
     """Finds and reads the manifest. With `alone`, it looks at nothing that the manifest names."""
-    with Sources(policy) as sources:
-        found = _find(url, sources)
+    with ExitStack() as opened:
+
+        @cache
+        def open_once(urls: tuple[str, ...]) -> Source:
+            return opened.enter_context(closing(open_source(urls, policy)))
+
+        found = _find(url, open_once)
         revision = found.source.revision
         place = host_label(found.folder_url)
         context = ReadContext(
@@ -61,11 +52,11 @@ def load(
             created=revision or "",
             mirrors=tuple(mirrors),
             keep_compressed=keep_compressed,
-            open_source=None if alone else sources.open,
+            open_source=None if alone else open_once,
         )
         with _naming(found.source, found.name):
             if found.document is None:
-                return hub.read(found.source, context)
+                return _listing_as_manifest(found.source, context)
             return kinds.read(found.document, context)
 
 
@@ -82,21 +73,25 @@ def digest_of(manifest: Manifest) -> str:
     return digest.hexdigest()[:32]
 
 
-def _find(url: str, sources: Sources) -> _Found:
+def _listing_as_manifest(repository: Source, context: ReadContext) -> Manifest:
+    """A Hub repository needs no manifest, since its listing has the hashes."""
+    # Without its tag, a file can also come from a mirror of the repository.
+    files = [replace(found, tag=None) for found in repository.list(recursive=True) or ()]
+    items = tuple(Item(fields.path(file.name, "a file"), (file,)) for file in files)
+    return Manifest("hub", context.host, context.created, items, context.data_urls)
+
+
+def _find(url: str, open_once: OpenSource) -> _Found:
     parent, name = split_url(url)
     # Many servers answer 403 for what is not there, so a refusal counts only if all else fails.
     refusals: list[SourceError] = []
     looks_like_file = name.lower().endswith(".json")
     for as_file in (looks_like_file, not looks_like_file):
         if not as_file:
-            found = _in_folder(url, sources, refusals)
-        elif name and (stored := _stat(sources.open([parent]), name, refusals)):
-            source = sources.open([parent])
-            found = _Found(parent, source, name, _document(source, stored))
-        else:
-            found = None
-        if found:
-            return found
+            if found := _in_folder(url, open_once((url,)), refusals):
+                return found
+        elif name and (stored := _stat(source := open_once((parent,)), name, refusals)):
+            return _Found(parent, source, name, _document(source, stored))
     if refusals:
         raise refusals[0]
     raise SourceError(
@@ -105,8 +100,7 @@ def _find(url: str, sources: Sources) -> _Found:
     )
 
 
-def _in_folder(url: str, sources: Sources, refusals: list[SourceError]) -> _Found | None:
-    source = sources.open([url])
+def _in_folder(url: str, source: Source, refusals: list[SourceError]) -> _Found | None:
     foreign = None
     for name in USUAL_NAMES:
         if stored := _stat(source, name, refusals):

@@ -20,7 +20,7 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         path = fields.path(name, where)
         if path in objects:
             raise ManifestError(f"two entries are for the path {path!r}")
-        size, sha256 = _size_and_hash(fields.mapping(entry, where), where)
+        size, sha256 = _size_and_hash(entry, where)
         objects[path] = SourceObject(path, size, (("sha256", sha256),))
         items[path] = _item(path, (objects[path],), entry, where)
 
@@ -41,37 +41,32 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     return Manifest("transfer", context.host, context.created, ordered, context.data_urls)
 
 
-def _size_and_hash(entry: dict[str, Any], where: str) -> tuple[int, str]:
-    size = fields.count(entry.get("bytes"), f"{where}.bytes")
+def _size_and_hash(entry: Any, where: str) -> tuple[int, str]:
+    size = fields.count(fields.mapping(entry, where).get("bytes"), f"{where}.bytes")
     return size, fields.digest(entry.get("sha256"), f"{where}.sha256")
 
 
 def _item(
-    path: str,
-    parts: tuple[SourceObject, ...],
-    entry: dict[str, Any],
-    where: str,
-    joined_sha256: str | None = None,
+    path: str, parts: tuple[SourceObject, ...], entry: Any, where: str, sha256: str | None = None
 ) -> Item:
-    sink, executable = _sink(entry, where), entry.get("executable") or False
+    """A file or a tarball. `sha256` is that of the joined parts."""
+    sink: Sink = Copy()
+    top, executable = entry.get("top"), entry.get("executable") or False
+    if entry.get("extract_to") is not None:
+        extract_to = fields.folder(entry["extract_to"], f"{where}.extract_to")
+        sink = Untar(
+            extract_to, None if top is None else fields.folder(top, f"{where}.top") or None
+        )
+    elif top is not None:
+        raise ManifestError(f"{where} has `top`, as a tarball does, but no `extract_to`")
     if not isinstance(executable, bool):
         raise fields.invalid(f"{where}.executable", executable, "true or false")
-    return Item(path, parts, sink, joined_sha256, None, executable and isinstance(sink, Copy))
-
-
-def _sink(entry: dict[str, Any], where: str) -> Sink:
-    top = entry.get("top")
-    if entry.get("extract_to") is None:
-        if top is not None:
-            raise ManifestError(f"{where} has `top`, as a tarball does, but no `extract_to`")
-        return Copy()
-    extract_to = fields.folder(entry["extract_to"], f"{where}.extract_to")
-    return Untar(extract_to, None if top is None else fields.folder(top, f"{where}.top") or None)
+    return Item(path, parts, sink, sha256, None, executable and isinstance(sink, Copy))
 
 
 def _join(name: str, entry: Any, objects: dict[str, SourceObject], part_bytes: int | None) -> Item:
     where = f"joins[{name!r}]"
-    size, sha256 = _size_and_hash(fields.mapping(entry, where), where)
+    size, sha256 = _size_and_hash(entry, where)
     listed = fields.sequence(entry.get("parts"), f"{where}.parts")
     names = [fields.path(part, f"{where}.parts") for part in listed]
     if not names:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, count, pairwise
+from itertools import count
 from pathlib import Path
 
 from stagein.archive.tar import END_MARKER
@@ -34,14 +34,19 @@ class Bundle:
     origin: str  # in the packed folder
     size: int
     stamp: str  # differs after any change to what it is made of
-    objects: tuple[str, ...]
+    objects: dict[str, int]  # their sizes, by name
     untar: Untar | None
     chunks: Callable[[], Chunks]
     is_executable: bool = False
 
     @property
     def is_join(self) -> bool:
-        return self.objects != (self.path,)
+        return self.path not in self.objects
+
+    @property
+    def made_from(self) -> str:
+        """What its objects depend on: the content, and the size of a part."""
+        return f"{self.stamp}:{next(iter(self.objects.values()))}"
 
 
 def lay_out(root: Path, tarred: Sequence[str], part_bytes: int) -> list[Bundle]:
@@ -49,15 +54,11 @@ def lay_out(root: Path, tarred: Sequence[str], part_bytes: int) -> list[Bundle]:
     nodes = [] if "" in folders else list(tree.walk(root, closed=folders))
     layout = _Layout(root, part_bytes, {*(node.path for node in nodes), *tree.top_names(root)})
     bundles, extras = [], []
-    for node, following in pairwise(chain(nodes, [None])):
-        assert node
+    parents = {os.path.dirname(node.path) for node in nodes}
+    for node in nodes:
         if node.kind == "file" and (node.path == MANIFEST or _can_be_a_key(node.path)):
             bundles.append(layout.file(node))
-        elif node.kind == "folder":
-            has_content = following and following.path.startswith(f"{node.path}/")
-            if not has_content and node.path not in folders:
-                extras.append(node)
-        else:
+        elif node.path not in parents and node.path not in folders:
             extras.append(node)
     bundles += map(layout.folder, sorted(folders))
     if extras:
@@ -127,10 +128,10 @@ class _Layout:
         except ValueError as reason:
             raise tree.unpackable(self._root, node.path, str(reason)) from None
 
-    def _objects(self, path: str, size: int) -> tuple[str, ...]:
+    def _objects(self, path: str, size: int) -> dict[str, int]:
         # Data named like the manifest travels as a join of one part.
         if size <= self._part_bytes and path != MANIFEST:
-            return (path,)
+            return {path: size}
         parts = max(1, -(-size // self._part_bytes))
         if parts > MAX_PARTS:
             raise UsageError(
@@ -138,7 +139,8 @@ class _Layout:
                 f"{MAX_PARTS:,}. Give a larger --part-bytes."
             )
         digits = max(2, len(str(parts - 1)))
-        return self._free_names(path, [f".part{index:0{digits}}" for index in range(parts)])
+        names = self._free_names(path, [f".part{index:0{digits}}" for index in range(parts)])
+        return {n: min(self._part_bytes, size - i * self._part_bytes) for i, n in enumerate(names)}
 
     def _free_names(self, wanted: str, endings: list[str]) -> tuple[str, ...]:
         parent, slash, base = wanted.rpartition("/")

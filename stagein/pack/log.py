@@ -52,6 +52,11 @@ class PackLog:
                 self._file = None
                 _warn(error)
 
+    def has(self, name: str, made_from: str, tag: str | None) -> bool:
+        """Whether a run made this object from `made_from`, and nothing has replaced it since."""
+        known = self.objects.get(name, LogEntry(name))
+        return (known.made_from, known.tag) == (made_from, tag)
+
     def keep_only(self, names: Iterable[str]) -> None:
         kept, self.objects = [self.objects[name] for name in names], {}
         if self._file:

@@ -13,10 +13,10 @@ from typing import Any
 from stagein.errors import DestinationError, ManifestError, SourceError, UsageError, bullets
 from stagein.manifests.text import require_few_values, require_size
 from stagein.pack.layout import MANIFEST, Bundle, lay_out
-from stagein.pack.log import LogEntry, PackLog, open_log
+from stagein.pack.log import LogEntry, open_log
 from stagein.pack.store import Store, open_store
 from stagein.pack.tree import changed, top_names
-from stagein.pack.upload import Uploader
+from stagein.pack.upload import upload
 from stagein.paths import printable
 from stagein.progress import Progress
 from stagein.sources import redact
@@ -52,13 +52,17 @@ def pack(
     if not top_names(root):
         raise UsageError(f"{printable(str(root))} is empty. Give the folder that holds the data.")
     with open_log(store.url) as log:
-        uploader = Uploader(root, store, log, part_bytes, progress)
-        sizes = {name: size for one in bundles for name, size in uploader.sizes(one).items()}
+        sizes = {name: size for one in bundles for name, size in one.objects.items()}
         _require_within_limits(bundles, sizes, part_bytes)
         tags = store.tags()
-        if not overwrite:
-            _require_own([name for name in (MANIFEST, *sizes) if name in tags], log, store)
-        missing = {name for bundle in bundles for name in uploader.missing(bundle, tags)}
+        foreign = [name for name in (MANIFEST, *sizes) if name in tags and name not in log.objects]
+        if foreign and not overwrite:
+            raise DestinationError(
+                f"{store.url} holds objects that were not packed from this machine. "
+                f"Choose another OUT, or replace them with --overwrite:{bullets(foreign)}"
+            )
+        made_from = {name: one.made_from for one in bundles for name in one.objects}
+        missing = {name for name in sizes if not log.has(name, made_from[name], tags.get(name))}
         log.add(map(LogEntry, [MANIFEST, *missing]))
         previous = _previous_manifest(store) if MANIFEST in tags else {}
         unneeded = [
@@ -70,7 +74,7 @@ def pack(
             store.remove(MANIFEST)  # it must never describe objects that are being replaced
         for name in unneeded:
             store.remove(name)
-        uploader.upload([one for one in bundles if not missing.isdisjoint(one.objects)], missing)
+        upload(root, bundles, missing, store, log, progress)
 
         progress.start("look for changes")
         _require_unchanged(root, bundles, lay_out(root, tarred, part_bytes))
@@ -111,14 +115,6 @@ def _as_text(manifest: dict[str, Any]) -> str:
     return f"{json.dumps(manifest, indent=1, sort_keys=True)}\n"
 
 
-def _require_own(present: list[str], log: PackLog, store: Store) -> None:
-    if foreign := [name for name in present if name not in log.objects]:
-        raise DestinationError(
-            f"{store.url} holds objects that were not packed from this machine. "
-            f"Choose another OUT, or replace them with --overwrite:{bullets(foreign)}"
-        )
-
-
 def _require_unchanged(root: Path, before: list[Bundle], after: list[Bundle]) -> None:
     """Raises if a file has changed after its turn, since the pack would mix two versions."""
     then, now = ({(one.origin, one.stamp) for one in bundles} for bundles in (before, after))
@@ -151,12 +147,9 @@ def _describe(
     joins: dict[str, dict[str, Any]] = {}
     for bundle in bundles:
         if bundle.is_join:
-            sha256 = logged(bundle.objects[-1]).sha256_so_far
-            joins[bundle.path] = {
-                "bytes": bundle.size,
-                "parts": [*bundle.objects],
-                "sha256": sha256,
-            }
+            parts = list(bundle.objects)
+            sha256 = logged(parts[-1]).sha256_so_far
+            joins[bundle.path] = {"bytes": bundle.size, "parts": parts, "sha256": sha256}
         entry = (joins if bundle.is_join else files)[bundle.path]
         if bundle.is_executable:
             entry["executable"] = True

@@ -70,7 +70,11 @@ class Store:
             file.close()
         except BaseException:
             with suppress(Exception):
-                _abandon(file)
+                if isinstance(file, AbstractBufferedFile):  # closing would complete the upload
+                    file.closed = True
+                    file.discard()
+                else:
+                    file.close()
             raise
 
     def _errors(self, name: str) -> AbstractContextManager[None]:
@@ -119,15 +123,6 @@ class _FolderStore(Store):
 def open_store(url: str) -> Store:
     url = absolute_url(url)
     return _FolderStore(url) if protocol_of(url) == LOCAL else Store(url)
-
-
-def _abandon(file: Any) -> None:
-    """Discards an upload, which closing would complete."""
-    if isinstance(file, AbstractBufferedFile):
-        file.closed = True
-        file.discard()
-    else:
-        file.close()
 
 
 def _tag(info: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """shards.parquet and samples.parquet, written as streams."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,10 @@ from stagein.model import STATE_FOLDER
 from stagein.parquet import METADATA, write_rows
 from stagein.paths import printable
 from stagein.runtime.cancellation import raise_if_cancelled
-from stagein.shards.files import Shard
+from stagein.shards import datacomp, tokens, webdataset
+from stagein.shards.files import Scan, Scanned, Shard
 
 CATALOG_FOLDER = f"{STATE_FOLDER}/catalog"
-MEMBER = pa.struct([("field", pa.string()), ("offset", pa.int64()), ("bytes", pa.int64())])
 _ROW_GROUP = 1 << 17
 _SHARDS = dict.fromkeys(["path", "format", "group"], "string")
 _SHARDS |= dict.fromkeys(["samples", "first_index"], "int64")
@@ -28,18 +27,66 @@ _SAMPLES = pa.schema(
         ("offset", pa.int64()),
         ("bytes", pa.int64()),
         ("tokens", pa.int64()),
-        ("members", pa.list_(MEMBER)),
+        ("members", pa.list_(webdataset.MEMBER)),
     ]
 )
 _NUMBERS = ["index", "offset", "bytes", "tokens"]
 _MEMBER_NUMBERS = ["members.list.element.offset", "members.list.element.bytes"]
 
 
-@contextmanager
-def open_catalog(out: Path) -> Iterator["Catalog"]:
+def write_catalog(
+    scans: Iterable[tuple[Shard, Scan]], out: Path, warnings: list[str], firsts: Sequence[int] = ()
+) -> Scanned:
+    """Writes the catalogs of shards and samples. Returns the scans without their rows.
+
+    `firsts` gives each shard's first index. Without it, samples follow those of the shard before.
+    """
+    scanned: Scanned = []
+    shard_rows: list[tuple[object, ...]] = []
+    comparison = webdataset.Comparison()
+
+    def sample_rows() -> Iterator[pa.Table]:
+        index = 0
+        for number, (shard, scan) in enumerate(scans):
+            first = index = firsts[number] if firsts else index
+            path = printable(shard.data.path)
+            for table in _rows_of(shard, scan):
+                raise_if_cancelled()
+                for start in range(0, len(table), _ROW_GROUP):
+                    yield _with_all_columns(table.slice(start, _ROW_GROUP), path, index + start)
+                index += len(table)
+            group = shard.spec and shard.spec.group and printable(shard.spec.group)
+            shard_rows.append((path, shard.format, group, index - first, first))
+            scanned.append((shard, scan._replace(rows=None)))
+            warnings.extend(scan.facts.get("findings", ()))
+            if shard.format == "webdataset":
+                comparison.add(shard, scan)
+
     (folder := out / CATALOG_FOLDER).mkdir(parents=True, exist_ok=True)
+    _write_samples(folder / "samples.parquet", sample_rows())
+    write_rows(folder / "shards.parquet", _SHARDS, iter(shard_rows), {})
+    warnings += comparison.findings()
+    return scanned
+
+
+def _rows_of(shard: Shard, scan: Scan) -> Iterable[pa.Table]:
+    if scan.rows is not None:
+        return [scan.rows]
+    return datacomp.rows(shard) if shard.spec else tokens.rows(shard, scan)
+
+
+def _with_all_columns(table: pa.Table, path: str, first_index: int) -> pa.Table:
+    count = len(table)
+    known = dict(zip(table.column_names, table.columns, strict=True))
+    known["index"] = np.arange(first_index, first_index + count)
+    known["shard"] = pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [path], safe=False)
+    columns = [known[f.name] if f.name in known else pa.nulls(count, f.type) for f in _SAMPLES]
+    return pa.Table.from_arrays(columns, schema=_SAMPLES)
+
+
+def _write_samples(path: Path, tables: Iterator[pa.Table]) -> None:
     with (
-        (folder / "samples.parquet").open("wb") as file,
+        path.open("wb") as file,
         pq.ParquetWriter(
             file,
             _SAMPLES,
@@ -52,49 +99,9 @@ def open_catalog(out: Path) -> Iterator["Catalog"]:
         ) as writer,
     ):
         writer.add_key_value_metadata(METADATA)
-        yield (catalog := Catalog(writer))
-        catalog.flush()
-    write_rows(folder / "shards.parquet", _SHARDS, iter(catalog.shards), {})
-
-
-class Catalog:
-    """Takes the shards in the order of their samples."""
-
-    def __init__(self, writer: pq.ParquetWriter) -> None:
-        self._writer = writer
-        self.shards: list[tuple[object, ...]] = []
-        self._pending: list[pa.Table] = []
-        self._pending_rows = self._next_index = 0
-
-    def add(self, shard: Shard, tables: Iterable[pa.Table], first_index: int | None = None) -> None:
-        """Adds a shard. Without `first_index`, its samples follow those of the shard before."""
-        first = self._next_index = self._next_index if first_index is None else first_index
-        path = printable(shard.data.path)
-        for table in tables:
-            raise_if_cancelled()
-            for start in range(0, len(table), _ROW_GROUP):
-                self._append(path, table.slice(start, _ROW_GROUP))
-        group = shard.spec and shard.spec.group and printable(shard.spec.group)
-        self.shards.append((path, shard.format, group, self._next_index - first, first))
-
-    def _append(self, path: str, table: pa.Table) -> None:
-        count = len(table)
-        known = dict(zip(table.column_names, table.columns, strict=True))
-        known["index"] = np.arange(self._next_index, self._next_index + count)
-        known["shard"] = pa.DictionaryArray.from_arrays(
-            np.zeros(count, np.int32), [path], safe=False
-        )
-        columns = [
-            known[field.name] if field.name in known else pa.nulls(count, field.type)
-            for field in _SAMPLES
-        ]
-        self._pending.append(pa.Table.from_arrays(columns, schema=_SAMPLES))
-        self._next_index += count
-        self._pending_rows += count
-        if self._pending_rows >= _ROW_GROUP:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._pending:
-            self._writer.write_table(pa.concat_tables(self._pending).unify_dictionaries())
-        self._pending, self._pending_rows = [], 0
+        for first in tables:
+            group, rows = [first], len(first)
+            while rows < _ROW_GROUP and (table := next(tables, None)) is not None:
+                group.append(table)
+                rows += len(table)
+            writer.write_table(pa.concat_tables(group).unify_dictionaries())

@@ -1,7 +1,7 @@
 """DataComp metadata: folders of Parquet files, whose rows are the samples."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stagein.shards.files import Scan, Shard, damaged, folder_of
+from stagein.errors import DataError
+from stagein.shards.files import Scan, Scanned, Shard, StagedFile, damaged, folder_of
 
 KEY_COLUMN = "uid"
 _BATCH_ROWS = 1 << 16
@@ -31,9 +32,13 @@ def _opened(file: Path, path: str) -> Iterator[pq.ParquetFile]:
             raise damaged(path, f"({size:,} bytes) cannot be read as Parquet: {reason}") from None
 
 
-def has_keys(file: Path, path: str) -> bool:
-    with _opened(file, path) as parquet:
-        return KEY_COLUMN in parquet.schema_arrow.names
+def has_keys(file: StagedFile) -> bool | None:
+    """None for a file that cannot be read."""
+    try:
+        with _opened(file.location, file.path) as parquet:
+            return KEY_COLUMN in parquet.schema_arrow.names
+    except DataError:
+        return None
 
 
 def scan(file: Path, path: str) -> Scan:
@@ -62,11 +67,12 @@ def rows(shard: Shard) -> Iterator[pa.Table]:
             row += len(batch)
 
 
-def first_indexes(scanned: Sequence[tuple[Shard, int]], warnings: list[str]) -> list[int]:
-    """The global index of each file's first row, given its rows. Checks each folder's total."""
+def first_indexes(scanned: Scanned, warnings: list[str]) -> list[int]:
+    """The global index of each file's first row. Checks each folder's total."""
     firsts = []
     for folder, grouped in groupby(scanned, lambda pair: folder_of(pair[0].data.path)):
-        shards, counts = zip(*grouped, strict=True)
+        shards, scans = zip(*grouped, strict=True)
+        counts = [found.samples for found in scans]
         stated = json.loads(shards[0].spec.details)
         if len(shards) < stated["files"]:
             warnings.append(

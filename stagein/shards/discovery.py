@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from stagein.errors import DataError
 from stagein.model import ShardSpec
 from stagein.shards import datacomp, mds_entries
 from stagein.shards.files import (
@@ -103,15 +102,8 @@ def _datacomp_shards(ordered: list[StagedFile]) -> Iterator[Shard]:
         if file.path.endswith(".parquet"):
             folders[folder_of(file.path)].append(file)
     for folder, files in folders.items():
-        if any(map(_has_keys, files)):
+        if any(map(datacomp.has_keys, files)):
             spec = ShardSpec("datacomp", group=folder or None)
             # One that cannot be read is taken for a damaged shard.
-            chosen = (file for file in files if _has_keys(file) is not False)
+            chosen = (file for file in files if datacomp.has_keys(file) is not False)
             yield from (Shard(f, f, spec) for f in sorted(chosen, key=lambda file: file.path))
-
-
-def _has_keys(file: StagedFile) -> bool | None:
-    try:
-        return datacomp.has_keys(file.location, file.path)
-    except DataError:
-        return None

@@ -34,6 +34,10 @@ class Indexed(NamedTuple):
     samples: int
     warnings: list[str]
 
+    @classmethod
+    def of(cls, scanned: "Scanned", warnings: list[str]) -> "Indexed":
+        return cls(len(scanned), sum(scan.samples for _, scan in scanned), warnings)
+
 
 class Shard(NamedTuple):
     data: StagedFile  # holds the samples
@@ -51,6 +55,9 @@ class Scan(NamedTuple):
     samples: int
     facts: dict[str, Any]  # JSON for the format's own index; "findings" are warnings
     rows: "pa.Table | None" = None  # some of the catalog's columns; None if they are streamed
+
+
+Scanned = list[tuple[Shard, Scan]]
 
 
 def could_hold_samples(path: str) -> bool:

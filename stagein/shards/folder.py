@@ -11,9 +11,10 @@ from stagein.progress import Progress
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
+from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards
-from stagein.shards.files import MDS_INDEX, Indexed, Shard, StagedFile, folder_of
-from stagein.shards.indexes import Scanned, scan_found, write_catalog
+from stagein.shards.files import MDS_INDEX, Indexed, Scanned, Shard, StagedFile, folder_of
+from stagein.shards.indexes import scan_found
 from stagein.units import counted
 
 
@@ -50,7 +51,7 @@ class FolderIndexer:
         if self.damage:
             heading = f"Nothing was indexed, because of {counted(len(self.damage), 'fault')}:"
             raise DataError(heading + bullets(self.damage, len(self.damage)))
-        stated = [(s, scan.samples) for s, scan in self._of("datacomp") if first.get(s.data.path)]
+        stated = [(s, scan) for s, scan in self._of("datacomp") if first.get(s.data.path)]
         datacomp.first_indexes(stated, self._warnings)
         list(cpu_map(self._hash, list(self.files)))
 
@@ -63,8 +64,7 @@ class FolderIndexer:
 
     @property
     def indexed(self) -> Indexed:
-        samples = sum(scan.samples for _, scan in self._scanned)
-        return Indexed(len(self._scanned), samples, self._warnings)
+        return Indexed.of(self._scanned, self._warnings)
 
     def _of(self, kind: str) -> Scanned:
         return [(shard, scan) for shard, scan in self._scanned if shard.format == kind]

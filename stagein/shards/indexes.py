@@ -10,12 +10,10 @@ from stagein.model import Manifest
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
-from stagein.shards.catalog import open_catalog
+from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards
 from stagein.shards.files import MDS_INDEX, Indexed, Scan, Shard, StagedFile, damaged
-from stagein.shards.scanning import rows_of, scan_shard
-
-Scanned = list[tuple[Shard, Scan]]
+from stagein.shards.scanning import scan_shard
 
 
 def index_manifest(manifest: Manifest, staged: Sequence[StagedFile], out: Path) -> Indexed:
@@ -31,30 +29,24 @@ def index_manifest(manifest: Manifest, staged: Sequence[StagedFile], out: Path) 
             # Hashes have vouched for these files, so what is wrong in them is only a warning.
             found = find_shards(files, every_tar=False)
             warnings += found.missing + found.warnings
-            scans = scan_found(found.shards, files, processes, leave_out)
-            scanned = write_catalog(scans, out, warnings)
+            sound = scan_found(found.shards, files, processes, leave_out)
+            return Indexed.of(write_catalog(sound, out, warnings), warnings)
+        shards = list(_stated_shards(manifest, files, warnings))
+        scans = cpu_map(lambda shard: (shard, scan_shard(shard, processes)), shards)
+        if manifest.kind == "datacomp":
+            scanned = list(scans)
+            write_catalog(scanned, out, warnings, datacomp.first_indexes(scanned, warnings))
         else:
-            scanned = _catalog_stated(manifest, files, out, processes, warnings)
-    return Indexed(len(scanned), sum(scan.samples for _, scan in scanned), warnings)
-
-
-def write_catalog(
-    scans: Iterable[tuple[Shard, Scan]],
-    out: Path,
-    warnings: list[str],
-    first_indexes: Sequence[int] = (),
-) -> Scanned:
-    """Writes the catalogs of shards and samples. Returns the scans without their rows."""
-    scanned, comparison, firsts = [], webdataset.Comparison(), iter(first_indexes)
-    with open_catalog(out) as catalog:
-        for shard, scan in scans:
-            catalog.add(shard, rows_of(shard, scan), next(firsts, None))
-            scanned.append((shard, scan._replace(rows=None)))
-            warnings += scan.facts.get("findings", ())
-            if shard.format == "webdataset":
-                comparison.add(shard, scan)
-    warnings += comparison.findings()
-    return scanned
+            scanned = write_catalog(scans, out, warnings)
+        indexed = Indexed.of(scanned, warnings)
+        if manifest.samples not in (None, indexed.samples):
+            cause = f"has {indexed.samples:,} samples, but its manifest says {manifest.samples:,}"
+            raise damaged("The data set", cause)
+        if manifest.kind == "webdataset":
+            write_files(out, webdataset.index_files(scanned, warnings))
+        elif manifest.kind == "mds":
+            write_files(out, {MDS_INDEX: mds_entries.staged_index(scanned, files)})
+    return indexed
 
 
 def scan_found(
@@ -86,33 +78,6 @@ def write_files(out: Path, contents: Mapping[str, bytes]) -> None:
     for path, content in contents.items():
         (out / path).parent.mkdir(parents=True, exist_ok=True)
         (out / path).write_bytes(content)
-
-
-def _catalog_stated(
-    manifest: Manifest,
-    files: Mapping[str, StagedFile],
-    out: Path,
-    processes: Processes,
-    warnings: list[str],
-) -> Scanned:
-    shards = list(_stated_shards(manifest, files, warnings))
-    scans: Iterable[tuple[Shard, Scan]]
-    scans = cpu_map(lambda shard: (shard, scan_shard(shard, processes)), shards)
-    firsts: Sequence[int] = ()
-    if manifest.kind == "datacomp":
-        scans = list(scans)
-        firsts = datacomp.first_indexes([(shard, scan.samples) for shard, scan in scans], warnings)
-    scanned = write_catalog(scans, out, warnings, firsts)
-    total = sum(scan.samples for _, scan in scanned)
-    if manifest.samples not in (None, total):
-        raise damaged(
-            "The data set", f"has {total:,} samples, but its manifest says {manifest.samples:,}"
-        )
-    if manifest.kind == "webdataset":
-        write_files(out, webdataset.index_files(scanned, warnings))
-    elif manifest.kind == "mds":
-        write_files(out, {MDS_INDEX: mds_entries.staged_index(scanned, files)})
-    return scanned
 
 
 def _stated_shards(

@@ -7,7 +7,7 @@ from typing import Any
 
 from stagein.hashing import ALGORITHMS, Checksums
 from stagein.model import ShardSpec
-from stagein.shards.files import MDS_NAME, Scan, Shard, StagedFile, damaged, folder_of
+from stagein.shards.files import MDS_NAME, Scan, Scanned, Shard, StagedFile, damaged, folder_of
 
 Entry = dict[str, Any]
 VERSION = 2
@@ -133,9 +133,7 @@ def _rebuilt(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry
         return {"basename": file.path, "bytes": file.size, "hashes": hashes}
 
     if unpacked := scan.facts.get("unpacked"):
-        hashes = {
-            algorithm: unpacked[algorithm] for algorithm in known_hashes(config.get("hashes"))
-        }
+        hashes = {kind: unpacked[kind] for kind in known_hashes(config.get("hashes"))}
         raw = {"basename": name, "bytes": scan.facts["bytes"], "hashes": hashes}
     else:
         raw = info(files[name])
@@ -169,7 +167,7 @@ def entry_on_disk(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> 
     return _fitted(unpack(shard.spec)[0] or _rebuilt(shard, scan, files), files)
 
 
-def staged_index(scanned: Iterable[tuple[Shard, Scan]], files: Mapping[str, StagedFile]) -> bytes:
+def staged_index(scanned: Scanned, files: Mapping[str, StagedFile]) -> bytes:
     return index_bytes(
         _with_sha256(entry_on_disk(shard, scan, files), scan, files) for shard, scan in scanned
     )

@@ -1,10 +1,7 @@
 """Reading one shard of any format."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-
-import pyarrow as pa
 
 from stagein.destination.durable import disk_errors
 from stagein.model import ShardSpec
@@ -38,9 +35,3 @@ def scan_shard(shard: Shard, processes: Processes) -> Scan:
             return tokens.scan(shard)
     noted = file.notes and notes.load(file.notes, file.location, file.path, shard.spec)
     return noted or scan_file(file.location, file.path, shard.spec, processes)
-
-
-def rows_of(shard: Shard, scan: Scan) -> Iterable[pa.Table]:
-    if scan.rows is not None:
-        return [scan.rows]
-    return datacomp.rows(shard) if shard.spec else tokens.rows(shard, scan)

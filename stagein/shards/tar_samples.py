@@ -35,6 +35,7 @@ class TarSamples:
     sizes: list[int] = field(default_factory=list)
     usual_fields: list[str] = field(default_factory=list)  # those that half the samples have
     findings: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # files that are in no sample
     extended_names: list[str] = field(default_factory=list)  # not whole in their own header
 
     def layouts(self) -> list[tuple[str, ...]]:
@@ -45,9 +46,9 @@ class TarSamples:
 
 def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:
     """Raises DataError if the tar is damaged, or has not the `stated` number of samples."""
-    samples, skipped = TarSamples(), list[str]()
+    samples = TarSamples()
     try:
-        doubt = _read(file, path, samples, skipped, probe=False)
+        doubt = _read(file, path, samples, probe=False)
     except DataError as error:
         if stated is None:
             raise
@@ -65,33 +66,33 @@ def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:
             raise damaged(path, f"{doubt}, in or after sample {count:,}")
         samples.findings.append(doubt)
     _check_fields(samples, layouts, path)
-    samples.findings += [*_repeats(samples, layouts), *_oddities(samples, layouts, skipped)]
-    samples.findings += _unreadable_by_wids(samples, layouts, skipped)
+    samples.findings += [*_repeats(samples, layouts), *_oddities(samples, layouts)]
+    samples.findings += _unreadable_by_wids(samples, layouts)
     samples.findings = [printable(f"{path}: {finding}") for finding in samples.findings]
     return samples
 
 
 def looks_like_shard(file: Path, path: str) -> bool:
     """Whether most of its first files form samples that have the same fields."""
-    samples, skipped = TarSamples(), list[str]()
+    samples = TarSamples()
     try:
-        _read(file, path, samples, skipped, probe=True)
+        _read(file, path, samples, probe=True)
         whole = samples.layouts()
     except DataError:  # it is judged by what came before the damage
         whole = samples.layouts()[:-1]
     layouts = Counter(map(frozenset, whole))
     alike = max(layouts.values(), default=0)
-    return len(samples.fields) > max(1, len(skipped)) and 2 * alike > len(whole)
+    return len(samples.fields) > max(1, len(samples.skipped)) and 2 * alike > len(whole)
 
 
-def _read(file: Path, path: str, samples: TarSamples, skipped: list[str], probe: bool) -> str:
-    """Fills in `samples` and `skipped`. Returns any doubt about the tar's end."""
+def _read(file: Path, path: str, samples: TarSamples, probe: bool) -> str:
+    """Fills in `samples`. Returns any doubt about the tar's end."""
     with file.open("rb") as opened, mapped(opened) as raw:
         codec, _ = codecs.sniff(iter([raw[:BLOCK]]))
         samples.compressed = codec is not None
         chunks = codecs.decompress(chunks_of(file), codec, path) if codec else iter(())
         members = tar.TarStream(chunks, path, True) if codec else tar.scan(raw, path, True)
-        end = _group(members, raw, samples, skipped, probe)
+        end = _group(members, raw, samples, probe)
         if probe:
             return ""
         for _ in chunks:  # the stream's own checksum comes last
@@ -108,11 +109,9 @@ def _read(file: Path, path: str, samples: TarSamples, skipped: list[str], probe:
         return f"has zeros in place of a header at byte {end:,}, and more data at byte {more:,}"
 
 
-def _group(
-    members: tar.TarReader, raw: Buffer, samples: TarSamples, skipped: list[str], probe: bool
-) -> int:
+def _group(members: tar.TarReader, raw: Buffer, samples: TarSamples, probe: bool) -> int:
     """Returns where the last member ends."""
-    keys, ends, fields = samples.keys, samples.ends, samples.fields
+    keys, ends, fields, skipped = samples.keys, samples.ends, samples.fields, samples.skipped
     shared: dict[str, str] = {}  # one object for each field's name
     key, end, next_release = None, 0, WINDOW_BYTES
     for name, kind, size, _, _, _, start, offset, end, sparse in members:
@@ -194,13 +193,11 @@ def _repeats(samples: TarSamples, layouts: list[tuple[str, ...]]) -> list[str]:
     ]
 
 
-def _unreadable_by_wids(
-    samples: TarSamples, layouts: list[tuple[str, ...]], skipped: list[str]
-) -> list[str]:
+def _unreadable_by_wids(samples: TarSamples, layouts: list[tuple[str, ...]]) -> list[str]:
     """wids reads only a header's name field, drops repeated names, and skips no name with a dot."""
     if samples.compressed:  # it is in no index for wids
         return []
-    names = samples.extended_names + [name for name in skipped if "." in name]
+    names = samples.extended_names + [name for name in samples.skipped if "." in name]
     if len(set(samples.keys)) < len(layouts):
         pairs = zip(samples.keys, layouts, strict=True)
         counts = Counter(f"{key}.{name}" for key, layout in pairs for name in layout)
@@ -212,7 +209,7 @@ def _unreadable_by_wids(
     return [text + advice for text in _finding(names, "name", " that wids misreads")]
 
 
-def _oddities(samples: TarSamples, layouts: list[tuple[str, ...]], skipped: list[str]) -> list[str]:
+def _oddities(samples: TarSamples, layouts: list[tuple[str, ...]]) -> list[str]:
     usual, kinds = set(samples.usual_fields), set(layouts)
 
     def keys_with(chosen: set[tuple[str, ...]]) -> list[str]:
@@ -234,5 +231,5 @@ def _oddities(samples: TarSamples, layouts: list[tuple[str, ...]], skipped: list
         *findings,
         *_finding(dotted, "dotted key", ", which webdataset ends at the first dot"),
         *_finding(hidden, "sample", " made of hidden files like .DS_Store"),
-        *_finding(skipped, "file", " that webdataset skips"),
+        *_finding(samples.skipped, "file", " that webdataset skips"),
     ]

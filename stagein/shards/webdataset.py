@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,13 @@ import pyarrow as pa
 import xxhash
 
 from stagein.paths import printable
-from stagein.shards.catalog import MEMBER
-from stagein.shards.files import Scan, Shard
+from stagein.shards.files import Scan, Scanned, Shard
 from stagein.shards.tar_samples import TarSamples
 from stagein.units import counted
 
 WIDS_INDEX = "shardindex.json"
 SIZES = "sizes.json"
+MEMBER = pa.struct([("field", pa.string()), ("offset", pa.int64()), ("bytes", pa.int64())])
 _MOST_KEYS_COMPARED = 2_000_000  # bounds the memory
 
 
@@ -44,7 +43,7 @@ def _texts(values: list[str]) -> pa.Array:
         return pa.array(map(printable, values), pa.string())
 
 
-def index_files(scanned: Sequence[tuple[Shard, Scan]], warnings: list[str]) -> dict[str, bytes]:
+def index_files(scanned: Scanned, warnings: list[str]) -> dict[str, bytes]:
     """The wids index, and the sizes.json that open_clip looks for beside each shard."""
     documents: dict[str, dict[str, Any]] = defaultdict(dict)
     listed = []

@@ -13,8 +13,7 @@ from stagein.errors import SourceError, UsageError
 from stagein.runtime.cancellation import sleep
 from stagein.sources.base import ReadPolicy
 from stagein.sources.connections import Connections, HttpOrigin, Response
-from stagein.sources.failures import TransientError, waiting
-from stagein.sources.hosts import ERROR_ANSWER, contacting
+from stagein.sources.failures import ERROR_ANSWER, TransientError, contacting, waiting
 from stagein.sources.redaction import redact
 from stagein.sources.retry import Throttled
 

@@ -18,8 +18,7 @@ from stagein.errors import Cancelled, SourceError
 from stagein.runtime.retry import retry
 from stagein.runtime.threads import interruptibly
 from stagein.sources.base import ReadPolicy
-from stagein.sources.failures import TransientError, describe, waiting
-from stagein.sources.hosts import NO_ANSWER
+from stagein.sources.failures import NO_ANSWER, TransientError, describe, waiting
 from stagein.sources.logins import Cookies, basic_credentials
 from stagein.sources.plain_response import PlainResponse
 from stagein.sources.proxies import proxy_for
@@ -191,9 +190,12 @@ class Connections:
         try:
             interruptibly(connection.connect, discard=connection.close)
         except ssl.SSLCertVerificationError as error:
+            remedy = "set SSL_CERT_FILE to that authority's file"
+            if self._ca_bundle:  # which takes the place of SSL_CERT_FILE
+                remedy = f"add that authority to {self._ca_bundle}"
             raise SourceError(
                 f"The certificate of {origin.host} is not trusted: {error.verify_message}. "
-                f"If a private authority signed it, {self._how_to_trust}."
+                f"If a private authority signed it, {remedy}."
             ) from None
         except (OSError, HTTPException, UnicodeError) as error:
             peer = f"{'the proxy ' if proxy else ''}{host}:{port}"
@@ -201,12 +203,6 @@ class Connections:
             raise waiting(NO_ANSWER, TransientError(cause)) from None
         set_poll_timeout(connection.sock)
         return connection
-
-    @property
-    def _how_to_trust(self) -> str:
-        if self._ca_bundle:  # which takes the place of SSL_CERT_FILE
-            return f"add that authority to {self._ca_bundle}"
-        return "set SSL_CERT_FILE to that authority's file"
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

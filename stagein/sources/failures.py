@@ -1,19 +1,14 @@
 """The errors of sources, and the one boundary at which a dependency's errors become ours."""
 
 import errno
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from stagein.errors import (
-    SourceChanged,
-    SourceError,
-    SourceUnavailable,
-    StageinError,
-    UsageError,
-)
+from stagein.errors import SourceChanged, SourceError, SourceUnavailable, StageinError, UsageError
 from stagein.model import SourceObject
-from stagein.sources.hosts import ERROR_ANSWER, NO_ANSWER
 from stagein.sources.redaction import redact
 
 Transient = TypeVar("Transient", bound=SourceUnavailable)
@@ -31,6 +26,9 @@ _NETWORK_CLASSES = {
     "TransportError",
     "gaierror",
 }
+# The `max_wait` that each outcome earns. A gateway's error does not prove that the source exists.
+NO_ANSWER, ERROR_ANSWER, REAL_ANSWER = 0.0, 60.0, math.inf
+_outcomes: defaultdict[Hashable, set[float]] = defaultdict(set)  # by host
 
 
 class Missing(SourceError):
@@ -55,6 +53,22 @@ def waiting(max_wait: float, error: Transient) -> Transient:
     """`error`, to be retried for `max_wait` seconds at most."""
     error.max_wait = max_wait
     return error
+
+
+@contextmanager
+def contacting(host: Hashable) -> Iterator[None]:
+    """Notes how one request ends, and raises a transient error's `max_wait` to the host's best."""
+    outcomes = _outcomes[host]
+    try:
+        yield
+    except SourceUnavailable as error:
+        outcomes.add(error.max_wait)
+        error.max_wait = max(outcomes)
+        raise
+    except SourceError:
+        outcomes.add(REAL_ANSWER)
+        raise
+    outcomes.add(REAL_ANSWER)
 
 
 def missing(subject: str) -> Missing:

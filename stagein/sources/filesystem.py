@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 import fsspec
@@ -16,10 +16,10 @@ from stagein.sources.failures import (
     Missing,
     TransientError,
     changed,
+    contacting,
     resized,
     source_errors,
 )
-from stagein.sources.hosts import contacting
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
@@ -58,7 +58,7 @@ def uncached_filesystem(
 class FilesystemSource(Source):
     def __init__(self, url: str, meter: Meter) -> None:
         self.url = redact(url)
-        self.meter = meter
+        self._meter = meter
         self._given_url = url
         self._host = url_parts(url)._replace(path="")
         self._opened: tuple[fsspec.AbstractFileSystem, str] | None = None
@@ -91,7 +91,36 @@ class FilesystemSource(Source):
             return None
 
     def open(self, stored: SourceObject) -> ObjectReader:
-        return RetryingReader(_Reader(self, stored), self.subject(stored.name))
+        name, subject = stored.name, self.subject(stored.name)
+        first_seen: dict[str, str | None] = {"tag": stored.tag} if stored.tag else {}
+
+        def check_version() -> None:
+            info = self._call(name, lambda fs, path: fs.info(path), may_stall=True)
+            now = _described(name, info)
+            if now.size != stored.size:
+                raise resized(subject, info["size"], stored.size)
+            if not stored.digests and now.tag != first_seen.setdefault("tag", now.tag):
+                raise changed(subject)
+
+        def read_once(offset: int, buffer: memoryview) -> None:
+            def read_step(step: memoryview) -> int:
+                nonlocal offset
+                span = {"start": offset, "end": offset + len(step)}
+                data = self._call(name, lambda fs, path: fs.cat_file(path, **span), may_stall=True)
+                if len(data) > len(step):
+                    raise TransientError("the server answered with other bytes than were asked for")
+                step[: len(data)] = data
+                offset += len(data)
+                return len(data)
+
+            if not first_seen:
+                check_version()
+            filled = self._meter.fill(buffer, read_step)
+            check_version()
+            if filled < len(buffer):
+                raise TransientError("the data ended early")
+
+        return RetryingReader(read_once, subject)
 
     def close(self) -> None:
         opened, self._opened = self._opened, None
@@ -99,17 +128,23 @@ class FilesystemSource(Source):
             with suppress(OSError):
                 opened[0].close()
 
-    def call(self, name: str, action: Callable[[Any, str], T], may_stall: bool = False) -> T:
+    def _call(self, name: str, action: Callable[[Any, str], T], may_stall: bool = False) -> T:
         """One attempt at `action`, which is given the file system and the path of `name`."""
-        with contacting(self._host), source_errors(self.subject(name)):
-            with self._one_at_a_time:
-                if not self._opened:
-                    url, pays = self._given_url, self.meter.policy.requester_pays
-                    self._opened = interruptibly(lambda: uncached_filesystem(url, pays))
-                filesystem, root = self._opened
-                if not filesystem.async_impl:
-                    return self._run(action, filesystem, _path(root, name), may_stall)
-            return self._run(action, filesystem, _path(root, name), may_stall)
+        timeout = self._meter.policy.stall_timeout if may_stall else math.inf
+        with contacting(self._host), source_errors(self.subject(name)), ExitStack() as locked:
+            locked.enter_context(self._one_at_a_time)
+            if not self._opened:
+                url, pays = self._given_url, self._meter.policy.requester_pays
+                self._opened = interruptibly(lambda: uncached_filesystem(url, pays))
+            filesystem, root = self._opened
+            if filesystem.async_impl:  # which threads can share
+                locked.close()
+            path = f"{root.rstrip('/')}/{name}" if root else name
+            try:
+                return interruptibly(lambda: action(filesystem, path), timeout)
+            except (ConnectionError, TimeoutError, EOFError):
+                self._opened = None  # the next attempt connects anew
+                raise
 
     def _stat_one(self, name: str) -> SourceObject | None:
         try:
@@ -118,20 +153,8 @@ class FilesystemSource(Source):
             return None
         return None if info["type"] == "directory" else _described(name, info)
 
-    def _run(self, action: Callable[[Any, str], T], filesystem: Any, path: str, timed: bool) -> T:
-        timeout = self.meter.policy.stall_timeout if timed else math.inf
-        try:
-            return interruptibly(lambda: action(filesystem, path), timeout)
-        except (ConnectionError, TimeoutError, EOFError):
-            self._opened = None  # the next attempt connects anew
-            raise
-
     def _retrying(self, name: str, action: Callable[[Any, str], T]) -> T:
-        return retrying(lambda: self.call(name, action), self.subject(name))
-
-
-def _path(root: str, name: str) -> str:
-    return f"{root.rstrip('/')}/{name}" if root else name
+        return retrying(lambda: self._call(name, action), self.subject(name))
 
 
 def tag_in(info: Mapping[str, Any]) -> str | None:
@@ -140,42 +163,3 @@ def tag_in(info: Mapping[str, Any]) -> str | None:
 
 def _described(name: str, info: Mapping[str, Any]) -> SourceObject:
     return SourceObject(name, int(info["size"]), tag=tag_in(info))
-
-
-class _Reader(ObjectReader):
-    def __init__(self, source: FilesystemSource, stored: SourceObject) -> None:
-        self._source = source
-        self._stored = stored
-        self._first_seen: dict[str, str | None] = {"tag": stored.tag} if stored.tag else {}
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        source, name = self._source, self._stored.name
-        position = offset
-
-        def read_step(step: memoryview) -> int:
-            nonlocal position
-            start, end = position, position + len(step)
-            data = source.call(
-                name, lambda fs, path: fs.cat_file(path, start=start, end=end), may_stall=True
-            )
-            if len(data) > len(step):
-                raise TransientError("the server answered with other bytes than were asked for")
-            step[: len(data)] = data
-            position += len(data)
-            return len(data)
-
-        if not self._first_seen:
-            self._check_version()
-        filled = source.meter.fill(buffer, read_step)
-        self._check_version()
-        if filled < len(buffer):
-            raise TransientError("the data ended early")
-
-    def _check_version(self) -> None:
-        name, subject = self._stored.name, self._source.subject(self._stored.name)
-        info = self._source.call(name, lambda fs, path: fs.info(path), may_stall=True)
-        now = _described(name, info)
-        if now.size != self._stored.size:
-            raise resized(subject, info["size"], self._stored.size)
-        if not self._stored.digests and now.tag != self._first_seen.setdefault("tag", now.tag):
-            raise changed(subject)

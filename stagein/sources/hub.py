@@ -20,8 +20,15 @@ from stagein.paths import printable
 from stagein.runtime.threads import interruptibly
 from stagein.sources.client import parse_url
 from stagein.sources.connections import Response
-from stagein.sources.failures import Denied, Missing, TransientError, describe, missing, waiting
-from stagein.sources.hosts import ERROR_ANSWER
+from stagein.sources.failures import (
+    ERROR_ANSWER,
+    Denied,
+    Missing,
+    TransientError,
+    describe,
+    missing,
+    waiting,
+)
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying

@@ -8,8 +8,7 @@ from stat import S_ISDIR, S_ISREG
 from stagein.model import SourceObject
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.sources.base import ObjectReader, Source
-from stagein.sources.failures import changed, resized, source_errors
-from stagein.sources.hosts import contacting
+from stagein.sources.failures import changed, contacting, resized, source_errors
 from stagein.sources.meter import Meter
 from stagein.sources.retry import RetryingReader
 from stagein.sources.urls import as_prefix
@@ -41,7 +40,21 @@ class LocalSource(Source):
 
     def open(self, stored: SourceObject) -> ObjectReader:
         path = os.path.join(self.url, stored.name)
-        return RetryingReader(_FileReader(self.url, path, stored, self._meter), path)
+        first_seen = {"tag": stored.tag} if stored.tag else {}
+
+        def read_once(offset: int, buffer: memoryview) -> None:
+            # Opened for each read, so that a stale NFS handle does not outlive one attempt.
+            with contacting(self.url), source_errors(path), open(path, "rb", buffering=0) as file:
+                file.seek(offset)
+                filled = self._meter.fill(buffer, file.readinto)
+                # Looking afterwards also catches a write during the read.
+                now = _described(stored.name, status := os.fstat(file.fileno()))
+            if now.size != stored.size:
+                raise resized(path, status.st_size, stored.size)
+            if filled < len(buffer) or now.tag != first_seen.setdefault("tag", now.tag or ""):
+                raise changed(path)
+
+        return RetryingReader(read_once, path)
 
     def _status(self, name: str) -> os.stat_result | None:
         raise_if_cancelled()
@@ -55,28 +68,3 @@ class LocalSource(Source):
 
 def _described(name: str, status: os.stat_result) -> SourceObject:
     return SourceObject(name, status.st_size, tag=str(status.st_mtime_ns))
-
-
-class _FileReader(ObjectReader):
-    """Opens the file for each read, so that a stale NFS handle does not outlive one attempt."""
-
-    def __init__(self, root: str, path: str, stored: SourceObject, meter: Meter) -> None:
-        self._root, self._path = root, path
-        self._stored = stored
-        self._meter = meter
-        self._first_seen = {"tag": stored.tag} if stored.tag else {}
-
-    def read_into(self, offset: int, buffer: memoryview) -> None:
-        with (
-            contacting(self._root),
-            source_errors(self._path),
-            open(self._path, "rb", buffering=0) as file,
-        ):
-            file.seek(offset)
-            filled = self._meter.fill(buffer, file.readinto)
-            # Looking afterwards also catches a write during the read.
-            now = _described(self._stored.name, os.fstat(file.fileno()))
-        if now.size is not None and now.size != self._stored.size:
-            raise resized(self._path, now.size, self._stored.size)
-        if filled < len(buffer) or now.tag != self._first_seen.setdefault("tag", now.tag or ""):
-            raise changed(self._path)

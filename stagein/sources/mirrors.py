@@ -31,14 +31,6 @@ class Mirrors(Source):
         self._found_at: dict[str, Source] = {}
 
     @property
-    def pinned_url(self) -> str:
-        return self._first_answer(lambda mirror: mirror.pinned_url)
-
-    @property
-    def revision(self) -> str | None:
-        return self._first_answer(lambda mirror: mirror.revision)
-
-    @property
     def leading_mirror(self) -> int:
         return self._mirrors.index(self._in_order()[0])
 
@@ -114,12 +106,6 @@ class Mirrors(Source):
             except SourceError as error:
                 self.note_failure(mirror, error)
                 failures.append(error)
-
-    def _first_answer(self, ask: Callable[[Source], T]) -> T:
-        failures: Failures = []
-        for answer in self._answers(ask, failures):
-            return answer
-        raise _all_failed(failures)
 
     def _require_confirmed(
         self, absent: str, failures: Failures, found: dict[str, SourceObject]

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from copy import copy
-from typing import NamedTuple
 
 from stagein.errors import SourceError
 from stagein.model import SourceObject
@@ -16,6 +15,7 @@ from stagein.sources.base import ObjectReader
 from stagein.sources.connections import Response
 from stagein.sources.failures import TransientError, changed, resized
 from stagein.sources.meter import Meter
+from stagein.sources.retry import retrying
 from stagein.sources.sequential import SequentialReader
 
 # After this many wrong answers to ranges in a row, the object is read as one stream.
@@ -23,15 +23,10 @@ MOST_WRONG_ANSWERS = 3
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:([0-9]{1,20})-([0-9]{1,20})|\*)/(?:([0-9]{1,20})|\*)")
 
 
-class ContentRange(NamedTuple):
-    first: int | None = None
-    last: int | None = None
-    total: int | None = None
-
-    @classmethod
-    def of(cls, response: Response) -> "ContentRange":
-        match = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
-        return cls(*(int(n) if n else None for n in match.groups())) if match else cls()
+def content_range(response: Response) -> list[int | None]:
+    """The first byte, the last byte and the object's size, as far as the response states them."""
+    match = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+    return [int(n) if n else None for n in match.groups()] if match else [None] * 3
 
 
 def bare_etag(etag: str) -> str:
@@ -53,10 +48,10 @@ class RangedReader(ObjectReader):
         meter: Meter,
         is_immutable: bool,
     ) -> None:
+        self._subject = subject
         self._get = get
         self._size = stored.size or 0
         self._tag = stored.tag
-        self._subject = subject
         self._meter = meter
         # Then tags are not compared: a balancer's backends may each give their own.
         self._is_verifiable = is_immutable or bool(stored.digests)
@@ -68,6 +63,9 @@ class RangedReader(ObjectReader):
         self._whole: Response | None = None  # an answer that ignored Range, for the stream to use
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
+        retrying(lambda: self._read_once(offset, buffer), self._subject)
+
+    def _read_once(self, offset: int, buffer: memoryview) -> None:
         if not self._size:
             self._open_whole().close()
         while buffer:
@@ -109,7 +107,7 @@ class RangedReader(ObjectReader):
         with ExitStack() as unless_used:
             response = self._get({"Range": f"bytes={offset}-{offset + length - 1}"})
             unless_used.callback(response.close)
-            first, last, total = ContentRange.of(response)
+            first, last, total = content_range(response)
             if response.status == 200 and first is None and response.length == self._size:
                 first, last, total = 0, self._size - 1, self._size
             is_data = first is not None and response.status != 416

@@ -53,12 +53,10 @@ def retrying(attempt: Callable[[], T], subject: str) -> T:
 
 
 class RetryingReader(ObjectReader):
-    def __init__(self, reader: ObjectReader, subject: str) -> None:
-        self._reader = reader
-        self._subject = subject
+    """Makes a reader of a function that makes one attempt at a read."""
+
+    def __init__(self, read_once: Callable[[int, memoryview], None], subject: str) -> None:
+        self._read_once, self._subject = read_once, subject
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        retrying(lambda: self._reader.read_into(offset, buffer), self._subject)
-
-    def close(self) -> None:
-        self._reader.close()
+        retrying(lambda: self._read_once(offset, buffer), self._subject)

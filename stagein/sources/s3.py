@@ -13,8 +13,7 @@ from stagein.errors import SourceError
 from stagein.model import SourceObject
 from stagein.sources.client import parse_url
 from stagein.sources.connections import HttpOrigin, Response
-from stagein.sources.failures import Denied, TransientError, waiting
-from stagein.sources.hosts import ERROR_ANSWER
+from stagein.sources.failures import ERROR_ANSWER, Denied, TransientError, waiting
 from stagein.sources.meter import Meter
 from stagein.sources.ranged import bare_etag
 from stagein.sources.redaction import redact
@@ -149,23 +148,21 @@ class S3Source(WebSource):
         )
         if response.status < 300:
             self._has_access = True
-        elif region := other_region(response):
-            response.close()
+            return response
+        with closing(response):  # it keeps its `error_text`
+            code = _field(response, "Code")
+        if region := other_region(response):
             self._access.move_to(region)
             raise TransientError(f"the bucket is in the region {region}")
-        elif _field(response, "Code") in ELSEWHERE:
-            response.close()
+        if code in ELSEWHERE:
             self._request("HEAD", location.url, {}).close()  # this answer names the region
         elif self._has_access and _has_expired(response):
-            response.close()
             self._access.reload_credentials()
             raise TransientError("the AWS credentials have expired and were not renewed")
-        elif (code := _field(response, "Code")) == SKEWED:
-            response.close()
+        elif code == SKEWED:
             # A request that sat in a queue gets it once. A wrong clock is not worth waiting for.
             raise waiting(0, TransientError(f"this machine's clock is too far off for S3 ({code})"))
         elif is_retryable(code):
-            response.close()
             raise TransientError(f"S3 answered {code}")
         return response
 

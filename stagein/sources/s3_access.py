@@ -79,16 +79,11 @@ class BucketAccess:
         self._session = botocore.session.Session()
         with aws_errors(subject):
             loader = _loader_for(self._session.get_config_variable("data_path"))
+            self.ca_bundle: str | None = self._session.get_config_variable("ca_bundle")
         self._session.register_component("data_loader", loader)
         self._lock = threading.Lock()
         self._location: Location | None = None
         self._credentials: Any = None
-
-    @property
-    def ca_bundle(self) -> str | None:
-        with aws_errors(self._subject):
-            bundle: str | None = self._session.get_config_variable("ca_bundle")
-        return bundle
 
     @property
     def is_anonymous(self) -> bool:

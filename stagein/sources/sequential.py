@@ -3,23 +3,18 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 import xxhash
 
 from stagein.runtime.cancellation import POLL_SECONDS, raise_if_cancelled
 from stagein.sources.base import ObjectReader
+from stagein.sources.connections import Response
 from stagein.sources.failures import TransientError, changed
 from stagein.sources.meter import Meter
 
 # How long a read ahead of the stream waits for an earlier one, before those bytes are skipped.
 GRACE_SECONDS = 0.25
 SKIPPED_AT_ONCE = 1 << 20
-
-
-class Body(Protocol):
-    def read_into(self, buffer: memoryview, /) -> int: ...
-    def close(self) -> None: ...
 
 
 class SequentialReader(ObjectReader):
@@ -30,7 +25,7 @@ class SequentialReader(ObjectReader):
 
     def __init__(
         self,
-        open_stream: Callable[[], Body],
+        open_stream: Callable[[], Response],
         size: int,
         subject: str,
         meter: Meter,
@@ -41,7 +36,7 @@ class SequentialReader(ObjectReader):
         self._subject = subject
         self._meter = meter
         self._compare = compare
-        self._stream: Body | None = None
+        self._stream: Response | None = None
         self._position = 0
         self._hash = xxhash.xxh3_64()  # of the stream up to the position
         self._served = (0, self._hash.intdigest())  # the furthest position, and the hash there
@@ -98,12 +93,12 @@ class SequentialReader(ObjectReader):
             raise changed(self._subject, f"has more than the {self._size:,} bytes expected")
         self._served = (self._position, self._hash.intdigest())
 
-    def _skip_to(self, stream: Body, offset: int) -> None:
+    def _skip_to(self, stream: Response, offset: int) -> None:
         discarded = memoryview(bytearray(max(0, min(SKIPPED_AT_ONCE, offset - self._position))))
         while self._position < offset:
             self._advance(stream, discarded[: offset - self._position])
 
-    def _advance(self, stream: Body, buffer: memoryview) -> None:
+    def _advance(self, stream: Response, buffer: memoryview) -> None:
         if self._meter.fill(buffer, stream.read_into) < len(buffer):
             raise TransientError("the data ended early")
         if self._compare:

@@ -66,9 +66,8 @@ def split_url(url: str) -> tuple[str, str]:
         return (path, "") if name in (".", "..") else (folder or ".", name)
     root, path, suffix = url_parts(url)
     folder, _, name = path.rpartition("/")
-    return root + folder + suffix, unquote(
-        name, errors="surrogateescape"
-    ) if protocol in WEB else name
+    name = unquote(name, errors="surrogateescape") if protocol in WEB else name
+    return root + folder + suffix, name
 
 
 def join_url(folder_url: str, name: str) -> str:

@@ -14,9 +14,9 @@ from stagein.sources.connections import HttpOrigin, Response
 from stagein.sources.failures import Denied, Missing, TransientError, missing
 from stagein.sources.logins import basic_credentials, netrc_logins
 from stagein.sources.meter import Meter
-from stagein.sources.ranged import ContentRange, RangedReader, tag_of
+from stagein.sources.ranged import RangedReader, content_range, tag_of
 from stagein.sources.redaction import redact
-from stagein.sources.retry import RetryingReader, Throttled, retrying
+from stagein.sources.retry import Throttled, retrying
 from stagein.sources.urls import quote_name
 
 # With this many names denied and none allowed, the rest are not asked for.
@@ -76,8 +76,7 @@ class WebSource(Source):
             return response
 
         subject = self.subject(stored.name)
-        reader = RangedReader(get, stored, subject, self._meter, self.is_immutable)
-        return RetryingReader(reader, subject)
+        return RangedReader(get, stored, subject, self._meter, self.is_immutable)
 
     def close(self) -> None:
         self._client.close()
@@ -146,7 +145,7 @@ class WebSource(Source):
         if self._head_works and (stored := self._head(name)):
             return stored
         with closing(self._get(name, {"Range": "bytes=0-0"})) as first:
-            size = ContentRange.of(first).total
+            _, _, size = content_range(first)
             # A 200 of one byte may be only the slice, and one of none may be a transient fault.
             if size is None and first.status == 200 and (first.length or 0) > 1:
                 size = first.length

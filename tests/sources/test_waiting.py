@@ -13,7 +13,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from stagein.errors import SourceError, SourceUnavailable
 from stagein.manifests.locate import load
 from stagein.model import SourceObject
-from stagein.sources import ReadPolicy, hosts, read_object, retry
+from stagein.sources import ReadPolicy, failures, read_object, retry
 from tests.sources.reading import CONTENT, NAME
 from tests.support import faults
 from tests.support.make_shards import make_shards
@@ -25,7 +25,7 @@ OUTAGES["429"] = (faults.status(429, retry_after=0), 60)
 @pytest.fixture(autouse=True)
 def _fresh_process(_short_retries, monkeypatch):
     monkeypatch.setattr(retry, "RETRY_SECONDS", 0.02)
-    monkeypatch.setattr(hosts, "_outcomes", defaultdict(set))
+    monkeypatch.setattr(failures, "_outcomes", defaultdict(set))
 
 
 def begin(outage, server):
