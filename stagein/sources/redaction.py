@@ -29,12 +29,10 @@ _PROTOCOL = r"(?<![\w+-])([\w+-]*)://"
 _URL = re.compile(rf"{_PROTOCOL}(?:(?:(?!://)[^?\n])*\?(?:(?!::\w+://)\S)*|(?:(?!{_PROTOCOL})\S)*)")
 _TO_PUNCTUATION = r".*?(?=[.,:;)'\">]*$)"
 _QUERY = re.compile(rf"[?#]{_TO_PUNCTUATION}")
-_SECRET_QUERY = re.compile(
-    r"(?i)\?(?=\S*?(sig|token|secret|passw|credential|delegation|(api|access|account)_?key)[\w-]*=)"
-    + _TO_PUNCTUATION
-)
-# These hold no password, though they may have a ":" before an "@".
-_NO_PASSWORD = re.compile(r"(?i)(git|github)://|\w+://(arn:|[^:@]*@)")
+_SECRET_NAME = r"(sig|token|secret|passw|credential|delegation|(api|access|account)_?key)[\w-]*"
+_SECRET_QUERY = re.compile(rf"(?i)\?(?=\S*?({_SECRET_NAME}|\b(auth|key|pwd))=){_TO_PUNCTUATION}")
+# These hold no password, though they may have a ":" before an "@". A user's name may hold an "@".
+_NO_PASSWORD = re.compile(r"(?i)(git|github)://|\w+://(arn:|[^:@]*@(?![^/]*@))")
 _LOCATION = re.compile(r"(/|[\w:+-]+://)\S*")
 
 
