@@ -54,7 +54,8 @@ def sync_report(root: Path, result: SyncResult) -> Report:
         listing("Moved to .stagein/displaced/", result.displaced, SHOWN_IN_A_MESSAGE),
     ]
     if result.error or not (receipt := result.receipt):
-        said.append("Nothing was published. Finished work is kept for the next run.")
+        kept = " Finished work is kept for the next run." if root.is_dir() else ""
+        said.append(f"Nothing was published.{kept}")
         return Report("Nothing was published", "bad", paragraphs=said, tables=tables)
     holding = [counted(receipt.files, "file"), format_size(receipt.size)]
     holding += [counted(receipt.samples, "sample")] if receipt.shards else []
