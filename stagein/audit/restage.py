@@ -47,7 +47,7 @@ def restage(job: Job, receipt: Receipt, tally: Tally) -> None:
     """Stages the items that are marked as damaged, and builds the indexes and catalogs anew."""
     with SyncRun(job) as run:
         steps, plan = run.retries.call("plan", run.prepare), run.plan
-        if plan.receipt != receipt:
+        if not receipt.is_same_publish(plan.receipt):
             raise NotReady(
                 f"Another run published in {job.destination.root} during the repair. "
                 "Run the same command again."

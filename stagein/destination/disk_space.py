@@ -14,6 +14,7 @@ from stagein.units import format_size
 
 _STEP_BYTES = 4 << 20
 _SPARE_BYTES = 1 << 20  # so that a run that must stop can still write its records
+_TURN_SECONDS = 5.0  # a lock that lasts longer is someone's own, as in `flock DEST stagein sync`
 
 
 def free_bytes(path: Path) -> int:
@@ -41,7 +42,7 @@ class DiskSpace:
             # In turns, since two runs at once could each get half. Jobs may hold that folder.
             with suppress(OSError):
                 turn = stack.enter_context(opened(mount))
-                for _ in poll(0.01):
+                for _ in poll(0.01, _TURN_SECONDS):
                     if try_flock(turn, fcntl.LOCK_EX) or try_flock(turn, fcntl.LOCK_SH):
                         break
             self._require(size, "Make room, stage a part with --only, or update with --replace.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, fields
+from operator import attrgetter
 
 from stagein.destination.durable import flush, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
@@ -42,6 +43,11 @@ class Receipt:
     warnings: list[str]
     records_bytes: int = 0  # so that a list cut short is noticed
     former_records_bytes: int | None = None  # for a crash just before their mtimes were renewed
+
+    def is_same_publish(self, other: "Receipt | None") -> bool:
+        """Whether they differ at most by the mtimes that were recorded anew since."""
+        facts = attrgetter("origin", "version", "published_at")
+        return other is not None and facts(self) == facts(other)
 
     def encode(self) -> bytes:
         return encode_state(asdict(self))

@@ -80,8 +80,8 @@ class Attempt:
 
 def missing_work(destination: Destination) -> DestinationError:
     return DestinationError(
-        f"Finished work is missing from {destination.work}. Something has removed it, or a "
-        "worker does not see the destination at this path. Run the same command again."
+        f"Finished work is missing from {destination.work}. Something has removed or changed it, "
+        "or a worker does not see the destination at this path. Run the same command again."
     )
 
 

@@ -79,7 +79,7 @@ class _Preflight:
         sinks = {path: todo.item.sink for path, todo in self._pending.items()}
         yield from (top_folder(sink) for sink in sinks.values() if isinstance(sink, Untar))
         for record in self._plan.published:
-            if isinstance(sinks.get(record.header.item), Untar):
+            if record.header.role == "data" and isinstance(sinks.get(record.header.item), Untar):
                 yield from (folder_of(entry.path) for entry in record.entries())
 
     def _outgoing(self) -> Iterator[str]:
@@ -89,7 +89,7 @@ class _Preflight:
         for record in self._plan.published:
             item, role = record.header.item, record.header.role
             is_pruned = self._options.prune and (item not in named or role == "spare")
-            if role == "derived" or item in self._pending or is_pruned:
+            if role == "derived" or (role == "data" and item in self._pending) or is_pruned:
                 yield from (entry.path for entry in record.entries())
 
     def _certain_indexes(self) -> list[str]:

@@ -175,11 +175,13 @@ class SyncRun:
         assert self._records is not None
         if wanted := {todo.item.identity for todo in self.plan.pending}:
             root = self.job.destination.root
-            wanted |= {key for key, record in self._records.items() if record.root != root}
             with self._guard(root):
                 self._space.release()
+                # Work that an earlier run finished may have been purged or changed meanwhile.
+                kept = {key: r for key, r in self._records.items() if r.root == root}
+                wanted |= self._records.keys() - kept.keys()
                 finished = {r.header.identity: r for r in self._inventory.finished()}
-                self._records |= {key: finished[key] for key in wanted & finished.keys()}
+                self._records = kept | {key: finished[key] for key in wanted & finished.keys()}
                 self._lease.renew()
         raise_if_cancelled()
         causes: dict[str, StageinError] = {}

@@ -1,11 +1,13 @@
 """Other users, links and mounts in a destination: what stops a publish is found before a fetch."""
 
+import fcntl
 import json
 import shutil
 import subprocess
 
 import pytest
 
+from stagein.destination.durable import opened
 from tests.staging.test_hold import as_nobody
 from tests.support.disks import make_image, mounted
 from tests.support.handmade import MIB, noise
@@ -160,3 +162,12 @@ def test_a_held_mount_point_can_be_updated(stagein, sync, source, tmp_path, stac
     source.file("a", b"new")
     held = ("hold", disk, "--", stagein.program, "sync", source.folder, disk, "--no-prefect")
     assert "A job holds" in stagein(*held, expect=1).stderr
+
+
+def test_someones_own_flock_on_a_mount_point_is_not_waited_for(stagein, source, tmp_path, stack):
+    disk = stack.enter_context(mounted(make_image(tmp_path / "dest.img", 16)))
+    source.file("a", b"a")
+    with opened(disk) as folder:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        stagein.finish(stagein.start("sync", source.folder, disk, "--no-prefect"), timeout=60)
+    assert (disk / "a").read_bytes() == b"a"
