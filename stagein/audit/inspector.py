@@ -44,8 +44,8 @@ class Inspector:
 
     def __init__(self, root: Path, sha256: bool) -> None:
         self._root, self._sha256 = str(root), sha256
-        self.readers = io_threads()
-        self._pool = ThreadPool(self.readers)
+        self._readers = io_threads()
+        self._pool = ThreadPool(self._readers)
         self._own = threading.local()
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ class Inspector:
                 return memoryview(b""), False
             return data, is_piece_of(entry, number, data)
 
-        bad, ahead = [], len(ring) or 2 * self.readers
+        bad, ahead = [], len(ring) or 2 * self._readers
         reads = self._pool.imap(read, numbers, ahead) if is_large else (read(n) for n in numbers)
         with closing(reads):
             for number, (data, is_right) in zip(numbers, reads, strict=True):

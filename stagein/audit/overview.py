@@ -1,13 +1,20 @@
-"""What a destination holds, summed up for a report: by evidence, and by group."""
+"""What a destination holds, for a report: by evidence, by group, and what is not stagein's."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import takewhile
+from pathlib import Path
 
 from stagein.audit.result import Finding, Group, Method, Proof
 from stagein.destination.layout import Destination
+from stagein.destination.ownership import Ownership
 from stagein.destination.records import Record, RecordHeader
 from stagein.model import STATE_FOLDER
 from stagein.paths import printable
+from stagein.runtime.cancellation import is_cancelled
+from stagein.tree import walk
 from stagein.units import counted
 
 _TOP_LEVEL = "(top level)"
@@ -16,6 +23,7 @@ _WITHOUT_HASH = {
     "size": "Size only: the source gave no hash",
     "generated": "Built here from the verified data",
 }
+_log = logging.getLogger(__name__)
 
 
 def proofs_of(records: Sequence[Record], method: Method) -> list[Proof]:
@@ -71,11 +79,31 @@ def _shards(
     destination: Destination, records: Sequence[Record], problems: Sequence[Finding]
 ) -> dict[str, tuple[str | None, int]]:
     """Each shard's group and samples, unless their catalog is itself in doubt."""
-    from stagein.audit.rows import read_shards  # pyarrow is slow to import
+    from stagein.parquet import read_rows  # pyarrow is slow to import
 
     path = f"{STATE_FOLDER}/catalog/shards.parquet"
     derived = (record for record in records if record.header.role == "derived")
     listed = any(entry.path == path for record in derived for entry in record.entries())
     if not listed or any(found.path == path for found in problems):
         return {}
-    return read_shards(destination.root / path)
+    rows = read_rows(destination.root / path, ["path", "group", "samples"])
+    return {shard: (group, samples) for shard, group, samples in rows}
+
+
+def foreign_files(root: Path, published: Sequence[Record]) -> list[str]:
+    """The files that stagein did not write."""
+    found = walk(root, lambda folder: folder != STATE_FOLDER, guard=_warning_if_unlistable)
+    with closing(Ownership(published)) as owners:
+        return sorted(
+            path
+            for path, child in takewhile(lambda _: not is_cancelled(), found)
+            if not (child.is_dir(follow_symlinks=False) or path == STATE_FOLDER or owners.of(path))
+        )
+
+
+@contextmanager
+def _warning_if_unlistable(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        _log.warning("Cannot look for foreign files in %s: %s.", folder, error.strerror)

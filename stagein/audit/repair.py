@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from stagein.audit.fixes import beyond_ranges, bytes_in, strategy_for
@@ -11,19 +11,22 @@ from stagein.audit.inspector import Damage, Inspector
 from stagein.audit.job import AuditJob
 from stagein.audit.patching import NeedsRestage, Patcher
 from stagein.audit.refetch import PieceFetcher
-from stagein.audit.restage import read_same_manifest, restage, staging_job
 from stagein.audit.target import AuditTarget
 from stagein.destination.durable import disk_errors
-from stagein.errors import ItemsFailed, StageinError
-from stagein.model import Copy, Item, Untar
+from stagein.destination.receipt import Origin, Receipt
+from stagein.destination.records import version_of
+from stagein.errors import DataError, ItemsFailed, NotReady, SourceError, StageinError
+from stagein.manifests.locate import digest_of
+from stagein.model import Copy, Item, Manifest, Untar
 from stagein.paths import matches
 from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads, parallel_map
 from stagein.sources import open_source
-from stagein.staging.job import Job
+from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.survey import Survey
+from stagein.staging.sync import SyncRun, read_manifest
 
 
 @dataclass
@@ -49,7 +52,7 @@ class Repair:
                 self._try([damage], partial(self._patcher.restore, damage))
             if not self.left:
                 return
-            staging = staging_job(self._job, self._target.receipt.origin)
+            staging = _staging_job(self._job, self._target.receipt.origin)
             retries = RetryPolicy(staging.options.retry_for, self._progress)
             retries.call("repair", partial(self._repair_by_ranges, staging))
         finally:
@@ -70,7 +73,7 @@ class Repair:
         self._target.confirm()
 
     def _repair_by_ranges(self, staging: Job) -> None:
-        manifest = read_same_manifest(staging, self._target.receipt)
+        manifest = _read_same_manifest(staging, self._target.receipt)
         items = {item.path: item for item in manifest.items}
         wanted = self._suited_to_ranges(items)
         if not wanted:
@@ -138,7 +141,7 @@ class Repair:
         target = self._target
         receipt, before = target.receipt, {record.header for record in target.records}
         with target.unlocked():
-            restage(staging, receipt, self.tally)
+            _restage(staging, receipt, self.tally)
         items = {damage.item for damage in self.left.values()}
         fresh = [r for r in target.records if r.header not in before or r.header.item in items]
         self._progress.start("audit", sum(record.header.size for record in fresh))
@@ -150,3 +153,70 @@ class Repair:
         )
         self.left = {damage.entry.path: damage for damage in inspected if damage}
         target.mark(self.left.values(), clear_others=False)
+
+
+def _staging_job(job: AuditJob, staged: Origin) -> Job:
+    """The sync that made the receipt."""
+    given = job.options or SyncOptions()
+    options = replace(
+        given,
+        mirrors=given.mirrors or tuple(staged.mirrors),
+        node=staged.node,
+        only=tuple(staged.only),
+        mutable=tuple(glob for glob in staged.mutable if glob not in DEFAULT_MUTABLE),
+        keep_compressed=staged.keep_compressed,
+        force=False,
+        prune=False,
+        replace=False,
+        allow_older=False,
+        dask=None,
+    )
+    return Job(job.source or staged.source, job.destination.root, options)
+
+
+def _read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
+    try:
+        manifest = read_manifest(job)
+    except SourceError as error:
+        advice = "If the source has moved, or its URL held a secret, give it with --source."
+        error.args = (f"{error} {advice}",)
+        raise
+    _require_same(job, receipt, manifest.created, digest_of(manifest))
+    return manifest
+
+
+def _restage(job: Job, receipt: Receipt, tally: Tally) -> None:
+    """Stages the marked items and the catalogs anew, only ever to the version that is there."""
+    with SyncRun(job) as run:
+        steps, plan = run.retries.call("plan", run.prepare), run.plan
+        if not receipt.is_same_publish(plan.receipt):
+            raise NotReady(
+                f"Another run published in {job.destination.root} during the repair. "
+                "Run the same command again."
+            )
+        _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
+        errors = run.transfer_all(steps)
+        tally.add(run.tally.total)
+        run.require_complete(errors)
+        if not run.is_up_to_date:
+            # Under a manifest without hashes, the data can change while the manifest does not.
+            staged = version_of(record for record in plan.published if record.header.role == "data")
+            if version_of(run.catalog().records) != staged:
+                raise _another_version(job, "its files differ from those that were staged")
+            run.publish()
+
+
+def _require_same(job: Job, receipt: Receipt, created: str, digest: str) -> None:
+    staged = receipt.origin
+    if created != staged.created:
+        raise _another_version(job, f"it was created {created}, and this one {staged.created}")
+    if digest != staged.manifest_digest:
+        raise _another_version(job, "its manifest names other data")
+
+
+def _another_version(job: Job, difference: str) -> DataError:
+    return DataError(
+        f"{job.shown_source} now holds another version than {job.destination.root}: {difference}. "
+        "Nothing of it was used. Update with `stagein sync`, or name a copy of the staged version "
+        "with --source."
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stagein.audit import wording
-from stagein.audit.result import AuditResult, Finding
+from stagein.audit.result import AuditResult
 from stagein.destination.durable import disk_errors, write_atomically
 from stagein.destination.layout import Destination
 from stagein.errors import StageinError, UsageError
@@ -50,27 +50,23 @@ def report_fields(result: AuditResult) -> dict[str, Any]:
         "bytes_read": result.bytes_read,
         "bytes_fetched": result.bytes_fetched,
         "marks_saved": not result.unsaved,
-        "problems": _listed(result.problems),
-        "repaired": _listed(result.repaired),
-        "changed_mutable": _listed(result.changed_mutable),
-        "foreign": list(result.foreign),
-        "proofs": [proof._asdict() for proof in result.proofs],
-        "groups": [group._asdict() for group in result.groups],
-        "history": [summary._asdict() for summary in result.history],
+        "problems": result.problems,
+        "repaired": result.repaired,
+        "changed_mutable": result.changed_mutable,
+        "foreign": result.foreign,
+        "proofs": result.proofs,
+        "groups": result.groups,
+        "history": result.history,
     }
-    return {key: _as_unicode(value) for key, value in fields.items()}
+    return {key: _as_json(value) for key, value in fields.items()}
 
 
-def _listed(findings: Sequence[Finding]) -> list[dict[str, str]]:
-    return [found._asdict() for found in findings]
-
-
-def _as_unicode(value: object) -> object:
+def _as_json(value: object) -> object:
     """Strict JSON readers refuse the lone surrogates that stand for bytes which are not UTF-8."""
-    if isinstance(value, dict):
-        return {key: _as_unicode(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return list(map(_as_unicode, value))
+    if hasattr(value, "_asdict"):
+        return {key: _as_json(inner) for key, inner in value._asdict().items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_json, value))
     return printable(value) if isinstance(value, str) else value
 
 

@@ -12,6 +12,7 @@ DamageKind = Literal[
     "changed", "missing", "cut", "link", "replaced", "unreadable", "touched", "unfinished"
 ]
 Method = Literal["pieces", "sha256"]
+_REPORT_KEYS = ("verdict", "source", "host", "created", "only", "files", "samples", "marks_saved")
 
 
 class DamageFound(NotReady):
@@ -89,16 +90,7 @@ class AuditResult:
 
     def __getattr__(self, key: str) -> Any:
         """The JSON report's other keys."""
-        if key not in (
-            "verdict",
-            "source",
-            "host",
-            "created",
-            "only",
-            "files",
-            "samples",
-            "marks_saved",
-        ):
+        if key not in _REPORT_KEYS:
             raise AttributeError(key)
         from stagein.audit.report import report_fields
 

@@ -9,10 +9,9 @@ from functools import partial
 
 from stagein.audit import history, report
 from stagein.audit.fixes import findings_of
-from stagein.audit.foreign import foreign_files
 from stagein.audit.inspector import Damage, Inspector
 from stagein.audit.job import AuditJob
-from stagein.audit.overview import groups_of, proofs_of
+from stagein.audit.overview import foreign_files, groups_of, proofs_of
 from stagein.audit.result import AuditResult, DamageFound, Finding
 from stagein.audit.steps import AuditStep, Worklist
 from stagein.audit.target import AuditTarget
@@ -104,7 +103,7 @@ class AuditRun:
     def _while_the_disk_works(self) -> list[str]:
         """Finds the foreign files, and loads the report's writers, which is slow too."""
         foreign = foreign_files(self.job.destination.root, self._target.published)
-        import stagein.audit.rows  # noqa: F401
+        import stagein.parquet  # noqa: F401
 
         page_template()
         return foreign

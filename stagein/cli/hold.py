@@ -16,7 +16,7 @@ from typing import NoReturn
 from stagein.api import acquire_hold
 from stagein.cli import check as check_command
 from stagein.cli.command import Outcome
-from stagein.destination.hold_keeper import keep_while_this_process_lives
+from stagein.destination.hold import keep_while_this_process_lives
 from stagein.destination.layout import Destination
 from stagein.errors import NotReady, UsageError
 

@@ -7,9 +7,12 @@ network file system, only a file's lock reaches other machines.
 
 import fcntl
 import os
+import select
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from stagein.destination.durable import opened
 from stagein.destination.layout import Destination
@@ -82,3 +85,33 @@ def _is_folder_held(destination: Destination) -> bool:
     with suppress(FileNotFoundError), opened(destination.root) as folder:
         return not try_flock(folder, fcntl.LOCK_EX) and try_flock(folder, fcntl.LOCK_SH)
     return False
+
+
+def keep_while_this_process_lives(hold: int) -> None:
+    """Forks a process that keeps a copy of `hold`, since a job may close all its descriptors."""
+    job = os.getpid()
+    if first := os.fork():
+        os.waitpid(first, 0)
+        return
+    try:
+        os.setsid()
+        os.chdir("/")
+        os.closerange(0, hold)
+        os.closerange(hold + 1, os.sysconf("SC_OPEN_MAX"))
+        wait_for_job = _watch(job)
+        if not os.fork():  # once more, so as not to be a child that the job would wait for
+            wait_for_job()
+    finally:
+        os._exit(0)
+
+
+def _watch(pid: int) -> Callable[[], object]:
+    def poll() -> None:
+        while True:
+            os.kill(pid, 0)  # raises once it is gone
+            time.sleep(0.5)
+
+    try:
+        return partial(select.select, [os.pidfd_open(pid)], [], [])
+    except (AttributeError, OSError):
+        return poll

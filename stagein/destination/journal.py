@@ -23,13 +23,9 @@ from stagein.tree import is_folder, walk
 Clearing = Callable[[tuple[str, ...]], object]
 
 
-def _clearing_file(destination: Destination) -> Path:
-    return destination.work / "clearing.jsonl"
-
-
 @contextmanager
 def clearing(destination: Destination) -> Iterator[Clearing]:
-    with _clearing_file(destination).open("w") as file:
+    with destination.clearing.open("w") as file:
         yield lambda step: file.write(json.dumps(step) + "\n")
         file.flush()
         os.fsync(file.fileno())
@@ -83,7 +79,7 @@ def _carry_out(destination: Destination, trees: Sequence[Path]) -> None:
 
 
 def _clear_the_way(destination: Destination) -> None:
-    file = _clearing_file(destination)
+    file = destination.clearing
     if not file.exists():
         return
     with file.open() as lines:

@@ -29,6 +29,8 @@ class Destination:
     indexed = _in_state("indexed.json")
     journal = _in_state("journal.json")
     work = _in_state("work")
+    clearing = _in_state("work/clearing.jsonl")
+    audit_list = _in_state("audits.json")
     lock = _in_state("lock")
     hold = _in_state("hold")
 
@@ -59,8 +61,7 @@ def read_state(file: Path) -> dict[str, Any] | None:
 
 
 class DamagedState(DestinationError):
-    def __init__(self, file: Path | str) -> None:
-        super().__init__(file)
+    """Its one argument is the file."""
 
     def __str__(self) -> str:
         if os.path.basename(self.args[0]) == "records.jsonl" and not os.path.exists(self.args[0]):

@@ -25,6 +25,7 @@ from stagein.errors import DestinationError, StageinError
 from stagein.model import STATE_FOLDER
 from stagein.runtime.cancellation import cancel_scope, poll, sleep
 from stagein.runtime.threads import repeating
+from stagein.tree import lstat
 
 HEARTBEAT_SECONDS = 2.0
 EXPIRY_SECONDS = 20.0  # after which a holder on another machine counts as dead
@@ -122,13 +123,13 @@ def try_flock(descriptor: int, mode: int) -> bool:
 
 def _acquire(descriptor: int, owner_file: Path) -> Lease:
     token, waited = secrets.token_hex(8), False
-    watch = _HeartbeatWatch(owner_file)
+    beats: dict[object, float] = {}
     while True:
         if try_flock(descriptor, fcntl.LOCK_EX):
             if _claim(owner_file, token):
                 return Lease(owner_file, token, waited)
             owner = _read_owner(owner_file)
-            if _is_dead(owner, owner_file.with_name("lock")) or watch.has_stopped(owner):
+            if _is_dead(owner, owner_file) or _has_stopped(owner, owner_file, beats):
                 _evict(owner_file, owner)
                 continue
         if not waited and (owner := _read_owner(owner_file)):
@@ -173,7 +174,7 @@ def _evict(owner_file: Path, dead: dict[str, Any]) -> None:
         turn.rmdir()
 
 
-def _is_dead(owner: dict[str, Any], lock_file: Path) -> bool:
+def _is_dead(owner: dict[str, Any], owner_file: Path) -> bool:
     """Whether the owner's death can be proven from here. The caller has the flock."""
     here = _this_machine()
     if not here["boot"] or not owner:
@@ -183,30 +184,20 @@ def _is_dead(owner: dict[str, Any], lock_file: Path) -> bool:
     if owner.get("pids") == here["pids"]:
         return _start_tick(owner.get("pid")) != owner.get("started")
     # Another container on this kernel: it would have the flock, if flock works here.
-    with opened(lock_file, os.O_RDWR) as second:
+    with opened(owner_file.with_name("lock"), os.O_RDWR) as second:
         return not try_flock(second, fcntl.LOCK_EX)
 
 
-class _HeartbeatWatch:
-    """How long the owner file has stood unchanged, by this machine's clock alone."""
-
-    def __init__(self, owner_file: Path) -> None:
-        self._owner_file = owner_file
-        self._seen: tuple[int, object] | None = None
-        self._since = 0.0
-
-    def has_stopped(self, owner: dict[str, Any]) -> bool:
-        here = _this_machine()
-        if here["boot"] and all(owner.get(key) == here[key] for key in ("boot", "pids")):
-            return False  # seen to be alive, however still it stands
-        try:
-            sign = (self._owner_file.stat().st_mtime_ns, owner.get("token"))
-        except FileNotFoundError:
-            return False
-        if sign != self._seen:
-            self._seen, self._since = sign, time.monotonic()
-        # A file with no owner in it is from a run that died as it claimed.
-        return time.monotonic() - self._since > (EXPIRY_SECONDS if owner else 1.0)
+def _has_stopped(owner: dict[str, Any], owner_file: Path, beats: dict[object, float]) -> bool:
+    """Whether its heartbeat stands still. `beats` keeps when this machine first saw each."""
+    here = _this_machine()
+    if here["boot"] and all(owner.get(key) == here[key] for key in ("boot", "pids")):
+        return False  # seen to be alive, however still it stands
+    if not (found := lstat(owner_file)):
+        return False
+    since = beats.setdefault((found.st_mtime_ns, str(owner.get("token"))), time.monotonic())
+    # A file with no owner in it is from a run that died as it claimed.
+    return time.monotonic() - since > (EXPIRY_SECONDS if owner else 1.0)
 
 
 def _read_owner(owner_file: Path) -> dict[str, Any]:

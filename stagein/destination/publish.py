@@ -2,19 +2,20 @@
 
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import PurePosixPath
+from typing import IO, NamedTuple
 
 from stagein.destination import journal, work
 from stagein.destination.collisions import Collisions
 from stagein.destination.durable import flush_tree
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
-from stagein.destination.leftovers import Leftovers
 from stagein.destination.lock import Lease
-from stagein.destination.ownership import Ownership
+from stagein.destination.ownership import Ownership, unmodified
+from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import (
     Origin,
     Receipt,
@@ -23,8 +24,9 @@ from stagein.destination.receipt import (
     read_marks,
     read_receipt,
 )
-from stagein.destination.records import Record, version_of
+from stagein.destination.records import EntryList, Record, version_of
 from stagein.errors import bullets
+from stagein.model import FileEntry
 
 _log = logging.getLogger(__name__)
 
@@ -84,7 +86,7 @@ def publish(
                 (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
             version.derived.copy_to(out)
 
-            leftovers = Leftovers(destination, owners, clear)
+            leftovers = _Leftovers(destination, owners, clear)
             for record in (record for record in old if record.list_offset not in kept_offsets):
                 if record.header.role == "derived":
                     leftovers.prune(record)  # a stale index would mislead a loader
@@ -128,3 +130,54 @@ def _drop_stale_indexes(paths: Sequence[str], clear: journal.Clearing) -> None:
             "Run it again:%s",
             bullets(paths),
         )
+
+
+class _Leftovers:
+    """Files of earlier versions that the next does not name: pruned, or remembered for later."""
+
+    def __init__(
+        self, destination: Destination, owners: Ownership, clear: journal.Clearing
+    ) -> None:
+        self._owners, self._clear, self._scratch = owners, clear, destination.work
+        self._emptied: set[str] = set()
+
+    def prune(self, record: Record) -> int:
+        """Returns the number of files that will be removed."""
+        count = 0
+        for entry in self._still_ours(record):
+            if entry.kind == "folder":
+                self._emptied.add(entry.path)
+            else:
+                self._clear(("remove", entry.path))
+                count += 1
+            self._emptied.update(map(str, PurePosixPath(entry.path).parents[:-1]))
+        return count
+
+    def prune_folders(self) -> None:
+        for folder in sorted(self._emptied, reverse=True):
+            if not self._is_taken(folder):
+                self._clear(("rmdir", folder))
+
+    def remember(
+        self, record: Record, marks: Mapping[str, str], mutable: Sequence[str], out: IO[bytes]
+    ) -> int:
+        """Writes what is left of it as a spare record. Returns the number of its files."""
+        with closing(EntryList(self._scratch, self._still_ours(record))) as entries:
+            files = sum(entry.kind != "folder" for entry in entries.entries())
+            if files and is_intact(record, marks, mutable) and not self._has_lost_paths(record):
+                record.with_role("spare").copy_to(out)  # whole, so it can be a cache hit again
+            elif files:
+                entries.write_record(record.header._replace(identity="", role="spare"), out)
+        return files
+
+    def _still_ours(self, record: Record) -> Iterator[FileEntry]:
+        """Leaves out a file that someone has changed since, which is theirs now."""
+        return unmodified(record.root, (e for e in record.entries() if not self._is_taken(e.path)))
+
+    def _has_lost_paths(self, record: Record) -> bool:
+        return any(e.kind != "folder" and self._is_taken(e.path) for e in record.entries())
+
+    def _is_taken(self, path: str) -> bool:
+        """Whether the next version has this path."""
+        owner = self._owners.of(path)
+        return owner is not None and (owner.kept or owner.superseded)

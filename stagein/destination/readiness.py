@@ -17,7 +17,7 @@ from stagein.model import FileEntry
 from stagein.paths import matches, plain_glob
 
 MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
-_SHORTEST_PREFIX = 4
+_SHORTEST_PREFIX = 4  # a version's first few digits are enough, as with a git commit
 _SECOND_NS = 10**9
 _IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
 
@@ -105,11 +105,6 @@ def check(
                 return readiness
 
 
-def _names_version(given: str, version: str) -> bool:
-    """Its first few digits are enough, as with a git commit."""
-    return len(prefix := given.strip().lower()) >= _SHORTEST_PREFIX and version.startswith(prefix)
-
-
 def _publish_stamp(destination: Destination) -> tuple[bool, int]:
     publishing = destination.journal.exists()
     return publishing, destination.receipt.stat().st_mtime_ns if destination.receipt.exists() else 0
@@ -130,7 +125,8 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
         flags = " ".join(f"--only {glob!r}" for glob in receipt.origin.only)
         why = f"only a part is staged, with {flags}; give the same here to check that part"
         readiness.problems.append(Problem(".", why))
-    if expect is not None and not _names_version(expect, receipt.version):
+    prefix = receipt.version if expect is None else expect.strip().lower()
+    if len(prefix) < _SHORTEST_PREFIX or not receipt.version.startswith(prefix):
         readiness.problems.append(Problem(".", f"holds version {receipt.version}, not {expect}"))
     marks = read_marks(destination)
     if "." in marks:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.hold import is_held
@@ -107,8 +108,9 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     survey.look_at([item for item in manifest.items if not item.is_hashed])
     items = [item if item.is_hashed else survey.completed(item) for item in manifest.items]
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
-    finished = [] if job.options.force else inventory.finished()
-    present = {} if job.options.force else _present(job, items, finished, intact, same_version)
+    present = {}
+    if not job.options.force:
+        present = _present(job.destination.root, items, inventory.finished(), intact, same_version)
     survey.look_at([item for item in items if item.identity not in present])
     survey.require_all()
 
@@ -183,17 +185,12 @@ def _require_not_older(new: Origin, staged: Origin) -> None:
 
 
 def _present(
-    job: Job,
-    items: Sequence[Item],
-    finished: list[Record],
-    intact: list[Record],
-    same_version: bool,
+    root: Path, items: list[Item], finished: list[Record], intact: list[Record], same_version: bool
 ) -> dict[str, Record]:
     """The records that serve. A source without hashes or tags is trusted for one `created`."""
     sure = {item.identity for item in items if item.is_identifiable}
     wanted = {item.identity for item in items} if same_version else sure
     # Mutable or not, a shard that the manifest counts on must be there to be indexed.
-    root = job.destination.root
     wanted = wanted - {i.identity for i in items if i.shard and not os.path.exists(root / i.path)}
     present = {r.header.identity: r for r in reversed(intact) if r.header.identity in wanted}
     return present | {r.header.identity: r for r in finished if r.header.identity in sure}

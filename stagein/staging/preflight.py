@@ -1,5 +1,6 @@
-"""Finds before the first byte what would stop the publish, and which files can be adopted."""
+"""Before the first byte: what would stop the publish, which files can be adopted, and the room."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -7,18 +8,25 @@ from dataclasses import replace
 from functools import cache
 
 from stagein.destination.collisions import Collisions, in_the_way
+from stagein.destination.disk_space import DiskSpace, free_bytes
 from stagein.destination.durable import disk_errors, opened
-from stagein.destination.ownership import Ownership
-from stagein.destination.receipt import added_indexes
-from stagein.errors import StageinError
+from stagein.destination.hold import without_holders
+from stagein.destination.ownership import Ownership, unmodified
+from stagein.destination.receipt import added_indexes, read_marks, write_marks
+from stagein.errors import DestinationError, StageinError
 from stagein.hashing import PIECES, Checksums
-from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, Item, Untar
+from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry, Item, Untar
+from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
 from stagein.shards.files import MDS_INDEX, folder_of
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan, top_folder
 from stagein.tree import is_folder, lstat, walk
+from stagein.units import format_size
+
+_INODES_FOR_AN_ITEM = 2
+_log = logging.getLogger(__name__)
 
 
 def preflight(job: Job, plan: Plan, reads_files: bool = True) -> Plan:
@@ -154,3 +162,35 @@ def _final_digests(item: Item) -> dict[str, str]:
     if isinstance(item.sink, Copy) and item.sha256:
         return {"sha256": item.sha256}
     return dict(item.objects[0].digests) if item.sink == Copy() and len(item.objects) == 1 else {}
+
+
+def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> None:
+    """Claims the disk that the plan needs, and with --replace makes that room."""
+    destination = job.destination
+    needed, inodes = plan.disk_needed, _INODES_FOR_AN_ITEM * len(plan.pending)
+    try:
+        space.reserve(needed, inodes)
+    except DestinationError:
+        if not job.options.replace or any(todo.refusal for todo in plan.pending):
+            raise
+        gain = sum(entry.size for entry in _outdated(job, plan))
+        if free_bytes(destination.root) + gain < needed + job.options.min_free:
+            raise  # deleting would not be enough, so the old version stays whole
+        _log.warning("Deleting %s of outdated files to make room.", format_size(gain))
+        with without_holders(destination, "--replace may not delete its files"):
+            write_marks(destination, read_marks(destination) | {".": "being replaced by an update"})
+            for entry in _outdated(job, plan):
+                os.unlink(destination.root / entry.path)
+        space.reserve(needed, inodes)
+
+
+def _outdated(job: Job, plan: Plan) -> Iterator[FileEntry]:
+    """The old files of changed items; with --prune, of dropped items too."""
+    changed = {todo.item.path for todo in plan.pending if not todo.adoptable}
+    named = {item.path for item in plan.manifest.items} | plan.unselected
+    for record in plan.published:
+        item, role = record.header.item, record.header.role
+        if role != "derived" and (item in changed or (job.options.prune and item not in named)):
+            for entry in unmodified(record.root, record.entries()):
+                if entry.kind == "file" and not matches(entry.path, job.options.mutable_globs):
+                    yield entry

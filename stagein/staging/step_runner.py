@@ -14,8 +14,7 @@ from stagein.progress import Bar, Progress
 from stagein.staging.concurrency import AdaptiveConcurrency
 from stagein.staging.plan import Pending
 from stagein.staging.steps import Step
-from stagein.transfer.adopt import adopt
-from stagein.transfer.fetch import Fetch
+from stagein.transfer.fetch import Fetch, adopt
 from stagein.transfer.stream import TransferContext
 from stagein.tree import is_folder
 

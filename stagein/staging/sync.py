@@ -34,15 +34,13 @@ from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import open_source
-from stagein.staging.batches import BatchProcesses
 from stagein.staging.catalog import catalog
 from stagein.staging.changes import Change, fetches
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
-from stagein.staging.preflight import preflight
-from stagein.staging.remote import RemoteRunner
+from stagein.staging.preflight import preflight, reserve_space
+from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
-from stagein.staging.space import reserve_space
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
 from stagein.transfer.stream import TransferContext
@@ -303,16 +301,16 @@ def read_manifest(job: Job) -> Manifest:
 
 def result_if_up_to_date(job: Job) -> SyncResult | None:
     """The result of a sync that has nothing to do, or else None. Raises for a bad manifest."""
-    if not os.path.exists(job.destination.journal):
-        manifest = read_manifest(job)
-        with disk_errors(job.destination.root):
-            staged = (receipt := read_receipt(job.destination)) and receipt.origin
-        if job.options.force or not staged or staged.created != manifest.created:
-            return None
-        with SyncRun(job) as run:
-            run.lock_and_plan(manifest)
-            return run.result if run.is_up_to_date else None
-    return None
+    if os.path.exists(job.destination.journal):
+        return None
+    manifest = read_manifest(job)
+    with disk_errors(job.destination.root):
+        receipt = read_receipt(job.destination)
+    if job.options.force or not receipt or receipt.origin.created != manifest.created:
+        return None
+    with SyncRun(job) as run:
+        run.lock_and_plan(manifest)
+        return run.result if run.is_up_to_date else None
 
 
 def sync(job: Job) -> SyncResult:

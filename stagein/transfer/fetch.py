@@ -1,16 +1,18 @@
-"""Brings one item into an attempt's folder, verified, and fetches again what came damaged."""
+"""Brings one item into an attempt's folder, verified: from the source, or from its own place."""
 
+import os
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
 
+from stagein.destination.readiness import entry_problem
 from stagein.destination.records import EntryList, RecordHeader
 from stagein.destination.work import Attempt
 from stagein.errors import DataError, HashMismatch, SourceChanged
-from stagein.model import CutSamples, Decompress, Item, Untar
+from stagein.model import CutSamples, Decompress, FileEntry, Item, Untar
 from stagein.runtime.retry import retry
 from stagein.shards import check_shard
 from stagein.transfer import sinks
@@ -22,18 +24,16 @@ from stagein.transfer.untar import extract
 MOST_PASSES = 4
 
 
-def header_for(item: Item) -> RecordHeader:
-    archive = item.sha256 if isinstance(item.sink, Untar) else None
-    return RecordHeader(item.path, item.identity, "data", _proof(item), int(time.time()), archive)
-
-
-def _proof(item: Item) -> str:
+def _header_for(item: Item) -> RecordHeader:
     algorithms = {algorithm for part in item.objects for algorithm, _ in part.digests}
     if isinstance(item.sink, Decompress):
         algorithms.update(algorithm for algorithm, _ in item.sink.digests)
     if item.sha256 or "sha256" in algorithms:
-        return "sha256"
-    return min(algorithms, default="count" if item.shard else "size")
+        proof = "sha256"
+    else:
+        proof = min(algorithms, default="count" if item.shard else "size")
+    archive = item.sha256 if isinstance(item.sink, Untar) else None
+    return RecordHeader(item.path, item.identity, "data", proof, int(time.time()), archive)
 
 
 class _UnhashedFault(DataError):
@@ -101,7 +101,7 @@ class Fetch:
             entry = sinks.copy_tiny(self.item, file, self.context)
             sinks.set_execute_bits(self.item, file)
             self._advance(entry.size)
-            self.attempt.record_files(header_for(self.item), [entry])
+            self.attempt.record_files(_header_for(self.item), [entry])
             return
         with (
             closing(EntryList(self.attempt.folder)) as entries,
@@ -115,7 +115,7 @@ class Fetch:
                 for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
                     pass
                 raise
-            self.attempt.record(header_for(self.item), entries)
+            self.attempt.record(_header_for(self.item), entries)
 
     def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
         item, space, processes = self.item, self.context.space, self.context.processes
@@ -140,3 +140,19 @@ class Fetch:
     def _advance(self, count: int) -> None:
         self._progress += count
         self.on_progress(count)
+
+
+def adopt(item: Item, entry: FileEntry, root: Path, attempt: Attempt) -> bool:
+    """Links a verified file into the work area, so that it need not be fetched.
+
+    Returns False if it has changed since.
+    """
+    file = Path(attempt.place_for(item.path))
+    with suppress(OSError):
+        os.link(root / item.path, file, follow_symlinks=False)
+    if entry_problem(attempt.data, entry):
+        file.unlink(missing_ok=True)
+        return False
+    sinks.set_execute_bits(item, file)
+    attempt.record_files(_header_for(item), [entry])
+    return True

@@ -55,11 +55,7 @@ class Stream:
     """One pass over an item. A piece's bytes are valid until the next is asked for."""
 
     def __init__(
-        self,
-        item: Item,
-        context: TransferContext,
-        on_piece: Callable[[int], None],
-        kept: PieceLog | None = None,
+        self, item: Item, context: TransferContext, on_piece: Callable[[int], None], kept: PieceLog
     ) -> None:
         self.digests = StreamDigests(item)
         self._item, self._context, self._on_piece, self._kept = item, context, on_piece, kept
@@ -147,7 +143,7 @@ class Stream:
 
     def _fill(self, piece: Piece) -> None:
         wanted = [segment for segment in piece.segments if segment.end > segment.start]
-        if self._kept and self._kept.load(piece.number, piece.data):
+        if self._kept.load(piece.number, piece.data):
             wanted = [segment for segment in wanted if segment.part in self._kept.distrusted]
             piece.on_disk = not wanted
         for part, offset, start, end, _ in wanted:

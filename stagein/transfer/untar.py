@@ -20,7 +20,7 @@ from stagein.hashing import Checksums
 from stagein.model import Chunks, FileEntry, Untar
 from stagein.paths import printable
 from stagein.runtime.processes import Processes
-from stagein.transfer.untar_index import MemberIndex, open_index
+from stagein.transfer.untar_index import open_index
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
 from stagein.transfer.untar_tree import DISK_BLOCK, RefusedLater, TreeWriter, whole_blocks
 from stagein.transfer.writer import FileWriter, write_file
@@ -60,9 +60,7 @@ def extract(
         closing(TreeWriter(root, space, index, processes)) as tree,
     ):
         now_ns = None if keep_mtimes else time.time_ns()
-        _Extraction(stream, not codec, tree, root, index, space, checkpoint, now_ns).run(
-            sink, entries
-        )
+        _Extraction(stream, not codec, tree, checkpoint, now_ns).run(sink, entries)
 
 
 @dataclass
@@ -70,9 +68,6 @@ class _Extraction:
     _stream: TarStream
     _is_plain: bool
     _tree: TreeWriter
-    _root: Path
-    _index: MemberIndex
-    _space: DiskSpace
     _checkpoint: Callable[[], None]
     _mtime_ns: int | None  # for every member, in place of its own
     _holes: int = 0
@@ -97,7 +92,7 @@ class _Extraction:
                 for entry in entries.entries():
                     if entry.link_target:
                         subject = entry.path
-                        check_link(entry.path, entry.link_target, self._index.has_folder)
+                        check_link(entry.path, entry.link_target, self._tree.index.has_folder)
         except (ValueError, RefusedLater) as reason:
             subject = reason.path if isinstance(reason, RefusedLater) else subject
             raise DataError(
@@ -118,7 +113,7 @@ class _Extraction:
             self._file(member, path, mtime_ns)
         elif member.kind == "folder":
             self._tree.folder(path, mtime_ns, is_member=True)
-            self._index.describe_folder(path, member.mode & 0o777, mtime_ns)
+            self._tree.index.describe_folder(path, member.mode & 0o777, mtime_ns)
         elif member.kind == "link":
             self._link(path, member.link_target or "", mtime_ns)
         elif member.kind == "hardlink":
@@ -139,8 +134,10 @@ class _Extraction:
     def _fill(self, file: str, path: str, member: Member, offset: int | None) -> FileEntry:
         data = self._stream.data()
         if member.sparse is None:
-            self._space.take(whole_blocks(member.size) - member.size)
-            return write_file(file, path, data, self._space, member.size)._replace(offset=offset)
+            self._tree.space.take(whole_blocks(member.size) - member.size)
+            return write_file(file, path, data, self._tree.space, member.size)._replace(
+                offset=offset
+            )
         self._holes += member.size - member.stored_size
         if self._holes > MAX_HOLE_BYTES:
             raise ValueError(f"takes its holes over the limit of {MAX_HOLE_BYTES >> 30} GiB")
@@ -150,10 +147,10 @@ class _Extraction:
 
     def _write_extents(self, file: str, member: Member, stored: Cursor) -> None:
         taken = 0
-        with FileWriter(file, self._space, None) as writer:
+        with FileWriter(file, self._tree.space, None) as writer:
             os.ftruncate(writer.descriptor, member.size)
             for offset, size in member.sparse or ():
-                self._space.take(whole_blocks(offset % DISK_BLOCK + size) - size)
+                self._tree.space.take(whole_blocks(offset % DISK_BLOCK + size) - size)
                 shift = offset - taken
                 for chunk in stored.span(taken, size):
                     writer.write(shift + taken, chunk)
@@ -165,7 +162,7 @@ class _Extraction:
             _log.info("%s: hashing %s of holes.", self._stream.name, format_size(self._holes))
         by_inode: dict[int, Checksums] = {}  # hard links are hashed once
         for entry in [e for e in entries.entries() if e.kind == "file" and not e.sha256]:
-            file = self._root / entry.path
+            file = self._tree.root / entry.path
             if (inode := file.stat().st_ino) not in by_inode:
                 by_inode[inode] = checksums = Checksums()
                 for chunk in _read_sparse(file, entry.size):
@@ -189,7 +186,7 @@ class _Extraction:
         except ValueError as reason:
             raise ValueError(f"{link}, which {reason}") from None
         self._tree.drain()
-        original = self._index.find(original_path)
+        original = self._tree.index.find(original_path)
         if original is None or original.kind == "folder":
             raise ValueError(f"{link}, which is no earlier file of this tarball")
         if original.link_target:  # the same target means another place from here

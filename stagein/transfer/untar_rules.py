@@ -28,11 +28,7 @@ def check_link(path: str, target: str, is_real_folder: Callable[[str], bool]) ->
     Going down is safe, because every link on the way has passed too. Going up is safe only from
     a place that is known, so no link may come before it.
     """
-    if (
-        not target
-        or "\0" in target
-        or len(target.encode(errors="surrogateescape")) > MAX_LINK_BYTES
-    ):
+    if "\0" in target or not 0 < len(target.encode(errors="surrogateescape")) <= MAX_LINK_BYTES:
         raise ValueError("is a link with an empty, overlong or malformed target")
     link = f"is a link to {printable(target)}"
     if target.startswith("/"):

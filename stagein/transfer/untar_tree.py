@@ -48,8 +48,8 @@ class TreeWriter:
     def __init__(
         self, root: Path, space: DiskSpace, index: MemberIndex, processes: Processes | None
     ) -> None:
-        self._root, self._prefix = root, f"{root}/"
-        self._space, self._index = space, index
+        self.root, self._prefix = root, f"{root}/"
+        self.space, self.index = space, index
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
         self._replaces = False
@@ -58,7 +58,7 @@ class TreeWriter:
     def folder(self, path: str, mtime_ns: int = 0, is_member: bool = False) -> None:
         if path in self._real_folders:
             return
-        if not self._index.has_folder(path):
+        if not self.index.has_folder(path):
             self.folder(path.rpartition("/")[0])
             self._make_folder(path, mtime_ns, is_member)
         if len(self._real_folders) > _REMEMBERED_FOLDERS:
@@ -70,7 +70,7 @@ class TreeWriter:
         if path in self._batches.paths:
             self.drain()
         self._prepare(path)
-        self._space.take(whole_blocks(len(file[1])) or DISK_BLOCK)
+        self.space.take(whole_blocks(len(file[1])) or DISK_BLOCK)
         if self._batches.add(file):
             self._list_batches(self._batches.due())
 
@@ -90,20 +90,20 @@ class TreeWriter:
         self._list(entry._replace(mtime_ns=_set_mtime(file, mtime_ns)))
 
     def link(self, path: str, target: str, mtime_ns: int) -> None:
-        self._space.take(DISK_BLOCK)
+        self.space.take(DISK_BLOCK)
         self._create(path, lambda file: os.symlink(target, file))
         mtime_ns = _set_mtime(self._prefix + path, mtime_ns)
         self._list(FileEntry(path, "link", mtime_ns=mtime_ns, link_target=target))
 
     def hard_link(self, path: str, original: FileEntry) -> None:
         if path != original.path:
-            self._space.take(DISK_BLOCK)
+            self.space.take(DISK_BLOCK)
             self._create(path, lambda file: os.link(self._prefix + original.path, file))
             self._list(original._replace(path=path))
 
     def finish(self) -> None:
         """Gives folders their modes and times: last, since writing in one changes its time."""
-        for path, mode, mtime_ns in self._index.described_folders():
+        for path, mode, mtime_ns in self.index.described_folders():
             folder = self._prefix + os.fsdecode(path)
             present = stat.S_IMODE(os.stat(folder).st_mode)
             if (wanted := present & (mode | stat.S_IRWXU | stat.S_ISGID)) != present:
@@ -116,7 +116,7 @@ class TreeWriter:
     def _make_folder(self, path: str, mtime_ns: int, is_member: bool) -> None:
         if path in self._batches.paths:
             self.drain()
-        self._space.take(DISK_BLOCK)
+        self.space.take(DISK_BLOCK)
         self._take_inode()
         folder, replaces = self._prefix + path, False
         try:
@@ -130,11 +130,11 @@ class TreeWriter:
                     ) from None
                 self._clear(path)
                 os.mkdir(folder)
-        self._index.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
+        self.index.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
 
     def _list_batches(self, written: Iterable[WrittenBatch]) -> None:
         for batch, block in written:
-            self._index.add_block(block)
+            self.index.add_block(block)
             self._count(block.size)
             for file in batch[block.files :]:
                 self._write_alone(file)
@@ -170,26 +170,26 @@ class TreeWriter:
         """Removes an earlier member of the same name, since the later one wins."""
         if stat.S_ISDIR(os.lstat(self._prefix + path).st_mode):
             raise ValueError("has the name of a folder")
-        if self._index.find(path) is None:
+        if self.index.find(path) is None:
             raise ValueError("has the same path as another file of the manifest")
         os.unlink(self._prefix + path)
 
     def _list(self, entry: FileEntry) -> None:
-        self._index.add(entry, self._replaces)
+        self.index.add(entry, self._replaces)
         self._count(entry.size)
 
     def _count(self, size: int) -> None:
         self._unflushed += size
         if self._unflushed > _FLUSH_EVERY_BYTES:
-            flush_file_system(self._root)
+            flush_file_system(self.root)
             self._unflushed = 0
 
     def _take_inode(self) -> None:
         if not self._inodes:
-            usage = os.statvfs(self._root)
+            usage = os.statvfs(self.root)
             if usage.f_files and usage.f_favail <= _SPARE_INODES + len(self._batches.paths):
                 self.drain()  # they have their inodes then, and the count is exact
-                usage = os.statvfs(self._root)
+                usage = os.statvfs(self.root)
             if usage.f_files and usage.f_favail <= _SPARE_INODES:
                 raise DestinationError(
                     f"Too few inodes on the destination's disk to unpack a tarball: "

@@ -36,7 +36,7 @@ def test_no_kill_leaves_a_wrong_byte_or_a_false_ready_and_the_next_repair_finish
     (staged.dest / "tree/latest").unlink()
     damaged = tree_of(staged.dest)
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["stagein.audit.repair", "stagein.audit.rows", __name__])
+    processes.set_forkserver_preload(["stagein.audit.repair", "stagein.parquet", __name__])
     copy = Staged(staged.source, staged.dest.with_name("copy"), staged.whole)
     for last in itertools.count(1):
         subprocess.run(["cp", "-a", staged.dest, copy.dest], check=True)

@@ -12,7 +12,7 @@ import time
 
 from stagein.cli.main import main
 
-PRELOADED = ("cli.sync", "cli.audit", "staging.files_catalog", "shards.indexes", "audit.rows")
+PRELOADED = ("cli.sync", "cli.audit", "shards.indexes", "parquet")
 _CHANGING = {
     f"os.{name}"
     for name in ("rename", "remove", "rmdir", "mkdir", "link", "symlink", "truncate", "chmod")

@@ -18,7 +18,7 @@ import os, sys
 from stagein.cli.main import main
 from stagein.cli import hold, sync
 import stagein.staging.sync
-from stagein.staging.files_catalog import write_files_catalog
+import stagein.parquet
 from stagein.shards import indexes
 import stagein.sources.local, stagein.sources.web, encodings.idna
 import encodings.utf_16, encodings.utf_8_sig

@@ -14,6 +14,10 @@ from stagein.destination.work import Attempt
 from stagein.hashing import sha256_of
 from stagein.runtime.processes import Processes
 
+_KEPT = (
+    "%s does not fit the shards that are here, so a loader may miss or delete some. "
+    "It is kept, as %s."
+)
 _log = logging.getLogger(__name__)
 
 
@@ -38,19 +42,11 @@ def place_index_files(
         if _says_the_same(present, content):
             continue
         if path in staged:
-            _log.warning(
-                "%s does not fit the shards that are here, so a loader may miss or delete some. "
-                "It is kept, as the manifest gives it; correct it at the source.",
-                path,
-            )
+            _log.warning(_KEPT, path, "the manifest gives it; correct it at the source")
             continue
         if os.path.lexists(file) and path not in ours:
             if not run.overwrite:
-                _log.warning(
-                    "%s does not fit the shards that are here, so a loader may miss or delete "
-                    "some. It is kept, as stagein did not write it; --overwrite replaces it.",
-                    path,
-                )
+                _log.warning(_KEPT, path, "stagein did not write it; --overwrite replaces it")
                 continue
             displaced = displaced_path(destination.root, path)
             make_folders((destination.root / displaced).parent)

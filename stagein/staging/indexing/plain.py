@@ -20,7 +20,7 @@ from stagein.runtime.threads import cpu_map
 from stagein.shards import Indexed, StagedFile, could_hold_samples
 from stagein.shards.folder import FolderIndexer
 from stagein.sources import ReadPolicy
-from stagein.staging.files_catalog import write_files_catalog
+from stagein.staging.catalog import write_files_catalog
 from stagein.staging.indexing.placing import Indexing, place_index_files
 from stagein.tree import walk
 
