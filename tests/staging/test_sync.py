@@ -147,7 +147,7 @@ def test_check_imports_nothing_heavy(sync, source, dest):
 
 def test_check_waits_for_a_stage(stagein, sync, source, dest):
     source.file("a", b"a")
-    assert "nothing is staged" in stagein("check", dest, "--wait", 0.1, expect=1).stderr
+    assert "no such folder" in stagein("check", dest, "--wait", 0.1, expect=1).stderr
     waiting = stagein.start("check", dest, "--wait", 100)
     assert "Waiting" in waiting.stderr.readline()
     sync()
