@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -20,6 +21,11 @@ def pytest_configure(config):
     home = tempfile.TemporaryDirectory(prefix="stagein-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     isolate(Path(home.name))
+
+
+def pytest_sessionstart():
+    """A shell's background job ignores SIGINT, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):

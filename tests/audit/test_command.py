@@ -12,6 +12,8 @@ from tests.support.make_shards import make_shards
 from tests.support.make_transfer import TOKENS, make_transfer
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 
 def test_rot_is_found_by_name_and_mended_with_few_bytes_from_the_server(stagein, tmp_path):
     generated, dest = make_transfer(tmp_path / "generated", megabytes=24), tmp_path / "dest"

@@ -17,6 +17,8 @@ from tests.support.browser import assert_reads_well, browser_page
 from tests.support.make_shards import make_shards
 from tests.support.trees import CHECKOUT
 
+pytestmark = pytest.mark.slow
+
 # Each name, and how it is shown.
 AWKWARD = {
     name: name

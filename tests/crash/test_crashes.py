@@ -7,7 +7,7 @@ from tests.crash.scenes import SCENES
 from tests.support.disks import make_image, mounted
 from tests.support.trees import CHECKOUT
 
-pytestmark = pytest.mark.parametrize("scene", SCENES)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("scene", SCENES)]
 
 
 def crashes_survived(trial, scene, folder, number):

@@ -19,6 +19,8 @@ from tests.fleet.rig import is_ready, until
 from tests.fleet.sources import write_version
 from tests.support.environment import NOTHING_LISTENS
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 
 

@@ -9,6 +9,8 @@ from stagein.fleet.status import DatasetStatus, from_artifact
 from tests.support.browser import assert_reads_well, browser_page
 from tests.support.environment import NOTHING_LISTENS
 
+pytestmark = pytest.mark.slow
+
 NAME = "<img src=x>|[a](b)"
 
 

@@ -14,6 +14,8 @@ from tests.support.command import missing
 from tests.support.servers import free_port
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 TARBALLS = "hf_cache.tar", "ruler-500-llama2.tar"
 
 

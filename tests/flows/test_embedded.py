@@ -12,6 +12,8 @@ from tests.support.command import Stagein, has_ended
 from tests.support.environment import NOTHING_LISTENS
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 
 def server_of(process):
     return eventually(psutil.Process(process.pid).children)[0]

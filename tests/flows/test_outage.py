@@ -10,6 +10,8 @@ from tests.support.environment import NOTHING_LISTENS
 from tests.support.faulty import S3Proxy
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 
 def assert_staged_with_one_warning(result, words, dest, source):
     assert tree_of(dest) == source.expected

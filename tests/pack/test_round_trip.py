@@ -3,6 +3,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +11,8 @@ from stagein.pack import pack
 from stagein.progress import Progress
 from tests.pack.folders import fill, whole_tree
 from tests.support.trees import tree_of
+
+pytestmark = pytest.mark.slow
 
 SEEDED = settings(
     max_examples=10,

@@ -18,6 +18,8 @@ from tests.shards.helpers import (
 from tests.support.make_shards import tar_of
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 
 def real_sets(shared, kind):
     with (shared / "real" / "SOURCES.tsv").open() as file:

@@ -3,8 +3,12 @@
 import hashlib
 import re
 
+import pytest
+
 from tests.support import loaders
 from tests.support.trees import CHECKOUT
+
+pytestmark = pytest.mark.slow
 
 LOADING, *QUERIES = re.findall(
     r"```python\n(.*?)```", (CHECKOUT / "docs/catalogs.md").read_text(), re.DOTALL

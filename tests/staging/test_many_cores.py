@@ -20,7 +20,10 @@ from tests.support.command import has_ended
 from tests.support.handmade import Handmade
 from tests.support.trees import tree_of
 
-pytestmark = pytest.mark.skipif(machine.cores() < 2, reason="one core starts no child")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(machine.cores() < 2, reason="one core starts no child"),
+]
 COUNT = 2 * ITEMS_FOR_A_PROCESS
 LAST = f"d9/{COUNT - 1}"
 

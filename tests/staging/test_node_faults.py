@@ -21,6 +21,8 @@ from tests.support.disks import make_image, mounted
 from tests.support.handmade import MIB, Handmade, noise
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_FLOCK = """#!{python}
 import fcntl
 fcntl.flock = lambda descriptor, mode: None

@@ -15,6 +15,8 @@ from tests.support.handmade import MIB, noise, sha256, tarball
 from tests.support.make_shards import make_shards
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["http", "s3"])
 def serve(request):
