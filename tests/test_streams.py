@@ -16,6 +16,7 @@ def run(redirection, *words):
 
 
 @pytest.mark.parametrize("redirection", [">&-", "<&- >&- 2>&-", ">/dev/full 2>/dev/full"])
+@pytest.mark.slow
 def test_the_result_and_the_exit_code_are_the_usual_ones(redirection, transfer_source, tmp_path):
     dest = tmp_path / "dest"
     assert run(redirection, "check", dest) == 1

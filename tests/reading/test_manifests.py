@@ -119,6 +119,7 @@ def test_a_wrong_manifest_is_refused_with_its_cause(read, content, cause):
 
 
 @pytest.mark.parametrize("unit", [b"[],", b"[", b'{"a":'])
+@pytest.mark.slow
 def test_a_bomb_is_refused_under_a_cap_on_memory(stagein, tmp_path, unit):
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))

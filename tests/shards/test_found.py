@@ -6,10 +6,13 @@ import json
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 from tests.shards.helpers import catalog, mds_entry, pairs, put, small_mds, tar_named
 from tests.support.make_shards import tar_of
 from tests.support.trees import tree_of
+
+pytestmark = pytest.mark.slow
 
 
 def transfer_source(folder, files, tarballs=()):

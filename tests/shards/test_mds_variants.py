@@ -9,6 +9,8 @@ from tests.shards.helpers import catalog, edited, small_mds, write_mds_set
 from tests.support import loaders
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 COUNT = 60
 HASHES = ["blake2b", "md5", "sha1", "xxh3_128", "xxh64"]
 VARIANTS = {

@@ -48,6 +48,7 @@ def test_each_kind_stages_alike_from_a_folder_and_from_s3(
     assert sync(source.source).json["staged"] == 0
 
 
+@pytest.mark.slow
 def test_the_real_loaders_read_every_sample_in_order(generated, sync, stagein, tmp_path):
     mds, packed, tars = (tmp_path / name for name in ("mds", "packed", "tars"))
     sync(generated("mds").source, to=mds)

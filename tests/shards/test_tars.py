@@ -27,6 +27,7 @@ def listed(tmp_path):
     return lambda content, stated=None: list_samples(put(tmp_path / "s", content), "s.tar", stated)
 
 
+@pytest.mark.slow
 def test_samples_are_those_of_the_webdataset_library(tmp_path):
     shards = []
 

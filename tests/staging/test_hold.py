@@ -5,10 +5,14 @@ import signal
 import subprocess
 import sys
 
+import pytest
+
 from stagein.destination.hold import is_held
 from stagein.destination.layout import Destination
 from tests.staging.conftest import eventually
 from tests.support.trees import tree_of
+
+pytestmark = pytest.mark.slow
 
 # It closes every descriptor that it was given, as ssh and sudo do.
 JOB = "import os, sys; os.closerange(3, 1024); print('running', flush=True); sys.stdin.read()"

@@ -3,9 +3,13 @@
 import shutil
 import threading
 
+import pytest
+
 from tests.staging.conftest import eventually
 from tests.support import faults
 from tests.support.handmade import Handmade
+
+pytestmark = pytest.mark.slow
 
 
 def test_plan_lists_all_that_sync_then_does(stagein, sync, source, dest):

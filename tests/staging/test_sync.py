@@ -189,6 +189,7 @@ def test_a_hub_repository_without_a_manifest_is_staged_whole(sync, dest):
         assert counts(sync(url="hf://acme/model", env=hub.env)) == (1, 1, 0, 2)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars_and_a_pipe_gets_lines(stagein, source, dest):
     source.file("big [red]\x1b.bin", noise(20 * MIB))
     command = ("sync", source.folder, dest, "--no-prefect", "--force", "--limit-rate", "6M")

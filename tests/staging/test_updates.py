@@ -11,6 +11,8 @@ from tests.support.faulty import FileServer
 from tests.support.handmade import MIB, noise, sha256, tarball
 from tests.support.trees import tree_of
 
+pytestmark = pytest.mark.slow
+
 REF = "cache/hub/datasets--a--b/refs/main"
 
 
