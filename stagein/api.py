@@ -137,9 +137,7 @@ def _await_ready(look: Callable[[], Readiness], seconds: float) -> Readiness:
         for _ in poll(_POLL_SECONDS, seconds):
             if found := look():
                 break
-            path, reason = found.problems[0]
-            if path != ".":
-                reason = f"{path}: {reason}"
+            reason = found.problems[0].text
             if more := len(found.problems) - 1:
                 reason += f", and {more:,} more"
             gist = re.sub(r"[\d.,]+ (bytes|[kMGT]?B)", "", reason)

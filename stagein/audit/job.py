@@ -12,6 +12,7 @@ from stagein.errors import UsageError
 if TYPE_CHECKING:
     from stagein.staging.job import SyncOptions
 
+_OWN_OPTIONS = ("sha256", "repair", "node", "source")
 REPAIR_OPTIONS = (
     "mirrors",
     "overwrite",
@@ -46,7 +47,7 @@ class AuditJob:
     @classmethod
     def from_keywords(cls, dest: str | os.PathLike[str], **given: Any) -> Self:
         """None leaves an option at its default."""
-        own = {name: given.pop(name, None) for name in ("sha256", "repair", "node", "source")}
+        own = {name: given.pop(name, None) for name in _OWN_OPTIONS}
         if unknown := given.keys() - set(REPAIR_OPTIONS):
             known = ", ".join([*own, *REPAIR_OPTIONS])
             raise UsageError(f"There is no option {min(unknown)}. Choose from {known}.")
@@ -62,7 +63,7 @@ class AuditJob:
     def keywords(self) -> dict[str, Any]:
         """What `from_keywords` and the flow `audit` take."""
         given = asdict(self.options) if self.options else {}
-        own = {name: getattr(self, name) for name in ("sha256", "repair", "node", "source")}
+        own = {name: getattr(self, name) for name in _OWN_OPTIONS}
         return {"dest": str(self.destination.root), **own} | {
             name: given[name] for name in REPAIR_OPTIONS if name in given
         }

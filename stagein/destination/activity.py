@@ -62,10 +62,10 @@ def why_not_staged(destination: Destination) -> str:
 
 
 def _writer(destination: Destination) -> str | None:
-    owner_file = destination.state / "owner.json"
+    owner_file = destination.owner
     with suppress(OSError, ValueError, LookupError, TypeError):
         owner, age = json.loads(owner_file.read_bytes()), time.time() - owner_file.stat().st_mtime
-        with opened(destination.state / "lock") as lock:
+        with opened(destination.lock) as lock:
             is_locked = not try_flock(lock, fcntl.LOCK_SH)
         if is_locked or (owner["host"] != socket.gethostname() and age < EXPIRY_SECONDS):
             return "process {pid} on {host} has been staging it since {since}".format(**owner)

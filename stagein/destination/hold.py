@@ -106,7 +106,7 @@ def keep_while_this_process_lives(hold: int) -> None:
 
 
 def _watch(pid: int) -> Callable[[], object]:
-    def poll() -> None:
+    def until_gone() -> None:
         while True:
             os.kill(pid, 0)  # raises once it is gone
             time.sleep(0.5)
@@ -114,4 +114,4 @@ def _watch(pid: int) -> Callable[[], object]:
     try:
         return partial(select.select, [os.pidfd_open(pid)], [], [])
     except (AttributeError, OSError):
-        return poll
+        return until_gone

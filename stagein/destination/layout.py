@@ -32,6 +32,7 @@ class Destination:
     clearing = _in_state("work/clearing.jsonl")
     audit_list = _in_state("audits.json")
     lock = _in_state("lock")
+    owner = _in_state("owner.json")
     hold = _in_state("hold")
 
     @classmethod

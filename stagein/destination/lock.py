@@ -92,7 +92,7 @@ def locked(destination: Destination) -> Iterator[Lease]:
             # Truncating renews its mtime, so that a purge of old files leaves it.
             flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
             file = stack.enter_context(opened(destination.lock, flags))
-            lease = _acquire(file, destination.state / "owner.json")
+            lease = _acquire(file, destination.owner)
         stack.callback(lease.release)
         with repeating(lease.heartbeat, HEARTBEAT_SECONDS):
             yield lease

@@ -26,6 +26,10 @@ class Problem(NamedTuple):
     path: str
     problem: str
 
+    @property
+    def text(self) -> str:
+        return self.problem if self.path == "." else f"{self.path}: {self.problem}"
+
 
 @dataclass(frozen=True)
 class Readiness:
@@ -49,7 +53,7 @@ class Readiness:
         return None if self.ok else self.as_error()
 
     def as_error(self) -> NotReady:
-        listed = (why if path == "." else f"{path}: {why}" for path, why in self.problems)
+        listed = (problem.text for problem in self.problems)
         error = NotReady(f"{self.dest} is not ready. `stagein sync` stages it.{bullets(listed)}")
         error.result = self
         return error

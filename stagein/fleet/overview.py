@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+from stagein.destination.readiness import Problem
 from stagein.errors import NotReady, bullets
 from stagein.fleet.status import HELD, NOT_READY, READY, DatasetStatus
 from stagein.reports.model import utc
@@ -108,7 +109,7 @@ def _explained(report: NodeReport) -> bool:
 
 def _findings(status: DatasetStatus) -> Iterator[str]:
     for found in status.problems:
-        yield found["problem"] if found["path"] == "." else "{path}: {problem}".format(**found)
+        yield Problem(found["path"], found["problem"]).text
     if (more := status.problem_count - len(status.problems)) > 0:
         yield f"and {more:,} more"
     if status.failing_since:

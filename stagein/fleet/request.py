@@ -36,14 +36,9 @@ class RunRequest:
 
     @property
     def title(self) -> str:
-        verb = (
-            "dry run of"
-            if "dry_run" in self.flags
-            else "repair"
-            if "repair" in self.flags
-            else None
-        )
-        return f"{verb or self.action} {', '.join(self.datasets)}"
+        verb: str = "repair" if "repair" in self.flags else self.action
+        verb = "dry run of" if "dry_run" in self.flags else verb
+        return f"{verb} {', '.join(self.datasets)}"
 
     @property
     def stages(self) -> bool:
