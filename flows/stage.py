@@ -40,6 +40,15 @@ def stage(
     keep_mtimes: bool = False,
     requester_pays: bool = False,
     dask: str | None = None,
+    no_manifest: bool = False,
+    require_hashes: bool = False,
+    extract: Sequence[str] = (),
+    exclude: Sequence[str] = (),
+    split: str | None = None,
+    first: Sequence[str] = (),
+    decompress: bool = False,
+    wait: float | str = 0,
+    drain: bool = False,
 ) -> SyncResult:
     """Stage a manifest's data into a folder, or bring that folder up to date.
 
@@ -63,6 +72,15 @@ def stage(
         keep_mtimes: Give a tarball's members the archive's times, not the time of staging.
         requester_pays: Accept the charges of a requester-pays S3 bucket.
         dask: The address of a Dask scheduler whose workers all see `dest`.
+        no_manifest: Stage all that lies under `source`, which is a folder or a prefix.
+        require_hashes: Refuse files that no hash of the source proves.
+        extract: Globs of the archives to unpack, each in its own folder.
+        exclude: Globs of the items to leave out.
+        split: I/N stages only the Ith of N shares of the shards, counted from 0.
+        first: Globs of the items to publish as soon as they have verified, before the rest.
+        decompress: Decompress the MDS shards of a packed set, a folder or a list.
+        wait: How long to wait for jobs that hold `dest`, such as 2h.
+        drain: While it waits, new jobs wait for the update.
     """
     job = Job.from_keywords(**locals())
     with reporting_sync(job) as report, SyncRun(job, report.flow_run_id) as run:

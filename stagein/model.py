@@ -11,7 +11,9 @@ from typing import Literal, NamedTuple
 PIECE_BYTES = 8 << 20
 STATE_FOLDER = ".stagein"
 
-Kind = Literal["transfer", "mds", "webdataset", "datacomp", "hub"]
+Kind = Literal[
+    "transfer", "mds", "webdataset", "datacomp", "hub", "folder", "checksums", "urls", "wids"
+]
 # (algorithm, hex digest) pairs. An algorithm is a name that `stagein.hashing` knows.
 Digests = tuple[tuple[str, str], ...]
 # A chunk is valid only until the next one is asked for: its buffer is reused.

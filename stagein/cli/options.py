@@ -8,13 +8,24 @@ from stagein.cli.command import seconds_argument, size_argument
 from stagein.staging.job import SyncOptions
 
 SOURCE_HELP = "a manifest, or a folder that holds one: a path, s3://, https://, hf:// or fsspec URL"
+_GLOBS = {
+    "--extract": "unpack the archives that match, each in its own folder",
+    "--only": "only the items that match",
+    "--exclude": "leave out the items that match",
+    "--first": "publish these items as soon as they have verified, before the rest",
+    "--mutable": "files that jobs may change",
+}
 _FLAGS = {
+    "--no-manifest": "stage all that lies under SOURCE, which is a folder or a prefix",
+    "--require-hashes": "refuse files that no hash of the source proves",
     "--force": "stage again, cached or not",
     "--prune": "remove files that stagein wrote and the manifest no longer names",
     "--overwrite": "move someone else's file that is in the way to .stagein/displaced/",
     "--replace": "if an update does not fit beside the old files, delete those first",
     "--allow-older": "accept an older `created` from the same `host`",
     "--keep-compressed": "keep MDS shards compressed, in place of raw",
+    "--decompress": "decompress the MDS shards of a packed set, a folder or a list",
+    "--drain": "with --wait: new jobs wait for the update, so that they cannot put it off",
     "--keep-mtimes": "give a tarball's members the archive's times, not the time of staging",
     "--requester-pays": "accept the charges of a requester-pays S3 bucket",
 }
@@ -30,10 +41,12 @@ def add_sync_options(parser: argparse.ArgumentParser) -> None:
         help="where the data is, if not beside the manifest; repeat it for mirrors",
     )
     add("--node", metavar="NAME", help="this node (default: the host name)")
-    add("--only", action="append", metavar="GLOB", help="only the items that match; repeatable")
+    for flag, purpose in _GLOBS.items():
+        add(flag, action="append", metavar="GLOB", help=f"{purpose}; repeatable")
+    add("--split", metavar="I/N", help="only the Ith of N shares of the shards, counted from 0")
     for flag, purpose in _FLAGS.items():
         add(flag, action="store_true", help=purpose)
-    add("--mutable", action="append", metavar="GLOB", help="files that jobs may change; repeatable")
+    add("--wait", type=seconds_argument, metavar="S", help="wait this long for jobs that hold DEST")
     add("--min-free", type=size_argument, metavar="SIZE", help="disk to leave free, such as 50G")
     add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")
     add(

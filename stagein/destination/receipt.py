@@ -1,8 +1,9 @@
 """The state of what is published: the receipt and its records, damage marks, and added indexes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from operator import attrgetter
+from typing import Any
 
 from stagein.destination.durable import flush, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
@@ -26,6 +27,12 @@ class Origin:
     only: list[str]  # empty if the whole manifest is staged
     mutable: list[str]
     keep_compressed: bool
+    # Older receipts lack the rest.
+    no_manifest: bool = False
+    extract: list[str] = field(default_factory=list)
+    decompress: bool = False
+    exclude: list[str] = field(default_factory=list)
+    split: str | None = None  # "I/N"
 
     def names_same_version(self, other: "Origin") -> bool:
         return (self.host, self.created) == (other.host, other.created)
@@ -58,12 +65,14 @@ def read_receipt(destination: Destination) -> Receipt | None:
     if stored is None:
         return None
     try:
-        origin = Origin(**{field.name: stored["origin"][field.name] for field in fields(Origin)})
-        known = {each.name: stored[each.name] for each in fields(Receipt) if each.name in stored}
-        known["origin"] = origin
-        return Receipt(**known)
+        origin = Origin(**_known(Origin, stored["origin"]))
+        return Receipt(**_known(Receipt, stored) | {"origin": origin})
     except (KeyError, TypeError):
         raise DamagedState(destination.receipt) from None
+
+
+def _known(kind: type[Origin | Receipt], stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {each.name: stored[each.name] for each in fields(kind) if each.name in stored}
 
 
 def published_records(destination: Destination, receipt: Receipt | None) -> list[Record]:

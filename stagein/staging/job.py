@@ -25,18 +25,27 @@ class SyncOptions:
 
     mirrors: tuple[str, ...] = field(default=(), repr=False)
     node: str = field(default_factory=socket.gethostname)
+    no_manifest: bool = False
+    require_hashes: bool = False
+    extract: tuple[str, ...] = ()
     only: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    split: str | None = None  # "I/N"
+    first: tuple[str, ...] = ()
     force: bool = False
     prune: bool = False
     overwrite: bool = False
     replace: bool = False
     allow_older: bool = False
     keep_compressed: bool = False
+    decompress: bool = False
     mutable: tuple[str, ...] = ()  # besides DEFAULT_MUTABLE
     min_free: int = 0
     limit_rate: int | None = None
     stall_timeout: float = DEFAULT_STALL_TIMEOUT
     retry_for: float = 900.0
+    wait: float = 0.0
+    drain: bool = False
     keep_mtimes: bool = False
     requester_pays: bool = False
     dask: str | None = field(default=None, repr=False)
@@ -50,6 +59,12 @@ class SyncOptions:
             raise UsageError("--stall-timeout must be a number of seconds above 0.")
         if not self.retry_for >= 0:
             raise UsageError("--retry-for must be a length of time, such as 15m, or 0.")
+        if not self.wait >= 0:
+            raise UsageError("--wait must be a length of time, such as 2h, or 0.")
+        if self.drain and not self.wait:
+            raise UsageError("--drain needs --wait, which says how long jobs may be kept waiting.")
+        if self.decompress and self.keep_compressed:
+            raise UsageError("--decompress and --keep-compressed contradict each other. Give one.")
 
     @classmethod
     def from_keywords(cls, **given: Any) -> Self:

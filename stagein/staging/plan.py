@@ -165,6 +165,9 @@ def _origin(job: Job, whole: Manifest, partial: bool) -> Origin:
         only=sorted(set(map(plain_glob, job.options.only))) if partial else [],
         mutable=job.options.mutable_globs,
         keep_compressed=job.options.keep_compressed,
+        no_manifest=job.options.no_manifest,
+        extract=list(job.options.extract),
+        decompress=job.options.decompress,
     )
 
 

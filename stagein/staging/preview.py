@@ -12,13 +12,13 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
 from stagein.errors import DestinationError
-from stagein.manifests.locate import load
 from stagein.model import Kind, Manifest, Untar
 from stagein.sources import open_source
 from stagein.staging.changes import Change, fetches, leftovers
-from stagein.staging.job import Job, SyncOptions, source_url
+from stagein.staging.job import Job, SyncOptions
 from stagein.staging.plan import disk_estimate, make_plan, select
 from stagein.staging.preflight import preflight
+from stagein.staging.reading import read_source
 from stagein.staging.sync import read_manifest
 from stagein.units import counted
 
@@ -53,9 +53,7 @@ class Preview:
 
 def preview_manifest(source: str, options: SyncOptions) -> Preview:
     """Previews from the manifest alone, as for an empty destination."""
-    policy = options.read_policy()
-    mirrors = [source_url(url) for url in options.mirrors]
-    whole = load(source_url(source), policy, mirrors, options.keep_compressed, alone=True)
+    whole = read_source(source, options, alone=True)
     manifest = select(whole, options.only) if whole.complete else whole
     sized = manifest.complete and all(item.size is not None for item in manifest.items)
     size = sum(item.size or 0 for item in manifest.items) if sized else None

@@ -27,7 +27,6 @@ from stagein.errors import (
     StageinError,
     result_or_raise,
 )
-from stagein.manifests.locate import load
 from stagein.model import Manifest
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
@@ -39,6 +38,7 @@ from stagein.staging.changes import Change, fetches
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
 from stagein.staging.preflight import preflight, reserve_space
+from stagein.staging.reading import read_source
 from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.step_runner import StepRunner
@@ -293,8 +293,7 @@ class SyncRun:
 
 
 def read_manifest(job: Job) -> Manifest:
-    policy = job.options.read_policy()
-    manifest = load(job.source, policy, job.mirrors, job.options.keep_compressed)
+    manifest = read_source(job.source, job.options)
     select(manifest, job.options.only)  # so that a mistyped glob creates no destination
     return manifest
 
