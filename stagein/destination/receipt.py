@@ -65,8 +65,9 @@ def read_receipt(destination: Destination) -> Receipt | None:
     if stored is None:
         return None
     try:
-        origin = Origin(**_known(Origin, stored["origin"]))
-        return Receipt(**_known(Receipt, stored) | {"origin": origin})
+        known = _known(Receipt, stored)
+        known["origin"] = Origin(**_known(Origin, stored["origin"]))
+        return Receipt(**known)
     except (KeyError, TypeError):
         raise DamagedState(destination.receipt) from None
 
