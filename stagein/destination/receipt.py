@@ -7,6 +7,7 @@ from typing import Any
 
 from stagein.destination.durable import flush, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
+from stagein.destination.part import Part
 from stagein.destination.records import Record, read_records
 from stagein.hashing import sha256_of
 from stagein.model import Kind
@@ -33,6 +34,10 @@ class Origin:
     decompress: bool = False
     exclude: list[str] = field(default_factory=list)
     split: str | None = None  # "I/N"
+
+    @property
+    def part(self) -> Part:
+        return Part.of(self.only, self.exclude, self.split)
 
     def names_same_version(self, other: "Origin") -> bool:
         return (self.host, self.created) == (other.host, other.created)
