@@ -7,7 +7,7 @@ from stagein.errors import ManifestError
 from stagein.hashing import ALGORITHMS, new_hasher
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext, names_at
-from stagein.model import Copy, Decompress, Digests, Item, Manifest, Sink, SourceObject
+from stagein.model import Copy, Decompress, Digests, Item, Manifest, SourceObject
 from stagein.shards.files import MDS_CODECS, MDS_INDEX
 from stagein.shards.mds_entries import MAX_SHARD_BYTES, VERSION, Entry, infos_of, spec_for
 
@@ -37,7 +37,7 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         raise ManifestError(
             "the index has no shards, as if its writer had stopped before the first"
         )
-    entries = [_entry(written, f"shards[{number}]") for number, written in enumerate(listed)]
+    entries = [checked_entry(written, f"shards[{n}]") for n, written in enumerate(listed)]
     only_raw = _only_raw(entries, context)
     items = tuple(
         item for entry in entries for item in _items(entry, only_raw, context.keep_compressed)
@@ -52,7 +52,7 @@ def _require_version(written: dict[str, Any], where: str) -> None:
         raise fields.invalid(where, written["version"], str(VERSION))
 
 
-def _entry(value: Any, where: str) -> Entry:
+def checked_entry(value: Any, where: str) -> Entry:
     written = fields.mapping(value, where)
     _require_version(written, f"{where}.version")
     kind = fields.text(written.get("format"), f"{where}.format")
@@ -140,11 +140,14 @@ def _items(entry: Entry, only_raw: set[str], keep_compressed: bool) -> Iterator[
         fetched = entry[f"zip_{part}" if packed else f"raw_{part}"]
         role = f"zip_{part}" if packed and keep_compressed else f"raw_{part}"
         kept = entry[role]
-        sink: Sink = Copy()
-        if kept is not fetched:
-            sink = Decompress(entry["compression"].partition(":")[0], kept["bytes"], _digests(kept))
+        sink = Copy() if kept is fetched else decompression(entry, kept)
         stored = SourceObject(fetched["basename"], fetched["bytes"], _digests(fetched))
         yield Item(kept["basename"], (stored,), sink, shard=spec_for(entry, role))
+
+
+def decompression(entry: Entry, raw: dict[str, Any]) -> Decompress:
+    """The sink that makes one of the entry's raw files."""
+    return Decompress(entry["compression"].partition(":")[0], raw["bytes"], _digests(raw))
 
 
 def _digests(info: dict[str, Any]) -> Digests:

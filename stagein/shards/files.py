@@ -5,12 +5,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stagein.errors import DataError
-from stagein.model import ShardSpec
+from stagein.model import Manifest, ShardSpec
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 MDS_INDEX = "index.json"
+WIDS_INDEX = "shardindex.json"
+SIZES = "sizes.json"  # open_clip's
+MAX_INDEX_BYTES = 256 << 20
+# These manifests state their shards. In any other kind, shards are found among the files.
+STATED_KINDS = ("mds", "webdataset", "datacomp")
 MDS_CODECS = ("zstd", "gz", "bz2", "br", "snappy")
 LENGTHS_ENDING = ".doc_lengths.npy"
 TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -62,13 +67,28 @@ Scanned = list[tuple[Shard, Scan]]
 
 def could_hold_samples(path: str) -> bool:
     """Whether a file of this name may be a shard, or an index of shards."""
-    name = path.rpartition("/")[2]
-    return not name.startswith("._") and bool(
+    name = name_of(path)
+    return not name.startswith("._") and (
         name.endswith((*TAR_ENDINGS, ".bin", LENGTHS_ENDING, ".parquet"))
         or name == MDS_INDEX
-        or (".mds" in name and MDS_NAME.fullmatch(name))
-        or _TEXT_SHARD_NAME.fullmatch(name)
+        or is_mds_file(name)
     )
+
+
+def is_index(path: str) -> bool:
+    """Whether a file has the name of a loader's index."""
+    return name_of(path) in (MDS_INDEX, WIDS_INDEX, SIZES)
+
+
+def is_mds_file(path: str) -> bool:
+    """Whether it has the name of an MDS shard in any format or form, or of its offsets."""
+    name = name_of(path)
+    return bool((".mds" in name and MDS_NAME.fullmatch(name)) or _TEXT_SHARD_NAME.fullmatch(name))
+
+
+def gets_indexes(manifest: Manifest) -> bool:
+    """Whether `sync` writes the loaders' indexes. A transfer manifest has to ask for them."""
+    return manifest.kind != "transfer" or manifest.wants_indexes
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -87,6 +107,10 @@ def split_name(name: str) -> tuple[str, str] | None:
 
 def folder_of(path: str) -> str:
     return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def natural_order(path: str) -> list[list[tuple[int, str]]]:

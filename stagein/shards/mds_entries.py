@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from stagein.hashing import ALGORITHMS, Checksums
@@ -43,17 +43,28 @@ def paths_of(entry: Entry) -> list[str]:
     return [info["basename"] for info in infos_of(entry).values()]
 
 
-def shard_of(entry: Entry, files: Mapping[str, StagedFile]) -> Shard | None:
-    """The raw form if it is here, or else the compressed one; None if neither is whole."""
+def whole_form(entry: Entry, files: Container[str]) -> tuple[str, str] | None:
+    """The roles of its data and its offsets: raw if those are here, or else compressed."""
     infos = infos_of(entry)
-    here = {
-        role: files[info["basename"]] for role, info in infos.items() if info["basename"] in files
-    }
+    here = {role for role, info in infos.items() if info["basename"] in files}
     for form in ("raw", "zip"):
         data, table = f"{form}_data", f"{form}_meta" if "raw_meta" in infos else f"{form}_data"
         if data in here and table in here:
-            return Shard(here[data], here[table], spec_for(entry, table))
+            return data, table
     return None
+
+
+def shard_of(entry: Entry, files: Mapping[str, StagedFile]) -> Shard | None:
+    """None if neither of its forms is whole."""
+    if not (roles := whole_form(entry, files)):
+        return None
+    data, table = (files[entry[role]["basename"]] for role in roles)
+    return Shard(data, table, spec_for(entry, roles[1]))
+
+
+def entries_in(path: str, content: bytes) -> list[Entry]:
+    """The entries of the index at `path`, with paths from the top. Another file has none."""
+    return [renamed(entry, folder_of(path), "") for entry in parse_index(content) or ()]
 
 
 def parse_index(content: bytes) -> list[Entry] | None:
@@ -141,7 +152,7 @@ def _rebuilt(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry
     return {**config, **added}
 
 
-def _fitted(entry: Entry, files: Mapping[str, StagedFile]) -> Entry:
+def fitted(entry: Entry, files: Container[str]) -> Entry:
     """Drops a compressed form that is absent, or StreamingDataset would delete the raw shard."""
     packed = [role for role in ("zip_data", "zip_meta") if role in entry]
     if packed and all(entry[role] and entry[role]["basename"] in files for role in packed):
@@ -164,7 +175,7 @@ def _with_sha256(entry: Entry, scan: Scan, files: Mapping[str, StagedFile]) -> E
 
 
 def entry_on_disk(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry:
-    return _fitted(unpack(shard.spec)[0] or _rebuilt(shard, scan, files), files)
+    return fitted(unpack(shard.spec)[0] or _rebuilt(shard, scan, files), files)
 
 
 def staged_index(scanned: Scanned, files: Mapping[str, StagedFile]) -> bytes:

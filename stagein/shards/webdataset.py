@@ -9,12 +9,12 @@ import pyarrow as pa
 import xxhash
 
 from stagein.paths import printable
+from stagein.shards.files import SIZES as SIZES
+from stagein.shards.files import WIDS_INDEX as WIDS_INDEX
 from stagein.shards.files import Scan, Scanned, Shard
 from stagein.shards.tar_samples import TarSamples
 from stagein.units import counted
 
-WIDS_INDEX = "shardindex.json"
-SIZES = "sizes.json"
 MEMBER = pa.struct([("field", pa.string()), ("offset", pa.int64()), ("bytes", pa.int64())])
 _MOST_KEYS_COMPARED = 2_000_000  # bounds the memory
 

@@ -1,0 +1,93 @@
+"""Divides a data set into shares, by names and sizes alone, so that every node agrees."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+import xxhash
+
+from stagein.shards.files import (
+    LENGTHS_ENDING,
+    MDS_CODECS,
+    TAR_ENDINGS,
+    is_index,
+    is_mds_file,
+    name_of,
+)
+
+LARGE_BYTES = 64 << 20  # a file above this is divided, whatever its name
+_PREFERRED_SHARES = 32
+_CODECS = "|".join([*MDS_CODECS, "zst", "xz", "lz4"])
+_ENDING = re.compile(
+    rf"({re.escape(LENGTHS_ENDING)}|_stats\.json|(?<=[^/])\.\w*[a-zA-Z]\w*(\.meta)?(\.({_CODECS}))?)\Z"
+)
+_DOCUMENT = re.compile(
+    r"\..*|(README|LICEN[CS]E|NOTICE).*|\w*SUMS"
+    r"|\D*\.(md|rst|txt|json|ya?ml|toml|cfg|py|sh|csv|tsv|html|pdf|model)|[^.\d]*"
+)
+
+
+def stem_of(path: str) -> str:
+    """What a shard and its companions have in common: 7.tar, 7.parquet and 7_stats.json."""
+    return _ENDING.sub("", path)
+
+
+def find_groups(sizes: Mapping[str, int], stated: Mapping[str, str]) -> dict[str, list[str]]:
+    """The shards, each with its companions, by a name for the group. Other files are in none.
+
+    `stated` gives the group of each file that is known to be part of a shard.
+    """
+    stems = {stem_of(path): group for path, group in stated.items()}
+    stems |= stated  # 7.tar.idx goes with 7.tar
+    others = [path for path in sizes if path not in stated and not is_index(path)]
+    groups: dict[str, list[str]] = {}
+    for is_data in _rules(sizes):
+        chosen = [path for path in others if sizes[path] > LARGE_BYTES or is_data(path)]
+        known = {stem_of(path): stem_of(path) for path in chosen}
+        known |= {path: stems.get(stem_of(path), stem_of(path)) for path in chosen} | stems
+        groups = defaultdict(list)
+        for path, group in stated.items():
+            groups[group].append(path)
+        for path in others:
+            if (stem := stem_of(path)) in known:
+                groups[known[stem]].append(path)
+        divided = sum(sizes[path] for paths in groups.values() for path in paths)
+        if groups and 2 * divided >= sum(sizes[path] for path in (*stated, *others)):
+            break
+    return groups
+
+
+def _rules(sizes: Mapping[str, int]) -> Iterator[Callable[[str], bool]]:
+    """Ever wider rules for what is data. The first that takes in half of the bytes holds."""
+
+    def is_shard(path: str) -> bool:
+        if path.endswith(".bin"):
+            return f"{stem_of(path)}{LENGTHS_ENDING}" in sizes
+        if path.endswith(".parquet"):  # metadata.parquet describes the others
+            return bool(re.search(r"\d", name_of(path)))
+        return path.endswith(TAR_ENDINGS) or is_mds_file(path)
+
+    yield is_shard
+    yield lambda path: not _DOCUMENT.fullmatch(name_of(path))
+    yield lambda path: True
+
+
+def deal(weights: Mapping[str, int], shares: int) -> dict[str, int]:
+    """The share of each group. No two shares differ by more than the heaviest group.
+
+    A group goes to the first share with room in an order that its name alone gives, or else to the
+    lightest. So most groups stay where they are when others come, go or change their size.
+    """
+    loads, empty, dealt = [0] * shares, shares, dict[str, int]()
+    room = sum(weight + 1 for weight in weights.values()) / shares
+    for name in sorted(weights, key=lambda name: (-weights[name], name)):
+        weight, key = weights[name] + 1, name.encode(errors="surrogateescape")
+        tries = _PREFERRED_SHARES if len(weights) - len(dealt) > empty else 0
+        preferred = (xxhash.xxh3_64_intdigest(key, seed) % shares for seed in range(tries))
+        share = next((one for one in preferred if loads[one] + weight <= room), None)
+        if share is None:
+            share = loads.index(min(loads))
+        empty -= not loads[share]
+        loads[share] += weight
+        dealt[name] = share
+    return dealt
