@@ -143,8 +143,8 @@ def _share(
     groups = find_groups(sizes, stated)
     if len(groups) < split.shares:
         raise UsageError(
-            f"--split {split} would leave a share empty: there {'are' if len(groups) != 1 else 'is'}"
-            f" only {counted(len(groups), 'shard')} to divide. Use fewer shares."
+            f"--split {split} would leave a share empty, with only "
+            f"{counted(len(groups), 'shard')} to divide. Use fewer shares."
         )
     weights = {name: raw_bytes.get(name, sum(sizes[p] for p in groups[name])) for name in groups}
     dealt = deal(weights, split.shares)
@@ -156,10 +156,10 @@ def _sizes(items: Sequence[Item], source: Source) -> dict[str, int]:
     survey = Survey(source)
     survey.look_at([item for item in items if item.size is None])
     survey.require_all()
-    return {i.path: kept_bytes(survey.completed(i) if i.size is None else i) for i in items}
+    return {i.path: disk_estimate(survey.completed(i) if i.size is None else i) for i in items}
 
 
-def kept_bytes(item: Item) -> int:
+def disk_estimate(item: Item) -> int:
     """An estimate of the disk that the item's result takes."""
     size = item.disk_size or 0
     if isinstance(item.sink, CutSamples) and item.sink.source_samples:
