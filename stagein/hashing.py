@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol, Self
@@ -16,6 +17,7 @@ PIECES = "pieces"  # as an algorithm: the value of `FileEntry.pieces`
 _PIECE_HASH_DIGITS = 16
 _READ_BYTES = 1 << 20
 _XXHASH = {"xxh32", "xxh64", "xxh128", "xxh3_64", "xxh3_128"}
+_CRC_DIGITS = {"crc32": 8, "crc32c": 8, "crc64nvme": 16}  # as object stores state them
 ALGORITHMS = frozenset(
     {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")} | _XXHASH
 )
@@ -32,6 +34,8 @@ def new_hasher(algorithm: str, size: int = 0) -> Hasher:
         return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
     if algorithm == PIECES:
         return _PieceHasher()
+    if algorithm in _CRC_DIGITS:
+        return _Crc(algorithm)
     if algorithm in _XXHASH:
         hasher: Hasher = getattr(xxhash, algorithm)()
         return hasher
@@ -44,6 +48,20 @@ def piece_hash(piece: bytes | memoryview) -> str:
 
 def is_piece_of(entry: FileEntry, number: int, data: memoryview) -> bool:
     return entry.pieces.startswith(piece_hash(data), number * _PIECE_HASH_DIGITS)
+
+
+class _Crc:
+    def __init__(self, algorithm: str) -> None:
+        from awscrt import checksums
+
+        self._extend, self._digits = getattr(checksums, algorithm), _CRC_DIGITS[algorithm]
+        self._value = 0
+
+    def update(self, data: bytes | memoryview, /) -> None:
+        self._value = self._extend(data, self._value)
+
+    def hexdigest(self) -> str:
+        return f"{self._value:0{self._digits}x}"
 
 
 class _PieceHasher:
@@ -104,10 +122,13 @@ class Checksums:
         return FileEntry(path, "file", self.size, mtime_ns, digests["sha256"], digests[PIECES])
 
 
-def chunks_of(file: Path | str) -> Chunks:
+def chunks_of(file: Path | str, offset: int = 0, most: int = sys.maxsize) -> Chunks:
     with open(file, "rb", buffering=0) as reader:
         buffer = memoryview(bytearray(min(_READ_BYTES, os.fstat(reader.fileno()).st_size + 1)))
-        while count := reader.readinto(buffer):
+        if offset:
+            reader.seek(offset)
+        while count := reader.readinto(buffer[:most]):
+            most -= count
             yield buffer[:count]
 
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 # The unit of a ranged read, of a resume, and of the hashes that audit and repair go by.
 PIECE_BYTES = 8 << 20
+SMALL_BYTES = PIECE_BYTES // 8  # up to here, threads would cost more than they bring
 STATE_FOLDER = ".stagein"
 
 Kind = Literal[
@@ -28,6 +29,7 @@ class SourceObject:
     size: int | None = None
     digests: Digests = ()
     tag: str | None = None  # an ETag or mtime: changes when the object is replaced
+    is_listed: bool = False  # by the store itself, which is then asked for a checksum
 
     @property
     def sha256(self) -> str | None:
@@ -45,6 +47,11 @@ class Untar:
 
     extract_to: str = ""
     top: str | None = None
+
+
+@dataclass(frozen=True)
+class Extract(Untar):
+    """An archive of --extract. No manifest vouches that it is whole, so it must show its end."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,7 @@ class Item:
     joined_sha256: str | None = None  # of all the objects end to end, for a join
     shard: ShardSpec | None = None
     executable: bool = False
+    joined_digests: Digests = ()  # for a join that has no sha256
 
     @property
     def size(self) -> int | None:
@@ -139,6 +147,11 @@ class Manifest:
     data_urls: tuple[str, ...]  # where the objects are, tried in order; may hold secrets
     samples: int | None = None
     complete: bool = True  # False if the items cannot be known from the manifest alone
+    wants_indexes: bool = False  # a transfer manifest asks for the loaders' indexes to be written
+    # (path, content) of the source's own indexes, rewritten to fit the items. They are no items.
+    fitted_indexes: tuple[tuple[str, bytes], ...] = ()
+    stated_version: tuple[str, str] | None = None  # with its check; see manifests/version.py
+    listing: tuple[SourceObject, ...] = ()  # all that a folder held, whatever the items make of it
 
 
 class FileEntry(NamedTuple):

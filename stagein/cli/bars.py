@@ -20,7 +20,7 @@ def show_bars(progress: Progress, ended: threading.Event) -> None:
     with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
         while True:
             live.update(_table(progress), refresh=True)
-            if ended.wait(_REFRESH_SECONDS):
+            if ended.wait(_REFRESH_SECONDS) or not progress.snapshot()[0].title:
                 return
 
 

@@ -8,15 +8,18 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TextIO
 
+from stagein.confirmation import asking
 from stagein.paths import printable
 from stagein.progress import Bar, Progress
-from stagein.runtime.threads import spawn
+from stagein.runtime.threads import interruptibly, spawn
 from stagein.units import format_duration, format_size
 
 _QUIET_START_SECONDS = 0.3  # a quick command shows nothing
 _LINE_EVERY_SECONDS = 5.0
+_terminal = threading.Lock()
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -59,12 +62,21 @@ def displaying(progress: Progress) -> Iterator[None]:
     logger.propagate = False
     ended = threading.Event()
     thread = spawn(lambda: _show(progress, ended))
+    is_attended = sys.stdin.isatty() and sys.stderr.isatty()
     try:
-        yield
+        with asking(partial(_ask, progress) if is_attended else None):
+            yield
     finally:
         ended.set()
         wait([thread])
         logger.removeHandler(handler)
+
+
+def _ask(progress: Progress, warning: str) -> bool:
+    progress.start("")  # the bars leave the terminal to the question
+    with _terminal:
+        say(f"{warning}\nGo on? [y/N]", sys.stderr)
+        return interruptibly(sys.stdin.readline).strip().lower() in ("y", "yes")
 
 
 def _show(progress: Progress, ended: threading.Event) -> None:
@@ -74,7 +86,8 @@ def _show(progress: Progress, ended: threading.Event) -> None:
         if sys.stderr.isatty():
             from stagein.cli.bars import show_bars
 
-            show_bars(progress, ended)
+            with _terminal:
+                show_bars(progress, ended)
         else:
             _show_lines(progress, ended)
 

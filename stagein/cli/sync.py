@@ -45,7 +45,15 @@ def stage(source: str, dest: str, **options: Any) -> Outcome:
 
 
 def _fields(result: SyncResult) -> dict[str, Any]:
-    keys = ("version", "staged", "cached", "failed", "bytes_fetched", "flow_run_id")
+    keys: tuple[str, ...] = (
+        "version",
+        "staged",
+        "cached",
+        "failed",
+        "bytes_fetched",
+        "flow_run_id",
+    )
+    keys += ("pruned", "left_over", "unproven", "warnings")
     changes = [change._asdict() for change in result.changes]
     return {key: getattr(result, key) for key in keys} | {"changes": changes}
 

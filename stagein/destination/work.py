@@ -64,11 +64,13 @@ class Attempt:
         self._records.close()
         return list(read_records(self.folder / _RECORDS, self.data))
 
-    def commit(self) -> None:
+    def commit(self) -> Path:
+        """Returns where its tree lies from now on."""
         self._records.close()
         flush_tree(self.folder)
-        os.rename(self.folder, self.folder.with_name(f"{_DONE}{secrets.token_hex(8)}"))
+        os.rename(self.folder, done := self.folder.with_name(f"{_DONE}{secrets.token_hex(8)}"))
         flush(self.folder.parent)
+        return done / _DATA
 
     def close(self) -> None:
         """Removes what is neither committed nor resumable."""

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from stagein import machine
-from stagein.model import SourceObject
+from stagein.model import Digests, SourceObject
 
 DEFAULT_STALL_TIMEOUT = 30.0
 STAT_THREADS = max(16, machine.cores())
@@ -40,6 +40,7 @@ class Source(ABC):
     """A folder of objects. Names are relative to it, and are never patterns."""
 
     url: str  # free of secrets
+    tag_name = "etag"  # what its objects' tags are
     _given_url = ""  # with them, if it has any
 
     @property
@@ -72,6 +73,10 @@ class Source(ABC):
     @abstractmethod
     def open(self, stored: SourceObject) -> ObjectReader:
         """A reader of the version with `stored`'s size and tag, or else of the first one seen."""
+
+    def stated_digests(self, stored: SourceObject) -> Digests:
+        """The store's own checksum of the version with `stored`'s tag, if it has one."""
+        return ()
 
     def switch_copy(self, name: str) -> SourceObject | None:
         """Moves to the next mirror that has the object, because this copy is damaged."""

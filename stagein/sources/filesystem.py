@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from stagein.model import SourceObject
+from stagein.model import Digests, SourceObject
 from stagein.runtime.threads import interruptibly, parallel_map
 from stagein.sources.base import STAT_THREADS, ObjectReader, Source
 from stagein.sources.failures import (
@@ -23,6 +23,7 @@ from stagein.sources.failures import (
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
+from stagein.sources.s3_checksums import from_base64
 from stagein.sources.urls import S3, as_prefix, protocol_of, url_parts
 
 # Each file system has its own word for what changes when a file is replaced.
@@ -37,6 +38,8 @@ TAG_KEYS = (
     "CRC",
     "created",
 )
+
+GCS = ("gs", "gcs")  # which keeps the CRC-32C of every object
 
 T = TypeVar("T")
 
@@ -121,6 +124,14 @@ class FilesystemSource(Source):
                 raise TransientError("the data ended early")
 
         return RetryingReader(read_once, subject)
+
+    def stated_digests(self, stored: SourceObject) -> Digests:
+        if protocol_of(self.url) not in GCS:
+            return ()
+        info = self._retrying(stored.name, lambda filesystem, path: filesystem.info(path))
+        if tag_in(info) != stored.tag:
+            raise changed(self.subject(stored.name))
+        return from_base64("crc32c", info.get("crc32c") or "")
 
     def close(self) -> None:
         opened, self._opened = self._opened, None

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from itertools import chain
-from stat import S_ISDIR, S_ISREG
+from stat import S_ISDIR, S_ISREG, S_IXUSR
 
 from stagein.model import SourceObject
 from stagein.runtime.cancellation import raise_if_cancelled
@@ -16,9 +15,12 @@ from stagein.tree import walk
 
 
 class LocalSource(Source):
+    tag_name = "mtime"
+
     def __init__(self, path: str, meter: Meter) -> None:
         self.url = path
         self._meter = meter
+        self.passed_over: list[str] = []  # by a recursive listing, and why
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         statuses = ((name, self._status(name)) for name in names)
@@ -35,8 +37,20 @@ class LocalSource(Source):
         prefix = as_prefix(folder)
         top = os.path.join(self.url, prefix)
         found = walk(top, lambda _: recursive, follow_links=True, guard=source_errors)
-        described = (self.stat([prefix + path]).values() for path, _ in found)
-        return sorted(chain.from_iterable(described), key=lambda stored: stored.name)
+        files = []
+        for name, child in ((prefix + path, child) for path, child in found):
+            status = self._status(name)
+            if status and S_ISREG(status.st_mode):
+                files.append(_described(name, status))
+            elif recursive and (S_ISDIR(status.st_mode) if status else not child.is_symlink()):
+                continue
+            elif recursive:
+                what = "no plain file" if status else "a link to nothing"
+                self.passed_over.append(f"{name} is {what}")
+        return sorted(files, key=lambda stored: stored.name)
+
+    def is_executable(self, name: str) -> bool:
+        return bool((status := self._status(name)) and status.st_mode & S_IXUSR)
 
     def open(self, stored: SourceObject) -> ObjectReader:
         path = os.path.join(self.url, stored.name)

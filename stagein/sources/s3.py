@@ -10,15 +10,17 @@ from urllib.parse import SplitResult, quote, unquote_plus, urlencode
 from xml.etree import ElementTree
 
 from stagein.errors import SourceError
-from stagein.model import SourceObject
+from stagein.model import SMALL_BYTES, Digests, SourceObject
+from stagein.sources.base import ObjectReader
 from stagein.sources.client import parse_url
 from stagein.sources.connections import HttpOrigin, Response
-from stagein.sources.failures import ERROR_ANSWER, Denied, TransientError, waiting
+from stagein.sources.failures import ERROR_ANSWER, Denied, TransientError, changed, waiting
 from stagein.sources.meter import Meter
-from stagein.sources.ranged import bare_etag
+from stagein.sources.ranged import RangedReader, bare_etag, tag_of
 from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying
 from stagein.sources.s3_access import SKEWED, BucketAccess, is_retryable
+from stagein.sources.s3_checksums import CHECKSUM_MODE, digests_in
 from stagein.sources.urls import as_prefix, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
@@ -44,6 +46,7 @@ class S3Source(WebSource):
         self._prefix = as_prefix(folder)
         self._access = BucketAccess(bucket, redact(url), meter.policy.requester_pays)
         self._may_list = True
+        self._stated: dict[SourceObject, Digests] = {}  # by the answer that brought its bytes
         super().__init__(url, meter, self._access.ca_bundle)
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
@@ -71,6 +74,37 @@ class S3Source(WebSource):
                 return [found[name] for name in sorted(found)]
             query["continuation-token"] = page.next_token
         return None
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        if not stored.is_listed or (stored.size or 0) > SMALL_BYTES:
+            return super().open(stored)
+        whole = {"Range": f"bytes=0-{(stored.size or 0) - 1}"}
+
+        def get(headers: Mapping[str, str]) -> Response:
+            if headers != whole:
+                return self._get(stored.name, headers)
+            # Only the answer to a request with no range has the checksum. That saves a HEAD.
+            response = self._get(stored.name, CHECKSUM_MODE)
+            self._stated[stored] = digests_in(response.headers)
+            return response
+
+        return RangedReader(get, stored, self.subject(stored.name), self._meter, False)
+
+    def stated_digests(self, stored: SourceObject) -> Digests:
+        subject = self.subject(stored.name)
+
+        def ask() -> Digests:
+            with closing(self._request("HEAD", self._address(stored.name), CHECKSUM_MODE)) as head:
+                if head.status == 403:  # reading the checksum under a KMS key is a right of its own
+                    return ()
+                if head.status != 200:
+                    raise self._refusal(subject, head)
+                if tag_of(head) != stored.tag:
+                    raise changed(subject)
+                return digests_in(head.headers)
+
+        stated = self._stated.pop(stored, None)
+        return retrying(ask, subject) if stated is None else stated
 
     def _stat_by_listing(
         self, names: Sequence[str]
@@ -129,9 +163,6 @@ class S3Source(WebSource):
     def _address(self, name: str) -> str:
         return f"{self._access.location.url}/{quote_name(self._prefix + name)}"
 
-    def _credentials(self, method: str, url: SplitResult) -> Mapping[str, str]:
-        return self._access.sign(method, url)
-
     def _request(self, method: str, url: str, headers: Mapping[str, str]) -> Response:
         location = self._access.location
 
@@ -143,9 +174,12 @@ class S3Source(WebSource):
             return region if is_stale else None
 
         origin = HttpOrigin.of(parse_url(location.url))
-        response = self._client.request(
-            method, url, headers, origin, self._credentials, stop_at=other_region
-        )
+        signed = [pair for pair in headers.items() if pair[0].startswith("x-amz-")]
+
+        def sign(method: str, url: SplitResult) -> Mapping[str, str]:
+            return self._access.sign(method, url, *signed)
+
+        response = self._client.request(method, url, headers, origin, sign, stop_at=other_region)
         if response.status < 300:
             self._has_access = True
             return response

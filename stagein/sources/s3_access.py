@@ -108,10 +108,11 @@ class BucketAccess:
             find = botocore.session.Session().get_credentials
             self._credentials = interruptibly(find)
 
-    def sign(self, method: str, url: SplitResult) -> Mapping[str, str]:
+    def sign(self, method: str, url: SplitResult, *more: tuple[str, str]) -> Mapping[str, str]:
+        """The headers that authorise a request, and `more`, since S3 wants its own signed."""
         region, credentials = self.location.region, self._credentials
         if credentials is None:
-            return {}
+            return dict(more)
         if hasattr(credentials, "refresh_needed") and credentials.refresh_needed():
             with aws_errors(self._subject):
                 keys = interruptibly(credentials.get_frozen_credentials)
@@ -123,7 +124,7 @@ class BucketAccess:
                 "character that none has. Copy it again."
             )
         # The signer reads only these fields. With an AWSRequest it takes half as long again.
-        headers = {"Host": HttpOrigin.of(url).authority, **self._payer}
+        headers = {"Host": HttpOrigin.of(url).authority, **self._payer, **dict(more)}
         request = SimpleNamespace(
             method=method, url=url.geturl(), headers=headers, params=None, body=None, context={}
         )

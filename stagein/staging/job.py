@@ -7,10 +7,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from stagein.destination.layout import Destination
+from stagein.destination.part import parse_split
 from stagein.errors import UsageError
 from stagein.model import PIECE_BYTES, Copy, Item
 from stagein.sources import ReadPolicy, absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
+from stagein.sources.urls import LOCAL, protocol_of
 from stagein.units import parse_duration, parse_size
 
 # Jobs that use a staged Hub cache as HF_HOME rewrite its refs.
@@ -59,6 +61,8 @@ class SyncOptions:
             raise UsageError("--stall-timeout must be a number of seconds above 0.")
         if not self.retry_for >= 0:
             raise UsageError("--retry-for must be a length of time, such as 15m, or 0.")
+        if self.split is not None:
+            parse_split(self.split)
         if not self.wait >= 0:
             raise UsageError("--wait must be a length of time, such as 2h, or 0.")
         if self.drain and not self.wait:
@@ -110,6 +114,12 @@ class Job:
         self.destination = Destination.at(dest)
         self.options = options or SyncOptions()
         self.mirrors = [source_url(url) for url in self.options.mirrors]
+        is_local_folder = self.options.no_manifest and protocol_of(self.source) == LOCAL
+        if is_local_folder and self.destination.root.is_relative_to(os.path.realpath(self.source)):
+            raise UsageError(
+                f"{self.destination.root} lies in {self.source}, so it would be staged into "
+                "itself. Choose a destination beside it."
+            )
 
     @classmethod
     def from_keywords(

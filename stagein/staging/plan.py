@@ -2,24 +2,27 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.hold import is_held
 from stagein.destination.inventory import Inventory
+from stagein.destination.part import Part, parse_split
 from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt
 from stagein.destination.records import Record
-from stagein.errors import DataError, ManifestError, StageinError, UsageError, bullets
+from stagein.errors import DataError, ManifestError, StageinError
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.locate import digest_of
-from stagein.model import CutSamples, FileEntry, Item, Manifest, Untar
-from stagein.paths import matches, plain_glob
+from stagein.model import FileEntry, Item, Manifest
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
+from stagein.staging.proofs import require_hashes
+from stagein.staging.selection import disk_estimate, select
 from stagein.staging.survey import Survey
+from stagein.transfer.reuse import LocalCopy
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +37,14 @@ class Pending:
     found: FileEntry | None = None  # that file, once it has verified
     obstacles: tuple[tuple[str, StageinError], ...] = ()  # folders that a tarball must not make
     resumed_bytes: int = 0
+    local: Mapping[int, LocalCopy] = field(default_factory=dict)  # parts in the staged version
+    same_as: Item | None = None  # a pending item with the same bytes
+
+    @property
+    def bytes_to_fetch(self) -> int:
+        if self.same_as:
+            return 0
+        return (self.item.size or 0) - sum(self.item.objects[part].size or 0 for part in self.local)
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,7 @@ class Plan:
 
     @property
     def bytes_to_fetch(self) -> int:
-        return sum(todo.item.size or 0 for todo in self.pending)
+        return sum(todo.bytes_to_fetch for todo in self.pending)
 
     @property
     def disk_needed(self) -> int:
@@ -59,43 +70,9 @@ class Plan:
         )
 
 
-def disk_estimate(item: Item) -> int:
-    size = item.disk_size or 0
-    if isinstance(item.sink, CutSamples) and item.sink.source_samples:
-        return size * item.sink.samples // item.sink.source_samples
-    return size
-
-
-def select(manifest: Manifest, only: Sequence[str]) -> Manifest:
-    """The items that --only names: a tarball by its own name, or by the folder that it makes."""
-    if not only:
-        return manifest
-    for glob in only:
-        if not any(_is_named(item, [glob]) for item in manifest.items):
-            raise UsageError(
-                f"--only {glob!r} matches no item. It chooses whole items, which here are:"
-                + bullets(item.path for item in manifest.items)
-            )
-    items = tuple(item for item in manifest.items if _is_named(item, only))
-    return manifest if items == manifest.items else replace(manifest, items=items, samples=None)
-
-
-def top_folder(sink: Untar) -> str:
-    """The folder that holds all of a tarball's members, as far as the manifest tells."""
-    return "/".join(filter(None, (sink.extract_to, sink.top)))
-
-
-def _is_named(item: Item, globs: Sequence[str]) -> bool:
-    names = [item.path]
-    if isinstance(item.sink, Untar):
-        folder = top_folder(item.sink)
-        names += [folder, f"{folder}/"] if folder else []
-    return any(matches(name, globs) for name in names)
-
-
 def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -> Plan:
-    manifest = select(whole, job.options.only)
-    origin = _origin(job, whole, partial=manifest is not whole)
+    manifest, unselected, part = select(whole, job.options)
+    origin = _origin(job, whole, part)
     receipt = read_receipt(job.destination)
     if receipt and not job.options.allow_older:
         _require_not_older(origin, receipt.origin)
@@ -105,14 +82,18 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     published, intact = inventory.published(identities)
 
     survey = Survey(source)
-    survey.look_at([item for item in manifest.items if not item.is_hashed])
-    items = [item if item.is_hashed else survey.completed(item) for item in manifest.items]
+    items = survey.complete(manifest.items)
+    names_content = whole.kind not in ("urls", "wids", "folder")  # a list of names outlives data
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
+    same_version &= names_content
     present = {}
     if not job.options.force:
         present = _present(job.destination.root, items, inventory.finished(), intact, same_version)
     survey.look_at([item for item in items if item.identity not in present])
     survey.require_all()
+
+    if job.options.require_hashes:
+        require_hashes(items, present, source)
 
     for item in items:
         if not item.is_hashed and survey.refusal(item):
@@ -125,7 +106,7 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     return Plan(
         manifest=replace(manifest, items=tuple(items)),
         origin=origin,
-        unselected=frozenset(item.path for item in whole.items) - {item.path for item in items},
+        unselected=unselected,
         receipt=read_receipt(job.destination),  # it changes with its records
         published=published,
         present=present,
@@ -153,7 +134,8 @@ def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
     )
 
 
-def _origin(job: Job, whole: Manifest, partial: bool) -> Origin:
+def _origin(job: Job, whole: Manifest, part: Part) -> Origin:
+    split = job.options.split
     return Origin(
         source=job.shown_source,
         mirrors=[redact(url) for url in job.mirrors],
@@ -162,7 +144,9 @@ def _origin(job: Job, whole: Manifest, partial: bool) -> Origin:
         host=whole.host,
         created=whole.created,
         manifest_digest=digest_of(whole),
-        only=sorted(set(map(plain_glob, job.options.only))) if partial else [],
+        only=list(part.only),
+        exclude=list(part.exclude),
+        split=None if split is None else str(parse_split(split)),
         mutable=job.options.mutable_globs,
         keep_compressed=job.options.keep_compressed,
         no_manifest=job.options.no_manifest,

@@ -19,9 +19,10 @@ from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry,
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
-from stagein.shards.files import MDS_INDEX, folder_of
+from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
 from stagein.staging.job import Job
-from stagein.staging.plan import Pending, Plan, top_folder
+from stagein.staging.plan import Pending, Plan
+from stagein.staging.selection import top_folder
 from stagein.tree import is_folder, lstat, walk
 from stagein.units import format_size
 
@@ -109,8 +110,6 @@ class _Preflight:
             return []
         if manifest.kind == "mds":
             return [MDS_INDEX]
-        from stagein.shards.webdataset import SIZES, WIDS_INDEX  # pyarrow is slow to import
-
         return [WIDS_INDEX, *{os.path.join(folder_of(i.path), SIZES) for i in manifest.items}]
 
     def _worth_comparing(self, present: dict[str, bool]) -> Iterator[Pending]:

@@ -16,9 +16,11 @@ from stagein.model import Kind, Manifest, Untar
 from stagein.sources import open_source
 from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
-from stagein.staging.plan import disk_estimate, make_plan, select
+from stagein.staging.plan import make_plan
 from stagein.staging.preflight import preflight
 from stagein.staging.reading import read_source
+from stagein.staging.reuse import with_reuse
+from stagein.staging.selection import disk_estimate, select
 from stagein.staging.sync import read_manifest
 from stagein.units import counted
 
@@ -53,8 +55,8 @@ class Preview:
 
 def preview_manifest(source: str, options: SyncOptions) -> Preview:
     """Previews from the manifest alone, as for an empty destination."""
-    whole = read_source(source, options, alone=True)
-    manifest = select(whole, options.only) if whole.complete else whole
+    whole = read_source(source, options, alone=options.split is None)  # a split needs the sizes
+    manifest = select(whole, options).manifest if whole.complete else whole
     sized = manifest.complete and all(item.size is not None for item in manifest.items)
     size = sum(item.size or 0 for item in manifest.items) if sized else None
     peak = sum(map(disk_estimate, manifest.items)) if sized else None
@@ -82,6 +84,7 @@ def preview(job: Job) -> Preview:
             raise
         except DestinationError as error:  # someone who can only read may still plan
             problems.append(str(error))
+        plan = with_reuse(job, plan)
         changes, dropped = list(fetches(job, plan)), list(leftovers(job, plan))
     if plan.pending and plan.disk_needed + job.options.min_free > free:
         problems.append("The destination's disk has too little room.")

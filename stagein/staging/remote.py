@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.layout import Destination
@@ -72,18 +73,18 @@ class BatchProcesses:
         self._processes = Processes(1 if remote.options.limit_rate else max(1, wanted))
         self._turns = threading.Semaphore(self._processes.width)
 
-    def fetch(self, pending: Sequence[Pending]) -> set[str]:
+    def fetch(self, pending: Sequence[Pending]) -> dict[str, Path]:
         """Has a child fetch the items. Returns the identities that are now committed."""
         with self._turns:
             if not (self._processes.is_of_use and pending):
-                return set()
+                return {}
             self._context.checkpoint()
             self._context.space.take(sum(todo.item.disk_size or 0 for todo in pending))
             future = self._processes.submit(_fetch, self._remote, tuple(pending))
             try:
                 identities, size = result_of(future, self._context.checkpoint)
             except (OSError, SourceError, UsageError):
-                identities, size = set(), 0
+                identities, size = {}, 0
             if not identities:  # it may lack what only this process has, such as a login
                 self._processes.is_of_use = False
         self._tally.add(size)
@@ -93,13 +94,14 @@ class BatchProcesses:
         self._processes.close()
 
 
-def _fetch(remote: RemoteRunner, pending: tuple[Pending, ...]) -> tuple[set[str], int]:
+def _fetch(remote: RemoteRunner, pending: tuple[Pending, ...]) -> tuple[dict[str, Path], int]:
     """In a child: returns the identities that it committed, and the bytes fetched."""
     runner, tally = _runner_for(remote)
     before = tally.total
     with suppress(StageinError):
         runner.run(Step([todo.item for todo in pending], "", pending))
-    return {todo.item.identity for todo in pending} & runner.committed, tally.total - before
+    committed, runner.committed = runner.committed, {}
+    return committed, tally.total - before
 
 
 @cache

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 from stagein.destination.durable import ChildDied, disk_errors
 from stagein.destination.layout import Destination
@@ -15,6 +16,7 @@ from stagein.staging.concurrency import AdaptiveConcurrency
 from stagein.staging.plan import Pending
 from stagein.staging.steps import Step
 from stagein.transfer.fetch import Fetch, adopt
+from stagein.transfer.reuse import LocalParts, copies_in
 from stagein.transfer.stream import TransferContext
 from stagein.tree import is_folder
 
@@ -22,8 +24,8 @@ from stagein.tree import is_folder
 MOST_OUT_OF_REACH = 8
 MOST_DEATHS = 3
 
-# Has the first try at a batch, and returns the identities that it has committed.
-BatchFetcher = Callable[[Sequence[Pending]], set[str]]
+# Has the first try at a batch, and returns what it has committed, as `StepRunner.committed` does.
+BatchFetcher = Callable[[Sequence[Pending]], dict[str, Path]]
 
 
 @dataclass
@@ -32,10 +34,10 @@ class StepRunner:
     _context: TransferContext
     _progress: Progress
     _resumes: Callable[[Item], bool]
-    _children: BatchFetcher = lambda pending: set()
+    _children: BatchFetcher = lambda pending: {}
     _concurrency: AdaptiveConcurrency = field(default_factory=AdaptiveConcurrency)
     _deaths: int = 0
-    committed: set[str] = field(default_factory=set)
+    committed: dict[str, Path] = field(default_factory=dict)  # each identity's work tree
 
     def run(self, step: Step) -> None:
         """Stages what is left of the step. Raises ItemsFailed or Cancelled."""
@@ -48,19 +50,30 @@ class StepRunner:
             if adoptable := [todo for todo in left if todo.adoptable]:
                 self._attempt(adoptable, partial(self._adopt, bar), failures)
             left = [todo for todo in self._uncommitted(left) if todo.item.path not in failures]
-            if len(left) > 1:
-                with disk_errors(left[0].item.path):
-                    self.committed.update(self._children([t for t in left if not t.refusal]))
-                done = (todo.item for todo in left if todo.item.identity in self.committed)
-                self._progress.advance(sum(item.size or 0 for item in done), bar)
-                left = self._uncommitted(left)
-            if left:
-                resumable = len(left) == 1 and self._resumes(left[0].item)
-                resumes = left[0].item.identity if resumable else None
-                self._attempt(left, partial(self._fetch, bar), failures, resumes)
+            self._stage([todo for todo in left if not todo.same_as], bar, failures)
+            self._stage([self._from_original(todo) for todo in left if todo.same_as], bar, failures)
         self._context.checkpoint()
         if failures:
             raise ItemsFailed(failures)
+
+    def _stage(self, left: list[Pending], bar: Bar, failures: dict[str, StageinError]) -> None:
+        if len(left) > 1:
+            with disk_errors(left[0].item.path):
+                self.committed.update(self._children([t for t in left if not t.refusal]))
+            done = (todo.item for todo in left if todo.item.identity in self.committed)
+            self._progress.advance(sum(item.size or 0 for item in done), bar)
+            left = self._uncommitted(left)
+        if left:
+            resumable = len(left) == 1 and self._resumes(left[0].item)
+            resumes = left[0].item.identity if resumable else None
+            self._attempt(left, partial(self._fetch, bar), failures, resumes)
+
+    def _from_original(self, todo: Pending) -> Pending:
+        """Points an item at the finished file that has its bytes. If that failed, it is fetched."""
+        original = todo.same_as
+        tree = self.committed.get(original.identity) if original else None
+        local = copies_in(f"{tree}/{original.path}", todo.item) if original and tree else {}
+        return replace(todo, same_as=None, local=local)
 
     def _uncommitted(self, pending: Sequence[Pending]) -> list[Pending]:
         return [todo for todo in pending if todo.item.identity not in self.committed]
@@ -100,8 +113,7 @@ class StepRunner:
                 if not attempt.data.exists():  # one cause, whatever each item has made of it
                     failures |= {t.item.path: missing_work(self._destination) for t in pending}
                 elif attempt.recorded:
-                    attempt.commit()
-                    self.committed.update(attempt.recorded)
+                    self.committed |= dict.fromkeys(attempt.recorded, attempt.commit())
         except StageinError as error:
             for todo in pending:
                 failures.setdefault(todo.item.path, error)
@@ -125,4 +137,4 @@ class StepRunner:
 
         if todo.refusal:
             raise todo.refusal
-        Fetch(todo.item, attempt, self._context, advance).run()
+        Fetch(todo.item, attempt, self._context, advance, LocalParts(todo.local)).run()

@@ -4,11 +4,10 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 
-from stagein.model import Item, Untar
+from stagein.model import SMALL_BYTES, Item, Untar
 from stagein.paths import shortened
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
-from stagein.transfer.stream import SMALL_BYTES
 
 # A step costs a Prefect task and a flush, so with many items the small ones go in batches.
 MOST_SINGLE_STEPS = 200
@@ -42,8 +41,14 @@ def steps_of(job: Job, plan: Plan) -> list[Step]:
     """Largest first: one file's hash cannot be hurried, so it should start early."""
     pending = {todo.item.path: todo for todo in plan.pending}
     scope = [plan.origin.host, plan.origin.created, job.options.node, str(job.destination.root)]
+    repeats: dict[str, list[Item]] = {}  # they share the step of the item that they are copied from
+    for todo in plan.pending:
+        if todo.same_as:
+            repeats.setdefault(todo.same_as.identity, []).append(todo.item)
+    copied = {item.path for items in repeats.values() for item in items}
     steps = []
-    for items in _batches(plan.manifest.items):
+    for batch in _batches([item for item in plan.manifest.items if item.path not in copied]):
+        items = batch + [repeat for item in batch for repeat in repeats.get(item.identity, ())]
         facts = json.dumps([*scope, *(item.identity for item in items)])
         missing = [pending[item.path] for item in items if item.path in pending]
         steps.append(Step(items, hashlib.sha256(facts.encode()).hexdigest(), missing))

@@ -59,6 +59,8 @@ def sync_report(root: Path, result: SyncResult) -> Report:
         return Report("Nothing was published", "bad", paragraphs=said, tables=tables)
     holding = [counted(receipt.files, "file"), format_size(receipt.size)]
     holding += [counted(receipt.samples, "sample")] if receipt.shards else []
+    if result.unproven:
+        said.append(f"The source has no hash for {counted(result.unproven, 'file')}.")
     said.append([code(root), f"is ready: version {receipt.version}, {', '.join(holding)}."])
     return Report("Ready", "good", paragraphs=said, tables=tables)
 

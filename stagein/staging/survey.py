@@ -22,6 +22,7 @@ class Survey:
 
     def look_at(self, items: Sequence[Item]) -> None:
         stated = {part.name: part for item in items for part in item.objects}
+        self._found |= {name: part for name, part in stated.items() if part.is_listed}
         names = [name for name in stated if name not in self._found and name not in self._missing]
         if not names:
             return
@@ -47,6 +48,16 @@ class Survey:
                 + bullets(self._missing.values(), _MOST_MISSING_SHOWN)
             )
 
+    def complete(self, items: Sequence[Item]) -> list[Item]:
+        """The items with their sizes, and those without a hash also with their tags."""
+
+        def is_open(item: Item) -> bool:
+            is_known = item.is_hashed and item.size is not None
+            return not (is_known or all(part.is_listed for part in item.objects))
+
+        self.look_at(list(filter(is_open, items)))
+        return [self.completed(item) if is_open(item) else item for item in items]
+
     def completed(self, item: Item) -> Item:
         """The item, with the sizes, digests and tags that only the source knows."""
         parts = []
@@ -54,7 +65,7 @@ class Survey:
             found = self._found.get(stated.name, stated)
             size = found.size if stated.size is None else stated.size
             digests = stated.digests or found.digests
-            parts.append(SourceObject(stated.name, size, digests, found.tag))
+            parts.append(replace(stated, size=size, digests=digests, tag=found.tag))
         return replace(item, objects=tuple(parts))
 
     def refusal(self, item: Item) -> DataError | None:

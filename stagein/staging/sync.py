@@ -27,7 +27,9 @@ from stagein.errors import (
     StageinError,
     result_or_raise,
 )
+from stagein.manifests.folder import require_unchanged
 from stagein.model import Manifest
+from stagein.paths import matches
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.processes import Processes
@@ -36,11 +38,14 @@ from stagein.sources import open_source
 from stagein.staging.catalog import catalog
 from stagein.staging.changes import Change, fetches
 from stagein.staging.job import Job
-from stagein.staging.plan import Plan, is_up_to_date, make_plan, select
+from stagein.staging.plan import Plan, is_up_to_date, make_plan
 from stagein.staging.preflight import preflight, reserve_space
+from stagein.staging.proofs import unproven_files
 from stagein.staging.reading import read_source
 from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
+from stagein.staging.reuse import with_reuse
+from stagein.staging.selection import named_items
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
 from stagein.transfer.stream import TransferContext
@@ -61,10 +66,16 @@ class SyncResult:
     error: StageinError | None = None  # why nothing was published
     flow_run_id: str | None = None
     changes: Sequence[Change] = ()  # why an update had to fetch its first few items
+    unproven: int = 0  # files that no hash of the source has proven
 
     @property
     def ok(self) -> bool:
         return self.error is None
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What is wrong in the shards of the version that the destination holds."""
+        return self.receipt.warnings if self.receipt else []
 
     @property
     def version(self) -> str | None:
@@ -104,7 +115,7 @@ class SyncRun:
         self.lock_and_plan()
         if not self.is_up_to_date:
             with self._guard("Cannot publish"):
-                self.plan = preflight(self.job, self.plan)
+                self.plan = with_reuse(self.job, preflight(self.job, self.plan))
         with disk_errors(self.job.destination.root):
             steps = steps_of(self.job, self.plan)
             if self.plan.receipt and self.plan.pending:
@@ -115,7 +126,7 @@ class SyncRun:
             if self.job.options.dask is not None:
                 self._space.release()  # the workers each take their own
         self._records = dict(self.plan.present)
-        self.progress.start("fetch", self.plan.bytes_to_fetch)
+        self.progress.start("fetch", sum(step.size for step in steps))
         return steps
 
     def lock_and_plan(self, manifest: Manifest | None = None) -> None:
@@ -197,8 +208,16 @@ class SyncRun:
     def catalog(self) -> Version:
         assert self._records is not None
         self.progress.start("catalog")
-        manifest = self.plan.manifest
+        manifest, options = self.plan.manifest, self.job.options
+        staged = {part.name for item in manifest.items for part in item.objects}
+
+        def is_wanted(name: str) -> bool:
+            is_chosen = not options.only or matches(name, options.only)
+            return name in staged or (is_chosen and not matches(name, options.exclude))
+
         ordered = [self._records[item.identity] for item in manifest.items]
+        if manifest.kind == "folder":
+            require_unchanged(self.job.source, options.read_policy(), manifest, is_wanted)
         with self._guard("Cannot write the catalogs"):
             self._version = catalog(self.job.destination, self.plan.origin, manifest, ordered)
         return self._version
@@ -229,6 +248,7 @@ class SyncRun:
             receipt=self.plan.receipt,
             flow_run_id=self._flow_run_id,
             changes=self.changes,
+            unproven=unproven_files((self._records or self.plan.present).values()),
         )
         return replace(result, **self._published._asdict()) if self._published else result
 
@@ -294,7 +314,7 @@ class SyncRun:
 
 def read_manifest(job: Job) -> Manifest:
     manifest = read_source(job.source, job.options)
-    select(manifest, job.options.only)  # so that a mistyped glob creates no destination
+    named_items(manifest, job.options)  # so that a mistyped glob creates no destination
     return manifest
 
 

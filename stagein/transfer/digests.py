@@ -15,8 +15,9 @@ class BadParts(HashMismatch):
         self.parts = parts
 
 
-def mismatch(name: str, algorithm: str, expected: str, found: str) -> str:
-    return f"{name} has {algorithm} {found}, but the manifest says {expected}."
+def mismatch(name: str, algorithm: str, expected: str, found: str, is_listed: bool = False) -> str:
+    by = "its store" if is_listed else "the manifest"
+    return f"{name} has {algorithm} {found}, but {by} says {expected}."
 
 
 def impostor_note(head: bytes | memoryview) -> str:
@@ -28,8 +29,8 @@ def impostor_note(head: bytes | memoryview) -> str:
 class StreamDigests:
     def __init__(self, item: Item) -> None:
         self._item = item
-        needs_whole = item.sha256 or isinstance(item.sink, Copy)
-        self._whole = Checksums(["sha256"]) if needs_whole else None
+        needs_whole = item.sha256 or item.joined_digests or isinstance(item.sink, Copy)
+        self._whole = Checksums({"sha256", *dict(item.joined_digests)}) if needs_whole else None
         self._heads: dict[int, bytes] = {}
         self._found: list[dict[str, str]] = [{} for _ in item.objects]  # by algorithm
         # Each takes the pieces in order. They may run beside each other.
@@ -55,17 +56,20 @@ class StreamDigests:
         for part, stored in enumerate(self._item.objects):
             for algorithm, expected in stored.digests:
                 if (found := self._found[part][algorithm]) != expected:
-                    faults[part] = mismatch(stored.name, algorithm, expected, found)
+                    faults[part] = mismatch(
+                        stored.name, algorithm, expected, found, stored.is_listed
+                    )
                     faults[part] += self.impostor(part)
         if faults:
             raise BadParts(" ".join(faults.values()), faults.keys())
-        expected_whole = self._item.joined_sha256
-        if expected_whole and self.sha256 != expected_whole:
-            raise DataError(
-                mismatch(self._item.path, "sha256", expected_whole, str(self.sha256))
-                + " Every part is right, so the manifest's order of parts, or its hash of the "
-                "join, is at fault. Correct the manifest, or pack the data again."
-            )
+        item, whole = self._item, self._whole.digests() if self._whole else {}
+        for algorithm, stated in (("sha256", item.joined_sha256), *item.joined_digests):
+            if stated and whole[algorithm] != stated:
+                raise DataError(
+                    mismatch(item.path, algorithm, stated, whole[algorithm])
+                    + " Every part is right, so the manifest's order of parts, or its hash of the "
+                    "join, is at fault. Correct the manifest, or pack the data again."
+                )
 
     def _own_algorithms(self, part: int) -> list[str]:
         """What to compute for a part. The first is a prefix of the whole, so its sha256 is free."""

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
@@ -12,26 +12,31 @@ from stagein.destination.readiness import entry_problem
 from stagein.destination.records import EntryList, RecordHeader
 from stagein.destination.work import Attempt
 from stagein.errors import DataError, HashMismatch, SourceChanged
-from stagein.model import CutSamples, Decompress, FileEntry, Item, Untar
+from stagein.model import CutSamples, Decompress, Digests, FileEntry, Item, Untar
 from stagein.runtime.retry import retry
 from stagein.shards import check_shard
 from stagein.transfer import sinks
-from stagein.transfer.digests import BadParts
+from stagein.transfer.digests import BadParts, StreamDigests
 from stagein.transfer.resume import PieceLog
+from stagein.transfer.reuse import LocalParts
 from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.untar import extract
 
 MOST_PASSES = 4
 
 
-def _header_for(item: Item) -> RecordHeader:
-    algorithms = {algorithm for part in item.objects for algorithm, _ in part.digests}
+def _header_for(item: Item, proofs: Sequence[Digests] = (), tag_name: str = "") -> RecordHeader:
+    """`proofs` has the digests that each part passed, if they are more than the manifest's."""
+    proofs = proofs or [part.digests for part in item.objects]
+    algorithms = {algorithm for digests in proofs for algorithm, _ in digests if all(proofs)}
     if isinstance(item.sink, Decompress):
         algorithms.update(algorithm for algorithm, _ in item.sink.digests)
     if item.sha256 or "sha256" in algorithms:
         proof = "sha256"
-    else:
+    elif algorithms or not all(part.is_listed and part.tag for part in item.objects):
         proof = min(algorithms, default="count" if item.shard else "size")
+    else:
+        proof = f"size+{tag_name}"
     archive = item.sha256 if isinstance(item.sink, Untar) else None
     return RecordHeader(item.path, item.identity, "data", proof, int(time.time()), archive)
 
@@ -46,6 +51,7 @@ class Fetch:
     attempt: Attempt
     context: TransferContext
     on_progress: Callable[[int], None]
+    local: LocalParts
     _progress: int = 0
 
     def run(self) -> None:
@@ -72,6 +78,9 @@ class Fetch:
         def may_be_the_download(fault: Exception) -> bool:
             if isinstance(fault, BadParts):
                 log.distrusted = fault.parts
+                if self.local.drop(fault.parts):  # the old file has rotted; the source is untried
+                    self._advance(-self._progress)
+                    return True
             elif isinstance(fault, _UnhashedFault):
                 log.distrusted = range(len(self.item.objects))
             elif not (isinstance(fault, SourceChanged) and self.item.is_hashed):
@@ -97,25 +106,38 @@ class Fetch:
         return bool(names) and all(map(self.context.source.switch_copy, names))
 
     def _one_pass(self, file: str, log: PieceLog) -> None:
-        if sinks.is_tiny(self.item):
-            entry = sinks.copy_tiny(self.item, file, self.context)
-            sinks.set_execute_bits(self.item, file)
+        item, source = self.item, self.context.source
+        if sinks.is_tiny(item) and not self.local:
+            entry, digests = sinks.copy_tiny(item, file, self.context)
+            sinks.set_execute_bits(item, file)
             self._advance(entry.size)
-            self.attempt.record_files(_header_for(self.item), [entry])
+            self.attempt.record_files(_header_for(item, [digests], source.tag_name), [entry])
             return
+        expected = self._with_stated_digests()
+        hashes = StreamDigests(expected)
         with (
             closing(EntryList(self.attempt.folder)) as entries,
-            closing(Stream(self.item, self.context, self._advance, log)) as stream,
+            closing(Stream(item, hashes, self.context, self._advance, log, self.local)) as stream,
         ):
             try:
                 self._sink(stream, Path(file), log, entries)
             except DataError as fault:
-                if not self.item.is_hashed:
+                if not expected.is_hashed:
                     raise _UnhashedFault(f"{fault}{stream.digests.impostor(0)}") from None
                 for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
                     pass
                 raise
-            self.attempt.record(_header_for(self.item), entries)
+            proofs = [part.digests for part in expected.objects]
+            self.attempt.record(_header_for(item, proofs, source.tag_name), entries)
+
+    def _with_stated_digests(self) -> Item:
+        """The item with the checksums of its store, which its identity does without."""
+        stated = self.context.source.stated_digests
+        parts = (
+            replace(part, digests=stated(part)) if part.is_listed and not part.digests else part
+            for part in self.item.objects
+        )
+        return replace(self.item, objects=tuple(parts))
 
     def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
         item, space, processes = self.item, self.context.space, self.context.processes

@@ -22,7 +22,7 @@ class Piece:
     number: int
     segments: list[Segment]
     data: memoryview
-    on_disk: bool = False  # read back from an earlier attempt, with nothing fetched anew
+    on_disk: bool = False  # all of it was read back from the file that is being written
 
 
 def piece_buffer() -> memoryview:

@@ -7,20 +7,32 @@ from pathlib import Path
 from stagein.archive.codecs import decompress
 from stagein.destination.disk_space import DiskSpace
 from stagein.errors import DataError
-from stagein.hashing import Checksums, entry_of_bytes
-from stagein.model import PIECE_BYTES, Chunks, Copy, CutSamples, Decompress, FileEntry, Item
+from stagein.hashing import Checksums, entry_of_bytes, new_hasher
+from stagein.model import (
+    PIECE_BYTES,
+    SMALL_BYTES,
+    Chunks,
+    Copy,
+    CutSamples,
+    Decompress,
+    Digests,
+    FileEntry,
+    Item,
+)
 from stagein.shards import cut_samples
 from stagein.transfer.digests import BadParts, impostor_note, mismatch
 from stagein.transfer.resume import PieceLog
-from stagein.transfer.stream import SMALL_BYTES, Stream, TransferContext
+from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.writer import FileWriter, write_file
 
 
 def copy(stream: Stream, item: Item, file: Path, space: DiskSpace, log: PieceLog) -> FileEntry:
     with FileWriter(file, space, item.size, keep_cached=item.shard is not None) as writer:
+        stream.local.clone_into(str(file), writer.descriptor, item)
         for piece in stream.pieces:
             if piece.data and not piece.on_disk:
                 writer.write_piece(piece.number * PIECE_BYTES, piece.data)
+            if piece.data and (stream.local.cloned or not piece.on_disk):
                 log.add(piece.number, piece.data)
         written = os.fstat(writer.descriptor)
     digests = (stream.digests.sha256, log.piece_hashes())
@@ -37,26 +49,37 @@ def set_execute_bits(item: Item, file: Path | str) -> None:
 
 def is_tiny(item: Item) -> bool:
     stored, *others = item.objects
-    is_plain = isinstance(item.sink, Copy) and not (others or item.shard or item.joined_sha256)
-    hashes = [algorithm for algorithm, _ in stored.digests]
-    return is_plain and hashes == ["sha256"] and (stored.size or 0) <= SMALL_BYTES
+    is_join = others or item.joined_sha256 or item.joined_digests
+    is_plain = isinstance(item.sink, Copy) and not (is_join or item.shard)
+    return (
+        is_plain and bool(stored.digests or stored.is_listed) and (stored.size or 0) <= SMALL_BYTES
+    )
 
 
-def copy_tiny(item: Item, file: str, context: TransferContext) -> FileEntry:
-    """Copies without a stream, which for tiny files would cost more than their bytes."""
+def copy_tiny(item: Item, file: str, context: TransferContext) -> tuple[FileEntry, Digests]:
+    """Copies without a stream, which for tiny files would cost more than their bytes.
+
+    Also returns the digests that proved it.
+    """
     [stored] = item.objects
     content = memoryview(bytearray(stored.size or 0))
     if content:
         with closing(context.open(stored)) as reader:
             reader.read_into(0, content)
+    digests = stored.digests or context.source.stated_digests(stored)
+    entry = entry_of_bytes(item.path, content, 0)
+    for algorithm, expected in digests:
+        if algorithm == "sha256":
+            found = str(entry.sha256)
+        else:
+            (hasher := new_hasher(algorithm, len(content))).update(content)
+            found = hasher.hexdigest()
+        if found != expected:
+            fault = mismatch(stored.name, algorithm, expected, found, stored.is_listed)
+            raise BadParts(fault + impostor_note(content), [0])
     with FileWriter(file, context.space, None) as writer:
         writer.write(0, content)
-        entry = entry_of_bytes(item.path, content, os.fstat(writer.descriptor).st_mtime_ns)
-    if entry.sha256 != stored.sha256:
-        os.unlink(file)
-        fault = mismatch(stored.name, "sha256", str(stored.sha256), str(entry.sha256))
-        raise BadParts(fault + impostor_note(content), [0])
-    return entry
+        return entry._replace(mtime_ns=os.fstat(writer.descriptor).st_mtime_ns), digests
 
 
 def cut(chunks: Chunks, item: Item, sink: CutSamples, file: Path, space: DiskSpace) -> FileEntry:

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from stagein.destination.disk_space import DiskSpace
-from stagein.model import PIECE_BYTES, Item, SourceObject
+from stagein.model import PIECE_BYTES, SMALL_BYTES, Item, SourceObject
 from stagein.runtime.cancellation import POLL_SECONDS
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import ThreadPool
@@ -19,9 +19,9 @@ from stagein.sources import ObjectReader, Source
 from stagein.transfer.digests import StreamDigests
 from stagein.transfer.pieces import Piece, layout
 from stagein.transfer.resume import PieceLog
+from stagein.transfer.reuse import LocalParts
 from stagein.transfer.window import Window
 
-SMALL_BYTES = PIECE_BYTES // 8  # up to here, threads would cost more than they bring
 _HASH_BACKLOG = 2
 
 
@@ -55,9 +55,15 @@ class Stream:
     """One pass over an item. A piece's bytes are valid until the next is asked for."""
 
     def __init__(
-        self, item: Item, context: TransferContext, on_piece: Callable[[int], None], kept: PieceLog
+        self,
+        item: Item,
+        digests: StreamDigests,
+        context: TransferContext,
+        on_piece: Callable[[int], None],
+        kept: PieceLog,
+        local: LocalParts,
     ) -> None:
-        self.digests = StreamDigests(item)
+        self.digests, self.local = digests, local
         self._item, self._context, self._on_piece, self._kept = item, context, on_piece, kept
         self._readers: dict[int, ObjectReader] = {}
         self._mutex = threading.Lock()
@@ -145,8 +151,12 @@ class Stream:
         wanted = [segment for segment in piece.segments if segment.end > segment.start]
         if self._kept.load(piece.number, piece.data):
             wanted = [segment for segment in wanted if segment.part in self._kept.distrusted]
-            piece.on_disk = not wanted
+        piece.on_disk = True
         for part, offset, start, end, _ in wanted:
+            is_local = self.local.read_into(part, offset, piece.data[start:end])
+            piece.on_disk &= is_local and part in self.local.cloned
+            if is_local:
+                continue
             began = time.monotonic()
             self._reader(part).read_into(offset, piece.data[start:end])
             if end - start == PIECE_BYTES:

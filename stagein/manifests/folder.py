@@ -1,0 +1,109 @@
+"""A folder as it is: its listing stands for a manifest."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+
+from stagein.errors import ManifestError, SourceChanged, SourceError, bullets
+from stagein.manifests import fields
+from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
+from stagein.paths import printable
+from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
+from stagein.sources.local import LocalSource
+from stagein.sources.redaction import host_label
+from stagein.sources.urls import WEB, protocol_of
+
+MAX_FILES = 5_000_000
+_HADOOP_MARKER = "_$folder$"
+_log = logging.getLogger(__name__)
+
+
+def read_folder(url: str, policy: ReadPolicy) -> Manifest:
+    """All the files under `url`, or the one file that it names. `created` is their digest."""
+    source, listed = _listing(url, policy)
+    if len(listed) > MAX_FILES:
+        raise ManifestError(
+            f"{redact(url)} holds {len(listed):,} files, and the limit is {MAX_FILES:,}. "
+            "Stage its subfolders one by one."
+        )
+    if isinstance(source, LocalSource) and source.passed_over:
+        _log.warning("Not staged:%s", bullets(map(printable, source.passed_over)))
+    runs = source.is_executable if isinstance(source, LocalSource) else lambda name: False
+    try:
+        items = tuple(
+            Item(fields.path(stored.name, "a file"), (stored,), executable=runs(stored.name))
+            for stored in listed
+        )
+        fields.require_distinct(item.path for item in items)
+    except ManifestError as error:
+        raise ManifestError(
+            f"Cannot stage {redact(url)} as it is: {error}. Rename that at the source. "
+            "Nothing was changed."
+        ) from None
+    facts = json.dumps([(stored.name, stored.size, stored.tag) for stored in listed])
+    created = f"sha256:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+    place = host_label(url)
+    host = place.rpartition("@")[0] if source.revision and "@" in place else place
+    return Manifest("folder", host, created, items, (source.pinned_url,), listing=tuple(listed))
+
+
+def require_unchanged(
+    url: str, policy: ReadPolicy, manifest: Manifest, counts: Callable[[str], bool] = bool
+) -> None:
+    """Lists the folder again, and raises if a name that `counts` differs from `manifest`."""
+    before = {stored.name: stored for stored in manifest.listing}
+    if all(stored.digests for stored in before.values()):  # a commit of a repository
+        return
+    now = {stored.name: stored for stored in _listing(url, policy)[1]}
+    changes = [
+        f"{printable(name)}: "
+        + ("removed" if name not in now else "replaced" if name in before else "added")
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name) and counts(name)
+    ]
+    if changes:
+        raise SourceChanged(
+            f"{redact(url)} changed while it was being read. Wait for the upload to end, and run "
+            f"the same command again:{bullets(changes)}"
+        )
+
+
+def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObject]]:
+    """The files, and the closed source that their names are relative to."""
+    with closing(open_source([url], policy)) as source:
+        listed = source.list(recursive=True)
+        if files := list(_files_among(listed or ())):
+            return source, files
+    parent, name = split_url(url)
+    if name and not listed:
+        with closing(open_source([parent], policy)) as source:
+            if files := list(_files_among(source.stat([name]).values())):
+                return source, files
+    if listed is not None:
+        raise SourceError(
+            f"There is no file under {redact(url)}. Check the path. Nothing was changed."
+        )
+    advice = (
+        "A web server never can be. Give the URL of a checksum list or a list of URLs, or a "
+        "pattern such as train-{000..146}.tar, without --no-manifest"
+        if protocol_of(url) in WEB
+        else "Allow listing, as by s3:ListBucket, or give a checksum list or a manifest"
+    )
+    raise SourceError(f"{redact(url)} cannot be listed. {advice}.")
+
+
+def _files_among(listed: Iterable[SourceObject]) -> Iterator[SourceObject]:
+    """Leaves out stagein's own state, and the empty objects by which tools mark a folder."""
+    objects = list(listed)
+    folders: set[str] = set()
+    for stored in objects:
+        folder = stored.name
+        while (folder := folder.rpartition("/")[0]) and folder not in folders:
+            folders.add(folder)
+    for stored in objects:
+        name = stored.name
+        is_marker = not stored.size and (name in folders or name.endswith(_HADOOP_MARKER))
+        if not is_marker and f"/{STATE_FOLDER}/" not in f"/{name}":
+            yield SourceObject(name, stored.size, stored.digests, stored.tag, is_listed=True)

@@ -1,0 +1,43 @@
+"""Which files a hash of the source proves, and --require-hashes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from stagein.destination.records import Record
+from stagein.errors import DataError, bullets
+from stagein.model import Decompress, Item
+from stagein.paths import printable
+from stagein.runtime.threads import parallel_map
+from stagein.sources import Source
+from stagein.sources.base import STAT_THREADS
+from stagein.units import counted
+
+
+def is_unproven(record: Record) -> bool:
+    return record.header.verified_by.startswith(("size", "count"))
+
+
+def unproven_files(records: Iterable[Record]) -> int:
+    return sum(record.header.files for record in records if is_unproven(record))
+
+
+def require_hashes(items: Sequence[Item], present: Mapping[str, Record], source: Source) -> None:
+    """Raises, before the first byte, for the items that no hash proves or would prove."""
+
+    def lacks_hash(item: Item) -> bool:
+        if record := present.get(item.identity):
+            return is_unproven(record)
+        if isinstance(item.sink, Decompress) and item.sink.digests:
+            return False
+        return not all(
+            part.digests or (part.is_listed and source.stated_digests(part))
+            for part in item.objects
+        )
+
+    doubtful = [item for item in items if not item.is_hashed]
+    verdicts = parallel_map(lacks_hash, doubtful, STAT_THREADS, ahead=4 * STAT_THREADS)
+    if paths := [item.path for item, lacks in zip(doubtful, verdicts, strict=True) if lacks]:
+        raise DataError(
+            f"{source.url} has no hash for {counted(len(paths), 'file')}, and --require-hashes "
+            "refuses those. Write a manifest with `stagein manifest`, or upload them with a "
+            f"checksum:{bullets(map(printable, paths))}"
+        )
