@@ -27,6 +27,7 @@ _MAGIC = {
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "bz2": re.compile(rb"BZh[1-9]"),
 }
+_ZIP_MAGIC = re.compile(rb"(PK\x07\x08|PK00)?PK\x03\x04|PK\x05\x06")
 
 
 class _Undecodable(Exception):
@@ -36,14 +37,24 @@ class _Undecodable(Exception):
         super().__init__(cause)
 
 
-def sniff(chunks: Chunks) -> tuple[str | None, Chunks]:
-    """The codec that the content shows, or None, and the same stream from its start."""
+def peek(chunks: Chunks) -> tuple[bytes, Chunks]:
+    """The stream's first block, and the same stream from its start."""
     head = b""
     for chunk in chunks:
         if len(head) + len(chunk) >= BLOCK:
-            return _codec_of(head + chunk[: BLOCK - len(head)]), chain((head, chunk), chunks)
+            return head + chunk[: BLOCK - len(head)], chain((head, chunk), chunks)
         head += chunk
-    return _codec_of(head), iter((head,))
+    return head, iter((head,))
+
+
+def sniff(chunks: Chunks) -> tuple[str | None, Chunks]:
+    """The codec that the content shows, or None, and the same stream from its start."""
+    head, chunks = peek(chunks)
+    return _codec_of(head), chunks
+
+
+def is_zip(head: bytes) -> bool:
+    return bool(_ZIP_MAGIC.match(head)) and not has_checksum(head)
 
 
 def decompress(chunks: Chunks, codec: str, name: str) -> Chunks:
@@ -217,3 +228,9 @@ _DECODERS: dict[str, Callable[[Chunks], Chunks]] = {
     "snappy": _snappy,
 }
 CODECS = tuple(_DECODERS)
+_DECODERS |= {  # only the members of a zip have these
+    "deflate": lambda chunks: _members(chunks, lambda: zlib.decompressobj(-zlib.MAX_WBITS)),
+    "lzma": lambda chunks: _members(
+        chunks, lambda: lzma.LZMADecompressor(lzma.FORMAT_ALONE, MAX_WINDOW_BYTES)
+    ),
+}

@@ -1,36 +1,46 @@
-"""The sink that unpacks a tarball as it arrives."""
+"""The sink that unpacks a tarball or a zip as it arrives."""
 
 import errno
 import logging
 import os
 import stat
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from stagein.archive.codecs import decompress, sniff
+from stagein.archive.codecs import decompress, is_zip, peek, sniff
 from stagein.archive.cursor import Cursor
+from stagein.archive.sparse import Read
 from stagein.archive.tar import Member, TarStream
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.records import EntryList
-from stagein.errors import DataError
+from stagein.errors import DataError, SourceChanged
 from stagein.hashing import Checksums
-from stagein.model import Chunks, FileEntry, Untar
+from stagein.model import Chunks, Extract, FileEntry, Untar
 from stagein.paths import printable
 from stagein.runtime.processes import Processes
+from stagein.runtime.retry import retry
 from stagein.transfer.untar_index import open_index
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
 from stagein.transfer.untar_tree import DISK_BLOCK, RefusedLater, TreeWriter, whole_blocks
 from stagein.transfer.writer import FileWriter, write_file
 from stagein.units import format_size
 
+if TYPE_CHECKING:
+    from stagein.archive.zip import Directory, ZipStream
+
 MAX_HOLE_BYTES = 256 << 30  # in one tarball: holes take no disk, but they are hashed
 SMALL_FILE_BYTES = 1 << 20
 _MAX_TIME_NS = 2**63 - 1
 _log = logging.getLogger(__name__)
 _REFUSED = {"device": "a device", "fifo": "a named pipe", "other": "of an unknown type"}
+
+
+class _DirectoryDiffers(DataError, SourceChanged):
+    """Either read of a zip's directory may be the wrong one, so it is worth another pass."""
 
 
 def extract(
@@ -43,29 +53,69 @@ def extract(
     checkpoint: Callable[[], None] = lambda: None,
     processes: Processes | None = None,
     keep_mtimes: bool = False,
+    ranges: tuple[Read, int] | None = None,
 ) -> None:
     """Unpacks under `root`, which stands for the destination, into an empty `entries`.
 
     The result is GNU tar's, less owners and special mode bits; the owner can always read it.
     Without `keep_mtimes` it is that of `tar -m`, since many sites purge old files from scratch.
     `root` is this tarball's alone, and the caller's to remove after a failure. `checkpoint` is
-    called during long work that pulls no chunk, and may raise to stop it.
+    called during long work that pulls no chunk, and may raise to stop it. A zip needs `ranges`:
+    a way to read any part of the stream, and its size.
     """
+    head, chunks = peek(chunks)
     codec, chunks = sniff(chunks)
-    stream = TarStream(decompress(chunks, codec, name) if codec else chunks, name)
+    opened: AbstractContextManager[TarStream | ZipStream]
+    if ranges and is_zip(head):
+        opened = _zip_stream(chunks, name, *ranges)
+    else:
+        opened = nullcontext(TarStream(decompress(chunks, codec, name) if codec else chunks, name))
     root = root.absolute()
     root.mkdir(parents=True, exist_ok=True)
     with (
+        opened as stream,
         open_index(root, entries) as index,
         closing(TreeWriter(root, space, index, processes)) as tree,
     ):
         now_ns = None if keep_mtimes else time.time_ns()
         _Extraction(stream, not codec, tree, checkpoint, now_ns).run(sink, entries)
+        if isinstance(sink, Extract) and not stream.saw_end:
+            raise DataError(
+                f"{name}: the tarball has no end marker, so it is cut short, or its last piece is "
+                "missing. Nothing of it was kept. Upload the rest to the source."
+            )
+
+
+@contextmanager
+def _zip_stream(chunks: Chunks, name: str, read: Read, size: int) -> Iterator["ZipStream"]:
+    """No hash covers a directory that is read by ranges, so the stream must end in the same."""
+    from stagein.archive.zip import ZipStream, read_directory  # zipfile is slow to import
+
+    def directory() -> "Directory":
+        return retry(lambda: read_directory(read, size, name), [0], _is_data_error)
+
+    differs = _DirectoryDiffers(
+        f"{name}: the zip's central directory differed between two reads. It is being replaced, "
+        "or is damaged on its way. Run the same command again."
+    )
+    stream = ZipStream(chunks, name, first := directory())
+    try:
+        yield stream
+    except DataError:
+        if directory().sha256 != first.sha256:
+            raise differs from None
+        raise
+    if not stream.ends_in_its_directory():
+        raise differs
+
+
+def _is_data_error(error: Exception) -> bool:
+    return isinstance(error, DataError)
 
 
 @dataclass
 class _Extraction:
-    _stream: TarStream
+    _stream: "TarStream | ZipStream"
     _is_plain: bool
     _tree: TreeWriter
     _checkpoint: Callable[[], None]
@@ -97,7 +147,7 @@ class _Extraction:
             subject = reason.path if isinstance(reason, RefusedLater) else subject
             raise DataError(
                 f"{self._stream.name}: its member {printable(subject[:300])!r} {reason}. "
-                "Nothing of it was kept. Correct the tarball or the manifest at the source."
+                "Nothing of it was kept. Correct the archive or the manifest at the source."
             ) from None
         if self._has_sparse_files:
             self._hash_sparse_files(entries)
@@ -123,7 +173,7 @@ class _Extraction:
 
     def _file(self, member: Member, path: str, mtime_ns: int) -> None:
         mode = member.mode & 0o777 | stat.S_IRUSR
-        offset = member.data_offset if self._is_plain else None
+        offset = member.data_offset if self._is_plain and member.data_offset else None
         if member.size <= SMALL_FILE_BYTES and member.sparse is None:
             self._tree.small_file((path, self._stream.content(), mode, mtime_ns, offset))
         else:
@@ -188,7 +238,7 @@ class _Extraction:
         self._tree.drain()
         original = self._tree.index.find(original_path)
         if original is None or original.kind == "folder":
-            raise ValueError(f"{link}, which is no earlier file of this tarball")
+            raise ValueError(f"{link}, which is no earlier file of this archive")
         if original.link_target:  # the same target means another place from here
             self._link(path, original.link_target, original.mtime_ns)
         else:

@@ -1,4 +1,4 @@
-"""Which members and links a tarball may hold. Each rule raises ValueError with its reason."""
+"""Which members and links an archive may hold. Each rule raises ValueError with its reason."""
 
 from collections.abc import Callable
 
@@ -43,7 +43,7 @@ def check_link(path: str, target: str, is_real_folder: Callable[[str], bool]) ->
             if len(here) > known and not is_real_folder(before := "/".join(here)):
                 raise ValueError(
                     f"{link}, which may leave the destination: "
-                    f"{printable(before)} is no folder of this tarball"
+                    f"{printable(before)} is no folder of this archive"
                 )
             known = len(here)
         if part == "..":

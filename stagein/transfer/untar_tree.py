@@ -192,7 +192,7 @@ class TreeWriter:
                 usage = os.statvfs(self.root)
             if usage.f_files and usage.f_favail <= _SPARE_INODES:
                 raise DestinationError(
-                    f"Too few inodes on the destination's disk to unpack a tarball: "
+                    f"Too few inodes on the destination's disk to unpack an archive: "
                     f"{usage.f_favail:,} free. Remove files there, or choose another disk."
                 )
             free = usage.f_favail - _SPARE_INODES - len(self._batches.paths)
