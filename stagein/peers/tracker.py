@@ -35,7 +35,8 @@ class Swarm(Protocol):
         """The URLs of the peers to follow, best first, or none if the run may use the origin.
 
         It waits until one of the two holds, and raises nothing but Cancelled. It is called again
-        when every parent is full or has failed, and never after it has given the origin.
+        when every parent is full or has failed, and every few seconds while one keeps the run
+        waiting, but never after it has given the origin.
         """
 
     def report(self, url: str, fault: Fault) -> None:
@@ -46,8 +47,8 @@ class Swarm(Protocol):
 
 
 class Tracker(Protocol):
-    def join(self, wanted: Wanted, is_repair: bool) -> Swarm:
-        """Called once a run has something to fetch, and can be followed. A repair cannot be."""
+    def join(self, wanted: Wanted, size: int, is_repair: bool) -> Swarm:
+        """Called once a run has `size` bytes to fetch, and can be followed. A repair cannot be."""
 
 
 _current: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
