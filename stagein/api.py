@@ -9,14 +9,15 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from stagein.destination import readiness
-from stagein.destination.durable import disk_errors
 from stagein.destination.hold import take_hold
+from stagein.destination.holders import held_here
 from stagein.destination.layout import Destination
-from stagein.destination.readiness import Problem, Readiness
+from stagein.destination.readiness import DRAINING, Problem, Readiness
+from stagein.destination.waiting import must_wait_for_update
 from stagein.errors import Cancelled, UsageError
 from stagein.runtime.cancellation import poll
 
@@ -83,11 +84,23 @@ def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "Audit
 
 
 def check(
-    dest: Location, *, wait: float = 0, expect: str | None = None, only: str | Sequence[str] = ()
+    dest: Location,
+    *,
+    wait: float = 0,
+    expect: str | None = None,
+    only: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    split: str | None = None,
+    exact: bool = False,
 ) -> Readiness:
     """Says whether `dest` is ready, waiting up to `wait` seconds for that. If not, it is false."""
     destination = Destination.at(dest)
-    return _await_ready(lambda: readiness.check(destination, _globs(only), expect), wait)
+    return _await_ready(
+        lambda: readiness.check(
+            destination, only, expect, exclude=exclude, split=split, exact=exact
+        ),
+        wait,
+    )
 
 
 @contextmanager
@@ -97,37 +110,66 @@ def hold(
     wait: float = math.inf,
     expect: str | None = None,
     only: str | Sequence[str] = (),
+    exclude: str | Sequence[str] = (),
+    split: str | None = None,
+    exact: bool = False,
 ) -> Iterator[Readiness]:
     """Waits until `dest` is ready, and keeps any update from being published inside the block.
 
     Raises NotReady after `wait` seconds.
     """
-    descriptor, found = acquire_hold(Destination.at(dest), wait, expect, _globs(only))
+    destination = Destination.at(dest)
+    descriptor, [found] = acquire_hold(
+        [(destination, expect)], wait, only=only, exclude=exclude, split=split, exact=exact
+    )
+    held_here.append(destination)
     try:
         yield found
     finally:
+        held_here.remove(destination)
         os.close(descriptor)
 
 
 def acquire_hold(
-    destination: Destination, wait: float, expect: str | None, only: Sequence[str]
-) -> tuple[int, Readiness]:
-    """A descriptor that holds the ready data until it is closed."""
-    held: list[int] = []
+    wanted: Sequence[tuple[Destination, str | None]], wait: float, **options: Any
+) -> tuple[int, list[Readiness]]:
+    """A descriptor that holds the ready data sets until it is closed, and what `check` found.
+
+    Each comes with the version to expect. While it waits for one, it holds none: else it would
+    keep their updates waiting, and the jobs behind those.
+    """
+    destinations = [destination for destination, _ in wanted]
+    held: list[tuple[int, list[Readiness]]] = []
+    is_first_try = True
+
+    def looks() -> list[Readiness]:
+        return [readiness.check(each, expect=expect, **options) for each, expect in wanted]
 
     def try_to_hold() -> Readiness:
-        with disk_errors(f"Cannot hold {destination.root}"):
-            descriptor = take_hold(destination)
-        found = readiness.check(destination, only, expect)
-        if descriptor is None and found:
-            found.problems.append(Problem(".", "an update is being published"))
-        elif descriptor is not None:
-            (held.append if found else os.close)(descriptor)
-        return found
+        nonlocal is_first_try
+        drained = [must_wait_for_update(each) for each in destinations]
+        if any(drained) or not is_first_try:
+            for found, is_drained in zip(looks(), drained, strict=True):
+                if found and is_drained:
+                    found.problems.append(Problem(".", DRAINING))
+                if not found:
+                    return found
+        is_first_try = False
+        with ExitStack() as unless_ready:
+            if (descriptor := take_hold(*destinations)) is not None:
+                unless_ready.callback(os.close, descriptor)
+            seen = looks()
+            found = min(seen, key=bool)
+            if found and descriptor is None:
+                found.problems.append(Problem(".", "an update is being published"))
+            elif found and descriptor is not None:
+                unless_ready.pop_all()
+                held.append((descriptor, seen))
+            return found
 
     if not (found := _await_ready(try_to_hold, wait)):
         raise found.as_error()
-    return held[0], found
+    return held[0]
 
 
 def _await_ready(look: Callable[[], Readiness], seconds: float) -> Readiness:
@@ -147,7 +189,3 @@ def _await_ready(look: Callable[[], Readiness], seconds: float) -> Readiness:
     except Cancelled:
         raise Cancelled("Stopped waiting.") from None
     return found
-
-
-def _globs(only: str | Sequence[str]) -> Sequence[str]:
-    return [only] if isinstance(only, str) else only

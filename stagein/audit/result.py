@@ -12,7 +12,10 @@ DamageKind = Literal[
     "changed", "missing", "cut", "link", "replaced", "unreadable", "touched", "unfinished"
 ]
 Method = Literal["pieces", "sha256"]
-_REPORT_KEYS = ("verdict", "source", "host", "created", "only", "files", "samples", "marks_saved")
+_REPORT_KEYS = (
+    *("verdict", "source", "host", "created", "only", "exclude", "split"),
+    *("files", "samples", "marks_saved", "warnings"),
+)
 
 
 class DamageFound(NotReady):
@@ -74,6 +77,7 @@ class AuditResult:
     repaired: Sequence[Finding] = ()
     changed_mutable: Sequence[Finding] = ()
     foreign: Sequence[str] = ()
+    leftovers: Sequence[str] = ()  # stagein's files of other versions, which are not read
     proofs: Sequence[Proof] = ()
     groups: Sequence[Group] = ()  # largest first
     history: Sequence[AuditSummary] = ()  # earlier audits, latest first

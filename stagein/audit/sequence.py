@@ -17,6 +17,7 @@ from stagein.audit.steps import AuditStep, Worklist
 from stagein.audit.target import AuditTarget
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState
+from stagein.destination.readiness import leftovers_in
 from stagein.errors import Cancelled, NotReady, StageinError, bullets
 from stagein.paths import matches
 from stagein.progress import current_progress
@@ -129,6 +130,7 @@ class AuditRun:
             repaired=self._findings(each for path, each in found.items() if path not in left),
             changed_mutable=self._findings(self._mutable),
             foreign=self._foreign.result(),
+            leftovers=list(leftovers_in(target.published)),
             history=history.earlier_audits(target.destination),
             finished=self._finished,
             unsaved=target.unsaved,

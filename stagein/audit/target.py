@@ -18,7 +18,7 @@ from stagein.destination.receipt import (
     write_marks,
 )
 from stagein.destination.records import Record
-from stagein.errors import DestinationError, NotReady
+from stagein.errors import DestinationError, Held, NotReady
 from stagein.model import FileEntry
 
 
@@ -49,7 +49,7 @@ class AuditTarget:
             raise self._nothing_staged()
         try:
             self._lease = self._lock.enter_context(locked(destination))
-        except DestinationError as error:
+        except (DestinationError, Held) as error:
             if self._must_write:
                 raise
             self._cannot_save(error.__cause__ or error)
@@ -122,6 +122,8 @@ class AuditTarget:
         self.unsaved = f"{self.destination.state} cannot be written"
         if isinstance(cause, OSError):
             self.unsaved += f" ({cause.strerror})"
+        elif isinstance(cause, Held):
+            self.unsaved += " while an update waits for this job"
 
     def _nothing_staged(self) -> NotReady:
         if self.destination.records.exists():

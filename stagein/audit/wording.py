@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stagein.audit.result import AuditResult, AuditSummary, DamageFound, Finding, Group
+from stagein.destination.readiness import part_note
 from stagein.reports.model import (
     Cell,
     Report,
@@ -75,8 +76,8 @@ def _notes(result: AuditResult) -> list[str]:
         said.append(lead + " ".join(str(result.error).split()))
     if result.unsaved:
         said.append(unsaved_note(result))
-    if only := result.receipt.origin.only:
-        said.append(f"Only a part of the manifest is staged: {', '.join(only)}.")
+    if result.receipt.origin.part:
+        said.append(part_note(result.receipt.origin))
     return said
 
 
@@ -123,12 +124,16 @@ def report_of(result: AuditResult) -> Report:
     mended = "Each was mended, and then read from the disk again."
     kept = "They are no failure, and are not restored."
     foreign = "stagein did not write these. They are no failure, and are left alone."
+    left = "They are no part of this version, and were not read. stagein sync --prune removes them."
+    warned = "The data came like this from its source, so no repair changes it."
     tables = [
         _findings("Problems", result.problems, "bad", fix),
         _findings("Repaired", result.repaired, "good", mended),
+        listing("Warnings at staging", receipt.warnings, _MOST_LISTED, warned),
         _proofs(result),
         _groups(result.groups),
         _findings("Mutable files that jobs have changed", result.changed_mutable, "neutral", kept),
+        listing("Leftovers", result.leftovers, _MOST_LISTED, left),
         listing("Foreign files", result.foreign, _MOST_LISTED, foreign),
         _history(result.history),
     ]

@@ -18,6 +18,7 @@ from stagein.audit import AuditResult, wording
 from stagein.audit.job import REPAIR_OPTIONS
 from stagein.audit.report import report_fields
 from stagein.cli.command import Outcome, seconds_argument, size_argument
+from stagein.destination.readiness import leftovers_note, part_note
 from stagein.errors import StageinError, bullets
 from stagein.units import counted, format_duration, format_size
 
@@ -67,6 +68,12 @@ def summary(result: AuditResult, reports: list[Path] | None = None) -> str:
     if result.foreign:
         foreign = counted(len(result.foreign), "foreign file")
         lines.append(f"{foreign}, left alone:{bullets(result.foreign)}")
+    if result.leftovers:
+        lines.append(leftovers_note(result.leftovers))
+    if result.receipt.warnings:
+        lines.append(f"Warnings at staging:{bullets(result.receipt.warnings)}")
+    if result.receipt.origin.part:
+        lines.append(part_note(result.receipt.origin))
     for heading, findings in (
         ("Mutable files that jobs have changed", result.changed_mutable),
         (f"Repaired, fetching {format_size(result.bytes_fetched)}", result.repaired),

@@ -9,9 +9,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from stagein.destination.durable import opened
+from stagein.destination.durable import opened, try_flock
 from stagein.destination.layout import Destination
-from stagein.destination.lock import EXPIRY_SECONDS, HEARTBEAT_SECONDS, try_flock
+from stagein.destination.lock import EXPIRY_SECONDS, HEARTBEAT_SECONDS
 from stagein.progress import Progress
 from stagein.runtime.threads import repeating
 from stagein.units import format_size

@@ -6,8 +6,7 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from stagein.destination.durable import allocate, opened
-from stagein.destination.lock import try_flock
+from stagein.destination.durable import allocate, opened, try_flock
 from stagein.errors import DestinationError
 from stagein.runtime.cancellation import poll
 from stagein.units import format_size

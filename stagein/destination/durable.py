@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import fcntl
 import itertools
 import os
 import pwd
@@ -81,6 +82,17 @@ def opened(path: Path | str, flags: int = os.O_RDONLY, dir_fd: int | None = None
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def try_flock(descriptor: int, mode: int) -> bool:
+    """Takes the lock unless someone has it. A file system without flock refuses nobody."""
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass
+    return True
 
 
 def write_all(descriptor: int, offset: int, data: bytes | memoryview) -> None:

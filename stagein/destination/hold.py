@@ -6,22 +6,28 @@ network file system, only a file's lock reaches other machines.
 """
 
 import fcntl
+import logging
+import math
 import os
 import select
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 
-from stagein.destination.durable import opened
+from stagein.destination.durable import disk_errors, opened, try_flock
+from stagein.destination.holders import holders_of, sign
 from stagein.destination.layout import Destination
-from stagein.destination.lock import try_flock
-from stagein.errors import Held
+from stagein.destination.waiting import Wait, announced
+from stagein.errors import Held, bullets
 from stagein.runtime.cancellation import poll
+from stagein.units import format_duration
 
 # A job that finds the data not ready lets go within this time.
 _PATIENCE_SECONDS = 1.0
+_DESCRIPTORS_IN_A_MESSAGE = 250  # Linux takes 253
+_log = logging.getLogger(__name__)
 
 
 def make_holdable(destination: Destination) -> None:
@@ -30,24 +36,35 @@ def make_holdable(destination: Destination) -> None:
         destination.hold.touch()
 
 
-def take_hold(destination: Destination) -> int | None:
-    """A descriptor that holds until its last copy is closed; None if nothing can be held now."""
-    if not destination.receipt.exists():
-        return None
-    make_holdable(destination)
+def take_hold(*destinations: Destination) -> int | None:
+    """A descriptor that holds them all until its last copy is closed; None if it cannot now."""
     with ExitStack() as stack:
-        locks = []
-        with suppress(OSError):  # the folder first, since a publisher looks at it last
-            folder = stack.enter_context(opened(destination.root))
-            if any(try_flock(folder, fcntl.LOCK_SH) for _ in poll(0.01, 0.1)):
-                locks.append(folder)
-        try:
-            with suppress(FileNotFoundError):
-                locks.append(stack.enter_context(opened(destination.hold)))
-                fcntl.flock(locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return None
-        return _as_one(locks) if locks else None
+        descriptors = []
+        for destination in destinations:
+            with disk_errors(f"Cannot hold {destination.root}"):
+                if not (locks := _shared_locks(destination, stack)):
+                    return None
+                descriptors += locks + sign(destination, stack)
+        with disk_errors("Cannot hold the data"):
+            return _as_one(descriptors)
+
+
+def _shared_locks(destination: Destination, stack: ExitStack) -> list[int]:
+    if not destination.receipt.exists():
+        return []
+    make_holdable(destination)
+    locks = []
+    with suppress(OSError):  # the folder first, since a publisher looks at it last
+        folder = stack.enter_context(opened(destination.root))
+        if any(try_flock(folder, fcntl.LOCK_SH) for _ in poll(0.01, 0.1)):
+            locks.append(folder)
+    try:
+        with suppress(FileNotFoundError):
+            locks.append(stack.enter_context(opened(destination.hold)))
+            fcntl.flock(locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return []
+    return locks
 
 
 def is_held(destination: Destination) -> bool:
@@ -58,25 +75,63 @@ def is_held(destination: Destination) -> bool:
 
 
 @contextmanager
-def without_holders(destination: Destination, waiting: str) -> Iterator[None]:
-    """Keeps new jobs out meanwhile. `waiting` says, for the error, what cannot be done."""
-    with opened(destination.hold, os.O_RDWR | os.O_CREAT) as file:
-        tries = poll(0.02, _PATIENCE_SECONDS)
-        if not any(
-            try_flock(file, fcntl.LOCK_EX) and not _is_folder_held(destination) for _ in tries
-        ):
-            raise Held(
-                f"A job holds {destination.root}, so {waiting}. "
-                "Run the same command when the job has ended."
-            )
-        yield
+def without_holders(
+    destination: Destination, undone: str, wait: Wait | None = None, version: str | None = None
+) -> Iterator[bool]:
+    """Keeps new jobs out meanwhile, and yields whether it had to wait for some to end.
+
+    `undone` says, for the error, what cannot be done. An update gives its `wait` and `version`.
+    """
+    with ExitStack() as stack:
+
+        def within(seconds: float, interval: float) -> bool:
+            return any(_lock_out(destination, stack) for _ in poll(interval, seconds))
+
+        if must_wait := not _lock_out(destination, stack):
+            seconds = wait.seconds if wait else 0
+            with announced(destination, version, wait) if wait else nullcontext():
+                if not within(_PATIENCE_SECONDS, 0.02):
+                    if seconds:
+                        _log.info("%s", _why_it_waits(destination, wait or Wait()))
+                    if not within(seconds - _PATIENCE_SECONDS, 0.1):
+                        raise _held(destination, undone, wait)
+        yield must_wait
+
+
+def _lock_out(destination: Destination, keeper: ExitStack) -> bool:
+    """One try. It opens the file anew, since a purge may remove it during a long wait."""
+    with ExitStack() as stack:
+        file = stack.enter_context(opened(destination.hold, os.O_RDWR | os.O_CREAT))
+        if not try_flock(file, fcntl.LOCK_EX) or _is_folder_held(destination):
+            return False
+        keeper.push(stack.pop_all())
+        return True
+
+
+def _why_it_waits(destination: Destination, wait: Wait) -> str:
+    limit = f" up to {format_duration(wait.seconds)}" if math.isfinite(wait.seconds) else ""
+    drain = ", and new jobs wait meanwhile" * wait.drain
+    return f"Waiting{limit} for the jobs that hold {destination.root}{drain}.{_named(destination)}"
+
+
+def _held(destination: Destination, undone: str, wait: Wait | None) -> Held:
+    advice = "Run the same command when the job has ended"
+    if wait and not wait.drain:
+        advice += ", or add --drain to keep new jobs out" if wait.seconds else ", or add --wait"
+    return Held(f"A job holds {destination.root}, so {undone}. {advice}.{_named(destination)}")
+
+
+def _named(destination: Destination) -> str:
+    unseen = "a process on another machine or in another container, which left no name"
+    return " Held by:" + bullets([*map(str, holders_of(destination))] or [unseen])
 
 
 def _as_one(descriptors: list[int]) -> int:
     """A socket with the descriptors waiting in it, which keeps them open until it is closed."""
     sender, receiver = socket.socketpair()
     with sender, receiver:
-        socket.send_fds(sender, [b"hold"], descriptors)
+        for at in range(0, len(descriptors), _DESCRIPTORS_IN_A_MESSAGE):
+            socket.send_fds(sender, [b"hold"], descriptors[at : at + _DESCRIPTORS_IN_A_MESSAGE])
         return receiver.detach()
 
 

@@ -19,9 +19,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from stagein.destination.durable import disk_errors, make_folders, opened
+from stagein.destination.durable import disk_errors, make_folders, opened, try_flock
+from stagein.destination.holders import kernel_text
 from stagein.destination.layout import Destination
-from stagein.errors import DestinationError, StageinError
+from stagein.destination.waiting import waits_for_this_job
+from stagein.errors import DestinationError, Held, StageinError
 from stagein.model import STATE_FOLDER
 from stagein.runtime.cancellation import cancel_scope, poll, sleep
 from stagein.runtime.threads import repeating
@@ -92,7 +94,7 @@ def locked(destination: Destination) -> Iterator[Lease]:
             # Truncating renews its mtime, so that a purge of old files leaves it.
             flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
             file = stack.enter_context(opened(destination.lock, flags))
-            lease = _acquire(file, destination.owner)
+            lease = _acquire(file, destination)
         stack.callback(lease.release)
         with repeating(lease.heartbeat, HEARTBEAT_SECONDS):
             yield lease
@@ -106,23 +108,23 @@ def read_locked(destination: Destination) -> Iterator[None]:
             file = stack.enter_context(opened(destination.lock))
             if not try_flock(file, fcntl.LOCK_SH):
                 _log.warning("Waiting for the run that is working on %s.", destination.root)
-                any(try_flock(file, fcntl.LOCK_SH) for _ in poll(_POLL_SECONDS))
+                for _ in poll(_POLL_SECONDS):
+                    if try_flock(file, fcntl.LOCK_SH):
+                        break
+                    _require_no_deadlock(destination)
         yield
 
 
-def try_flock(descriptor: int, mode: int) -> bool:
-    """Takes the lock unless someone has it. A file system without flock refuses nobody."""
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    except OSError:
-        pass
-    return True
+def _require_no_deadlock(destination: Destination) -> None:
+    if waits_for_this_job(destination):
+        raise Held(
+            f"An update of {destination.root} has its lock, and waits for this very job to end. "
+            "Run the command outside the job."
+        )
 
 
-def _acquire(descriptor: int, owner_file: Path) -> Lease:
-    token, waited = secrets.token_hex(8), False
+def _acquire(descriptor: int, destination: Destination) -> Lease:
+    token, waited, owner_file = secrets.token_hex(8), False, destination.owner
     beats: dict[object, float] = {}
     while True:
         if try_flock(descriptor, fcntl.LOCK_EX):
@@ -132,6 +134,7 @@ def _acquire(descriptor: int, owner_file: Path) -> Lease:
             if _is_dead(owner, owner_file) or _has_stopped(owner, owner_file, beats):
                 _evict(owner_file, owner)
                 continue
+        _require_no_deadlock(destination)
         if not waited and (owner := _read_owner(owner_file)):
             waited = True
             _log.warning(
@@ -211,20 +214,13 @@ def _this_machine() -> dict[str, str]:
     pid_space = Path("/proc/self/ns/pid")
     return {
         "host": socket.gethostname(),
-        "machine": _text_of("/etc/machine-id"),
-        "boot": _text_of("/proc/sys/kernel/random/boot_id"),
+        "machine": kernel_text("/etc/machine-id"),
+        "boot": kernel_text("/proc/sys/kernel/random/boot_id"),
         "pids": os.readlink(pid_space) if pid_space.is_symlink() else "",
     }
 
 
 def _start_tick(pid: object) -> str | None:
     """Tells a process from a later one with its id. None if it has ended."""
-    fields = _text_of(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    fields = kernel_text(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return fields[19] if fields and fields[0] != "Z" else None
-
-
-def _text_of(file: str) -> str:
-    try:
-        return Path(file).read_text().strip()
-    except OSError:
-        return ""

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from stagein.errors import UsageError
-from stagein.paths import plain_glob
+from stagein.paths import matches, plain_glob
 
 _SPLIT = re.compile(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*")
+_SET = re.compile(r"\[!?.[^]]*]")  # in a glob
 
 
 class Split(NamedTuple):
@@ -56,20 +57,19 @@ class Part:
 
         The whole does not cover a share: its indexes would give every rank all the samples.
         """
-        has_only = not self.only or (bool(asked.only) and set(asked.only) <= set(self.only))
+        has_only = not self.only or (bool(asked.only) and all(map(self._has, asked.only)))
         return has_only and set(self.exclude) <= set(asked.exclude) and self.split == asked.split
+
+    def _has(self, glob: str) -> bool:
+        """Whether `only` is sure to name all that `glob` does, as `train` does of `train/0*`."""
+        simple = [own for own in self.only if not {"?", "["} & set(own)]
+        return glob in self.only or matches(_SET.sub("?", glob), simple)
 
     @property
     def flags(self) -> str:
         flags = [f"--only {glob!r}" for glob in self.only]
         flags += [f"--exclude {glob!r}" for glob in self.exclude]
         return " ".join(flags + [f"--split {self.split}"] * bool(self.split))
-
-    @property
-    def fields(self) -> dict[str, object]:
-        """As a receipt and the JSON of a command have it."""
-        split = str(self.split) if self.split else None
-        return {"only": list(self.only), "exclude": list(self.exclude), "split": split}
 
     def __bool__(self) -> bool:
         return bool(self.only or self.exclude or self.split)

@@ -1,9 +1,10 @@
 """Publishing: from verified work to a ready destination, all or nothing."""
 
 import logging
+import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import IO, NamedTuple
@@ -11,6 +12,7 @@ from typing import IO, NamedTuple
 from stagein.destination import journal, work
 from stagein.destination.collisions import Collisions
 from stagein.destination.durable import flush_tree
+from stagein.destination.first_part import only_adds, with_published_indexes
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.lock import Lease
@@ -25,9 +27,11 @@ from stagein.destination.receipt import (
     read_receipt,
 )
 from stagein.destination.records import EntryList, Record, version_of
+from stagein.destination.waiting import Wait
 from stagein.errors import bullets
 from stagein.model import FileEntry
 
+_NO_WAIT = Wait()
 _log = logging.getLogger(__name__)
 
 
@@ -58,8 +62,12 @@ def publish(
     overwrite: bool = False,
     prune: bool = False,
     unselected: Collection[str] = (),
+    wait: Wait = _NO_WAIT,
 ) -> Published:
-    """Makes `version` the destination's. The items that --only leaves `unselected` are kept."""
+    """Makes `version` the destination's. The items that --only leaves `unselected` are kept.
+
+    Jobs that hold the destination are waited for, unless this only adds the rest to a first part.
+    """
     kept = [record for record in version.records if record.root == destination.root]
     fresh = [record for record in version.records if record.root != destination.root]
     last, digest = read_receipt(destination), version_of([*version.records, version.derived])
@@ -71,20 +79,30 @@ def publish(
     staged = Destination(version.derived.root)
     staged.state.mkdir(exist_ok=True)
     pruned = left_over = 0
+    derived = version.derived
+    is_rest = not indexes and only_adds(last, old, version.origin, kept, derived)
 
-    with (
-        without_holders(destination, "the update is verified but not published"),
-        closing(Ownership(old, kept)) as owners,
-    ):
+    with ExitStack() as stack:
+        owners = stack.enter_context(closing(Ownership(old, kept)))
+        if is_rest:
+            derived, staying = with_published_indexes(old, derived)
+            for path in staying:
+                owners.supersede(path)
+        else:
+            undone = "the update is verified but not published"
+            has_waited = stack.enter_context(without_holders(destination, undone, wait, digest))
+            if has_waited and not all(is_intact(record, {}, ()) for record in [*fresh, derived]):
+                raise work.missing_work(destination)
         trees = [*work.keep_only(destination, fresh), staged.root]
         with journal.clearing(destination) as clear, staged.records.open("wb") as out:
             collisions = Collisions(destination.root, owners, clear, mutable, was_mutable, indexes)
             displaced = collisions.resolve(trees, overwrite)
             if last and last.version != digest:
-                _drop_stale_indexes([path for path in indexes if not owners.of(path)], clear)
+                stale = [p for p in indexes if not (owners.of(p) or (staged.root / p).exists())]
+                _drop_stale_indexes(stale, clear)
             for record in version.records:
                 (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
-            version.derived.copy_to(out)
+            derived.copy_to(out)
 
             leftovers = _Leftovers(destination, owners, clear)
             for record in (record for record in old if record.list_offset not in kept_offsets):
@@ -117,6 +135,8 @@ def publish(
         staged.receipt.write_bytes(receipt.encode())
         flush_tree(staged.root.parent)
         lease.renew()
+        if not is_rest:
+            shutil.rmtree(destination.first, ignore_errors=True)
         journal.commit(destination, trees, work.folders_for(destination, unselected))
     return Published(receipt, pruned, left_over, displaced)
 

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +10,22 @@ from typing import NamedTuple
 from stagein.destination.activity import why_not_staged
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState, Destination
-from stagein.destination.receipt import Receipt, read_marks, read_receipt, stream_records
+from stagein.destination.part import Part
+from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt, stream_records
 from stagein.destination.records import Record
+from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import NotReady, bullets
 from stagein.model import FileEntry
-from stagein.paths import matches, plain_glob
+from stagein.paths import matches
+from stagein.units import counted
 
 MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
+LEFT_OVER = "left over from another version or part"
+DRAINING = "an update goes first, once the jobs that hold it have ended"
+_ADVICE = {
+    LEFT_OVER: "`stagein sync --prune` removes what the manifest no longer names.",
+    DRAINING: "Wait for it.",
+}
 _SHORTEST_PREFIX = 4  # a version's first few digits are enough, as with a git commit
 _SECOND_NS = 10**9
 _IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
@@ -39,6 +48,8 @@ class Readiness:
     receipt: Receipt | None
     problems: list[Problem]
     changed_mutable: list[Problem] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)  # stagein's files of other versions
+    waiting: WaitingUpdate | None = None
 
     @property
     def ok(self) -> bool:
@@ -49,12 +60,39 @@ class Readiness:
         return self.receipt.version if self.receipt else None
 
     @property
+    def part(self) -> Part:
+        """What is staged, which may be more than was asked for."""
+        return self.receipt.origin.part if self.receipt else Part()
+
+    @property
+    def only(self) -> list[str]:
+        return list(self.part.only)
+
+    @property
+    def exclude(self) -> list[str]:
+        return list(self.part.exclude)
+
+    @property
+    def split(self) -> str | None:
+        return str(self.part.split) if self.part.split else None
+
+    @property
+    def path(self) -> str:
+        """The folder to give a loader. The indexes of a first part lie in one of their own."""
+        view = Destination(self.dest).first
+        is_first = self.receipt and self.receipt.origin.is_first
+        return str(view if is_first and view.is_dir() else self.dest)
+
+    @property
     def error(self) -> NotReady | None:
         return None if self.ok else self.as_error()
 
     def as_error(self) -> NotReady:
-        listed = (problem.text for problem in self.problems)
-        error = NotReady(f"{self.dest} is not ready. `stagein sync` stages it.{bullets(listed)}")
+        kinds = {problem.problem for problem in self.problems}
+        advice = _ADVICE.get(kinds.pop()) if len(kinds) == 1 else None
+        said = f"{self.dest} is not ready. {advice or '`stagein sync` stages it.'}"
+        listed = bullets(problem.text for problem in self.problems)
+        error = NotReady(said + f" {self.waiting}" * bool(self.waiting) + listed)
         error.result = self
         return error
 
@@ -94,19 +132,46 @@ def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) 
     return all(matches(found.path, mutable) for found in record_problems(record, marks))
 
 
+def leftovers_in(records: Iterable[Record]) -> Iterator[str]:
+    """The files that stagein wrote for another version or part, and that are still there."""
+    for record in records:
+        for entry in record.entries() if record.header.role == "spare" else ():
+            if entry.kind != "folder" and os.path.lexists(f"{record.root}/{entry.path}"):
+                yield entry.path
+
+
+def leftovers_note(paths: Sequence[str]) -> str:
+    return f"{counted(len(paths), 'file')} {LEFT_OVER}. {_ADVICE[LEFT_OVER]}{bullets(paths)}"
+
+
+def part_note(origin: Origin) -> str:
+    which = "the first part of the manifest" if origin.is_first else "a part of the manifest"
+    return f"Only {which} is staged: {origin.part.flags}."
+
+
 def check(
-    destination: Destination, only: Sequence[str] = (), expect: str | None = None
+    destination: Destination,
+    only: str | Sequence[str] = (),
+    expect: str | None = None,
+    *,
+    exclude: str | Sequence[str] = (),
+    split: str | None = None,
+    exact: bool = False,
 ) -> Readiness:
     """Compares the disk with the receipt. It takes no lock, so it looks again after a publish."""
+    asked = Part.of(only, exclude, split)
     with disk_errors(destination.root):
         while True:
             before = _publish_stamp(destination)
             try:
-                readiness = _look(destination, only, expect)
+                readiness = _look(destination, asked, expect)
             except DamagedState as error:
                 readiness = Readiness(destination.root, None, [Problem(".", str(error))])
             if _publish_stamp(destination) == before:
-                return readiness
+                break
+    if exact:
+        readiness.problems.extend(Problem(path, LEFT_OVER) for path in readiness.leftovers)
+    return readiness
 
 
 def _publish_stamp(destination: Destination) -> tuple[bool, int]:
@@ -114,7 +179,7 @@ def _publish_stamp(destination: Destination) -> tuple[bool, int]:
     return publishing, destination.receipt.stat().st_mtime_ns if destination.receipt.exists() else 0
 
 
-def _look(destination: Destination, only: Sequence[str], expect: str | None) -> Readiness:
+def _look(destination: Destination, asked: Part, expect: str | None) -> Readiness:
     if destination.journal.exists():
         return Readiness(
             destination.root, None, [Problem(".", "an update is being published, or was cut off")]
@@ -122,13 +187,9 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
     receipt = read_receipt(destination)
     if receipt is None:
         return Readiness(destination.root, None, [Problem(".", why_not_staged(destination))])
-    readiness = Readiness(destination.root, receipt, [])
-    if receipt.origin.only and not (
-        only and set(map(plain_glob, only)) <= set(receipt.origin.only)
-    ):
-        flags = " ".join(f"--only {glob!r}" for glob in receipt.origin.only)
-        why = f"only a part is staged, with {flags}; give the same here to check that part"
-        readiness.problems.append(Problem(".", why))
+    readiness = Readiness(destination.root, receipt, [], waiting=waiting_update(destination))
+    if not receipt.origin.part.covers(asked):
+        readiness.problems.append(Problem(".", _why_not_covered(receipt.origin, asked)))
     prefix = receipt.version if expect is None else expect.strip().lower()
     if len(prefix) < _SHORTEST_PREFIX or not receipt.version.startswith(prefix):
         readiness.problems.append(Problem(".", f"holds version {receipt.version}, not {expect}"))
@@ -136,7 +197,19 @@ def _look(destination: Destination, only: Sequence[str], expect: str | None) -> 
     if "." in marks:
         readiness.problems.append(Problem(".", marks["."]))
     for record in stream_records(destination, receipt):
-        for found in record_problems(record, marks) if record.header.role != "spare" else ():
+        if record.header.role == "spare":
+            readiness.leftovers.extend(leftovers_in([record]))
+            continue
+        for found in record_problems(record, marks):
             mutable = matches(found.path, receipt.origin.mutable)
             (readiness.changed_mutable if mutable else readiness.problems).append(found)
     return readiness
+
+
+def _why_not_covered(origin: Origin, asked: Part) -> str:
+    staged = origin.part
+    if asked.split and asked.split != staged.split:
+        held = f"share {staged.split}" if staged.split else "all shares"
+        return f"holds {held}, not share {asked.split}"
+    which = "only the first part is staged so far" if origin.is_first else "only a part is staged"
+    return f"{which}, with {staged.flags}; give the same here to check that part"

@@ -34,6 +34,7 @@ class Origin:
     decompress: bool = False
     exclude: list[str] = field(default_factory=list)
     split: str | None = None  # "I/N"
+    is_first: bool = False  # `only` is what --first chose, and the rest is to follow
 
     @property
     def part(self) -> Part:

@@ -89,7 +89,7 @@ class EntryBlock(NamedTuple):
     def of(cls, entries: Sequence[FileEntry]) -> "EntryBlock":
         files = [entry for entry in entries if entry.kind != "folder"]
         data = (entry for entry in files if not entry.path.startswith(f"{STATE_FOLDER}/"))
-        size, digest = sum(entry.size for entry in files), sum(map(_entry_digest, data))
+        size, digest = sum(entry.size for entry in files), sum(map(entry_digest, data))
         return cls(_line(entries) if entries else b"", len(files), size, digest)
 
     def entries(self) -> Iterator[FileEntry]:
@@ -186,7 +186,11 @@ def read_records(list_file: Path, root: Path) -> Iterator[Record]:
 
 def version_of(records: Iterable[Record]) -> str:
     """A digest of the paths and contents alone, so equal on all nodes and for any packing."""
-    total = sum(int(record.header.digest, 16) for record in records)
+    return version_from(sum(int(record.header.digest, 16) for record in records))
+
+
+def version_from(total: int) -> str:
+    """The version of entries whose digests have this sum."""
     return hashlib.sha256((total % _DIGEST_MODULUS).to_bytes(32)).hexdigest()[:12]
 
 
@@ -194,7 +198,8 @@ def _entries_in(line: bytes) -> Iterator[FileEntry]:
     return map(FileEntry._make, _decode(line.decode())[0])
 
 
-def _entry_digest(entry: FileEntry) -> int:
+def entry_digest(entry: FileEntry) -> int:
+    """What a file or link adds to a version."""
     facts = f"{entry.path}\0{entry.sha256}\0{entry.link_target}".encode(errors="surrogateescape")
     return int.from_bytes(hashlib.sha256(facts).digest())
 
