@@ -11,7 +11,7 @@ from stagein.model import STATE_FOLDER
 from stagein.parquet import METADATA, write_rows
 from stagein.paths import printable
 from stagein.runtime.cancellation import raise_if_cancelled
-from stagein.shards import datacomp, tokens, webdataset
+from stagein.shards import datacomp, mds_entries, tokens, webdataset
 from stagein.shards.files import Scan, Scanned, Shard
 
 CATALOG_FOLDER = f"{STATE_FOLDER}/catalog"
@@ -65,7 +65,7 @@ def write_catalog(
     (folder := out / CATALOG_FOLDER).mkdir(parents=True, exist_ok=True)
     _write_samples(folder / "samples.parquet", sample_rows())
     write_rows(folder / "shards.parquet", _SHARDS, iter(shard_rows), {})
-    warnings += comparison.findings()
+    warnings += [*comparison.findings(), *mds_entries.column_findings(scanned)]
     return scanned
 
 

@@ -2,24 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from stagein.model import ShardSpec
 from stagein.shards import datacomp, mds_entries
 from stagein.shards.files import (
     LENGTHS_ENDING,
+    MAX_INDEX_BYTES,
     MDS_INDEX,
     MDS_NAME,
     TAR_ENDINGS,
     Shard,
     StagedFile,
     folder_of,
+    name_of,
     natural_order,
 )
+from stagein.shards.shares import stem_of
 from stagein.shards.tar_samples import looks_like_shard
-
-_MAX_INDEX_BYTES = 256 << 20
+from stagein.units import counted
 
 
 @dataclass
@@ -29,21 +31,27 @@ class Discovery:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_shards(files: Mapping[str, StagedFile], every_tar: bool) -> Discovery:
-    """Finds shards by names and indexes; a tar also by its content, unless `every_tar`."""
+def find_shards(
+    files: Mapping[str, StagedFile], every_tar: bool, rebuilt: Container[str] = ()
+) -> Discovery:
+    """Finds shards by names and indexes; a tar also by its content, unless `every_tar`.
+
+    An index that is to be `rebuilt` counts only where it still fits the disk.
+    """
     found = Discovery()
-    ordered = [files[path] for path in sorted(files, key=natural_order)]
-    named = _add_indexed_mds(found, ordered, files)
+    unstated = (path for path, file in files.items() if not file.spec)
+    ordered = [files[path] for path in sorted(unstated, key=natural_order)]
+    named = _add_indexed_mds(found, ordered, files, rebuilt)
     _add_unindexed_mds(found, [file for file in ordered if file.path not in named])
     # Sets go by their folders, whether or not each still has its index.
     found.shards.sort(key=lambda s: natural_order(named.get(s.data.path, folder_of(s.data.path))))
-    found.shards += (
-        Shard(file, file, ShardSpec("webdataset"))
-        for file in ordered
-        if file.path.endswith(TAR_ENDINGS)
-        and (every_tar or looks_like_shard(file.location, file.path))
-    )
-    found.shards += _datacomp_shards(ordered)
+    found.shards += (Shard(file, file, file.spec) for file in files.values() if file.spec)
+    tars = [file for file in ordered if file.path.endswith(TAR_ENDINGS)]
+    tars = tars if every_tar else _tars_of_samples(tars)
+    found.shards += (Shard(file, file, ShardSpec("webdataset")) for file in tars)
+    # img2dataset's 7.parquet describes the samples of 7.tar, which must not count twice.
+    sidecars = {f"{stem_of(file.path)}.parquet" for file in tars}
+    found.shards += _datacomp_shards([file for file in ordered if file.path not in sidecars])
     for file in ordered:
         if file.path.endswith(LENGTHS_ENDING):
             stream = f"{file.path.removesuffix(LENGTHS_ENDING)}.bin"
@@ -52,32 +60,55 @@ def find_shards(files: Mapping[str, StagedFile], every_tar: bool) -> Discovery:
     return found
 
 
+def _tars_of_samples(tars: list[StagedFile]) -> list[StagedFile]:
+    """Those of a numbered series go together, since a damaged one may look like nothing."""
+    series = {file.path: re.sub("[0-9]+", "0", file.path) for file in tars}
+    recognised = set()
+    for file in tars:
+        if series[file.path] not in recognised and looks_like_shard(file.location, file.path):
+            recognised.add(series[file.path])
+    return [file for file in tars if series[file.path] in recognised]
+
+
 def _add_indexed_mds(
-    found: Discovery, ordered: list[StagedFile], files: Mapping[str, StagedFile]
+    found: Discovery,
+    ordered: list[StagedFile],
+    files: Mapping[str, StagedFile],
+    rebuilt: Container[str],
 ) -> dict[str, str]:
     """Returns the paths that they name, each with the folder of its first index."""
-    indexes = [file for file in ordered if file.path.rpartition("/")[2] == MDS_INDEX]
+    indexes = [f for f in ordered if name_of(f.path) == MDS_INDEX and f.size <= MAX_INDEX_BYTES]
     indexes.sort(key=lambda file: file.path.count("/"))  # an outer one decides the order
+    listed = [
+        (index.path, entry["raw_data"]["basename"], entry)
+        for index in indexes
+        for entry in mds_entries.entries_in(index.path, index.location.read_bytes())
+    ]
+    binding = {raw: (index, entry) for index, raw, entry in listed[::-1] if index not in rebuilt}
     named: dict[str, str] = {}
-    for index in indexes:
-        if index.size > _MAX_INDEX_BYTES:
+    dropped = set()
+    for first, raw, written in listed:
+        index, entry = binding.get(raw, (first, written))
+        shard = mds_entries.shard_of(entry, files)
+        if index in rebuilt and not (shard and _has_stated_sizes(entry, files)):
+            dropped.update(() if shard else [raw])
             continue
-        if not (entries := mds_entries.parse_index(index.location.read_bytes())):
-            continue
-        for written in entries:
-            entry = mds_entries.renamed(written, folder_of(index.path), "")
-            paths = mds_entries.paths_of(entry)
-            if paths[0] not in named:
-                if shard := mds_entries.shard_of(entry, files):
-                    found.shards.append(shard)
-                else:
-                    size = f"{entry['samples']:,} samples in {entry['raw_data']['bytes']:,} bytes"
-                    found.missing.append(
-                        f"{paths[0]} is missing, but {index.path} lists its {size}."
-                    )
-            for path in paths:
-                named.setdefault(path, folder_of(index.path))
+        if raw not in named and shard:
+            found.shards.append(shard)
+        elif raw not in named:
+            size = f"{entry['samples']:,} samples in {entry['raw_data']['bytes']:,} bytes"
+            found.missing.append(f"{raw} is missing, but {index} lists its {size}.")
+        for path in (*mds_entries.paths_of(entry), *mds_entries.paths_of(written)):
+            named.setdefault(path, folder_of(first))
+    if dropped:
+        gone = counted(len(dropped), "shard")
+        found.warnings.append(f"The last index had {gone} that this lacks, such as {min(dropped)}")
     return named
+
+
+def _has_stated_sizes(entry: mds_entries.Entry, files: Mapping[str, StagedFile]) -> bool:
+    infos = [info for info in mds_entries.infos_of(entry).values() if info["basename"] in files]
+    return all(files[info["basename"]].size == info["bytes"] for info in infos)
 
 
 def _add_unindexed_mds(found: Discovery, files: list[StagedFile]) -> None:

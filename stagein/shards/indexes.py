@@ -1,62 +1,49 @@
 """From shards to their catalogs, and to the index files of a manifest's kind."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from stagein.destination.durable import disk_errors
 from stagein.errors import DataError
 from stagein.model import Manifest
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.catalog import write_catalog
-from stagein.shards.discovery import find_shards
-from stagein.shards.files import MDS_INDEX, Indexed, Scan, Shard, StagedFile, damaged
+from stagein.shards.files import MDS_INDEX, Indexed, Scan, Scanned, Shard, StagedFile, damaged, folder_of, name_of
 from stagein.shards.scanning import scan_shard
 
 
-def index_manifest(manifest: Manifest, staged: Sequence[StagedFile], out: Path) -> Indexed:
+def index_stated(
+    manifest: Manifest, files: Mapping[str, StagedFile], out: Path, processes: Processes
+) -> Indexed:
     """Writes the loaders' indexes and the catalogs under `out`, a stand-in for the destination."""
-    files = {file.path: file for file in staged}
     warnings: list[str] = []
-
-    def leave_out(damage: str) -> None:
-        warnings.append(f"{damage} It is staged as it is, but left out of the catalog of samples.")
-
-    with disk_errors("The catalog"), closing(Processes()) as processes:
-        if manifest.kind in ("transfer", "hub"):
-            # Hashes have vouched for these files, so what is wrong in them is only a warning.
-            found = find_shards(files, every_tar=False)
-            warnings += found.missing + found.warnings
-            sound = scan_found(found.shards, files, processes, leave_out)
-            return Indexed.of(write_catalog(sound, out, warnings), warnings)
-        shards = list(_stated_shards(manifest, files, warnings))
-        scans = cpu_map(lambda shard: (shard, scan_shard(shard, processes)), shards)
-        if manifest.kind == "datacomp":
-            scanned = list(scans)
-            write_catalog(scanned, out, warnings, datacomp.first_indexes(scanned, warnings))
-        else:
-            scanned = write_catalog(scans, out, warnings)
-        indexed = Indexed.of(scanned, warnings)
-        if manifest.samples not in (None, indexed.samples):
-            cause = f"has {indexed.samples:,} samples, but its manifest says {manifest.samples:,}"
-            raise damaged("The data set", cause)
-        if manifest.kind == "webdataset":
-            write_files(out, webdataset.index_files(scanned, warnings))
-        elif manifest.kind == "mds":
-            write_files(out, {MDS_INDEX: mds_entries.staged_index(scanned, files)})
+    shards = list(_stated_shards(manifest, files, warnings))
+    scans = cpu_map(lambda shard: (shard, scan_shard(shard, processes)), shards)
+    if manifest.kind == "datacomp":
+        scanned = list(scans)
+        write_catalog(scanned, out, warnings, datacomp.first_indexes(scanned, warnings))
+    else:
+        scanned = write_catalog(scans, out, warnings)
+    indexed = Indexed.of(scanned, warnings)
+    if manifest.samples not in (None, indexed.samples):
+        cause = f"has {indexed.samples:,} samples, but its manifest says {manifest.samples:,}"
+        raise damaged("The data set", cause)
+    if manifest.kind == "webdataset":
+        write_files(out, webdataset.index_files(scanned, warnings))
+    elif manifest.kind == "mds":
+        write_files(out, {MDS_INDEX: mds_entries.staged_index(scanned, files)})
     return indexed
 
 
-def scan_found(
+def examine_found(
     shards: Iterable[Shard],
     files: Mapping[str, StagedFile],
     processes: Processes,
-    on_damage: Callable[[str], None],
     prepare: Callable[[Shard], None] = lambda shard: None,
-) -> Iterator[tuple[Shard, Scan]]:
-    """The sound ones among shards that were found, and that nothing has checked yet."""
+) -> Iterator[tuple[Shard, Scan | str]]:
+    """Shards that nothing has checked yet, each with its scan or with what is wrong in it."""
 
     def examine(shard: Shard) -> tuple[Shard, Scan | str]:
         prepare(shard)
@@ -67,11 +54,49 @@ def scan_found(
         except DataError as error:
             return shard, str(error)
 
-    for shard, outcome in cpu_map(examine, shards):
+    return cpu_map(examine, shards)
+
+
+def scan_found(
+    shards: Iterable[Shard],
+    files: Mapping[str, StagedFile],
+    processes: Processes,
+    on_damage: Callable[[str], None],
+    prepare: Callable[[Shard], None] = lambda shard: None,
+) -> Iterator[tuple[Shard, Scan]]:
+    """The sound ones among shards that were found."""
+    for shard, outcome in examine_found(shards, files, processes, prepare):
         if isinstance(outcome, str):
             on_damage(outcome)
         else:
             yield shard, outcome
+
+
+def found_indexes(
+    scanned: Scanned,
+    files: Mapping[str, StagedFile],
+    warnings: list[str],
+    rebuilt: Iterable[str] = (),
+) -> dict[str, bytes]:
+    """The loaders' indexes, by path.
+
+    MDS has one at the top for all shards, and one in each folder that has a shard which no index
+    names, or whose index is to be `rebuilt`.
+    """
+    mds, indexes = of_format(scanned, "mds"), defaultdict(list)
+    lost = {folder_of(shard.data.path) for shard, _ in mds if not mds_entries.unpack(shard.spec)[0]}
+    lost |= {folder_of(path) for path in rebuilt if name_of(path) == MDS_INDEX}
+    for shard, scan in mds:
+        entry = mds_entries.entry_on_disk(shard, scan, files)
+        indexes[MDS_INDEX].append(entry)
+        if (folder := folder_of(shard.data.path)) and folder in lost:
+            indexes[f"{folder}/{MDS_INDEX}"].append(mds_entries.renamed(entry, "", folder))
+    contents = webdataset.index_files(of_format(scanned, "webdataset"), warnings)
+    return contents | {path: mds_entries.index_bytes(entries) for path, entries in indexes.items()}
+
+
+def of_format(scanned: Scanned, kind: str) -> Scanned:
+    return [(shard, scan) for shard, scan in scanned if shard.format == kind]
 
 
 def write_files(out: Path, contents: Mapping[str, bytes]) -> None:

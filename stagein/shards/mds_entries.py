@@ -7,6 +7,7 @@ from typing import Any
 
 from stagein.hashing import ALGORITHMS, Checksums
 from stagein.model import ShardSpec
+from stagein.paths import printable
 from stagein.shards.files import MDS_NAME, Scan, Scanned, Shard, StagedFile, damaged, folder_of
 
 Entry = dict[str, Any]
@@ -176,6 +177,26 @@ def _with_sha256(entry: Entry, scan: Scan, files: Mapping[str, StagedFile]) -> E
 
 def entry_on_disk(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> Entry:
     return fitted(unpack(shard.spec)[0] or _rebuilt(shard, scan, files), files)
+
+
+def column_findings(scanned: Scanned) -> list[str]:
+    """Names the first shard with each set of columns that differs from the first of all."""
+    firsts: dict[str, str] = {}
+    for shard, scan in scanned:
+        if shard.format == "mds":
+            config = unpack(shard.spec)[0] or scan.facts["config"]
+            match config:
+                case {"column_names": list(names), "column_encodings": list(encodings)}:
+                    columns = dict(sorted(zip(map(str, names), map(str, encodings), strict=False)))
+                case _:
+                    columns = config.get("columns", {})
+            firsts.setdefault(ascii(columns), printable(shard.data.path))
+    described = [f"{path} has {columns[:300]}" for columns, path in firsts.items()]
+    return [
+        f"MDS sets have different columns, so their samples will not batch together: "
+        f"{other}, but {described[0]}"
+        for other in described[1:]
+    ]
 
 
 def staged_index(scanned: Scanned, files: Mapping[str, StagedFile]) -> bytes:

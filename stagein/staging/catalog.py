@@ -3,8 +3,10 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
+from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Listing
 from stagein.destination.layout import Destination
 from stagein.destination.publish import Version
@@ -12,9 +14,10 @@ from stagein.destination.receipt import Origin
 from stagein.destination.records import Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
 from stagein.hashing import entry_of_file
-from stagein.model import STATE_FOLDER, Manifest, Untar
+from stagein.model import STATE_FOLDER, Copy, Manifest
 from stagein.paths import matches, printable
 from stagein.shards import Indexed, StagedFile, could_hold_samples
+from stagein.shards.files import STATED_KINDS, is_index, is_vouched_for
 from stagein.tree import files_under
 
 DERIVED_ITEM = "(indexes)"
@@ -32,12 +35,17 @@ def catalog(
     destination: Destination, origin: Origin, manifest: Manifest, records: Sequence[Record]
 ) -> Version:
     """Builds the version of `records`, which are those of the manifest's items, in their order."""
-    from stagein.shards.indexes import index_manifest  # pyarrow is slow to import
+    from stagein.shards.found import index_found  # pyarrow is slow to import
+    from stagein.shards.indexes import index_stated
 
     attempt = Attempt(destination.work)
     try:
-        files = list(_shard_candidates(destination, origin, manifest, records))
-        indexed = index_manifest(manifest, files, attempt.data)
+        files, own_indexes = _shard_candidates(destination, origin, manifest, records)
+        with disk_errors("The catalog"), closing(Processes()) as processes:
+            if manifest.kind in STATED_KINDS:
+                indexed = index_stated(manifest, files, attempt.data, processes)
+            else:
+                indexed = index_found(manifest, files, own_indexes, attempt.data, processes)
         for warning in indexed.warnings:
             _log.warning("%s", warning)
         return finish_version(attempt, origin, records, indexed)
@@ -60,21 +68,28 @@ def finish_version(
     made.append(entry_of_file(attempt.data, str(file.relative_to(attempt.data))))
     attempt.record_files(header, made)
     [derived] = attempt.seal()
+    if origin.kind not in STATED_KINDS:  # the same files are the same version, however they came
+        derived = derived._replace(header=derived.header._replace(digest="0"))
     return Version(origin, records, derived, indexed.shards, indexed.samples, indexed.warnings)
 
 
 def _shard_candidates(
     destination: Destination, origin: Origin, manifest: Manifest, records: Sequence[Record]
-) -> Iterator[StagedFile]:
-    discovered = manifest.kind in ("transfer", "hub")
+) -> tuple[dict[str, StagedFile], dict[str, Path]]:
+    """The files that may be shards or describe them, and where the source's own indexes lie."""
+    files, indexes = {}, {}
     for item, record in zip(manifest.items, records, strict=True):
-        is_stated = item.shard or not discovered
-        if not (is_stated or isinstance(item.sink, Untar) or could_hold_samples(item.path)):
+        is_stated = item.shard or manifest.kind in STATED_KINDS
+        may_matter = could_hold_samples(item.path) or is_index(item.path)
+        if isinstance(item.sink, Copy) and not (is_stated or may_matter):
             continue  # without parsing its record
+        facts = item.shard, notes_of(record, destination), is_vouched_for(item, manifest)
         for path, kind, size, _, sha256, *_ in record.entries():
+            if is_index(path):
+                indexes[path] = record.root / path
             if kind == "file" and (is_stated or is_shard_candidate(path, origin)):
-                notes = notes_of(record, destination)
-                yield StagedFile(path, record.root / path, size, str(sha256), item.shard, notes)
+                files[path] = StagedFile(path, record.root / path, size, str(sha256), *facts)
+    return files, indexes
 
 
 def is_shard_candidate(path: str, origin: Origin) -> bool:

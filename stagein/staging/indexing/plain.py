@@ -3,13 +3,13 @@
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from stagein.destination.durable import flush, flush_tree, make_folders
 from stagein.destination.layout import Destination
-from stagein.destination.receipt import Origin
+from stagein.destination.receipt import Origin, added_indexes
 from stagein.destination.records import RecordHeader
 from stagein.errors import DataError, ManifestError, SourceError
 from stagein.hashing import sha256_of
@@ -18,6 +18,8 @@ from stagein.model import STATE_FOLDER, FileEntry, ShardSpec
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
 from stagein.shards import Indexed, StagedFile, could_hold_samples
+from stagein.shards.files import MAX_INDEX_BYTES, MDS_INDEX, folder_of
+from stagein.shards.fitting import listed_in
 from stagein.shards.folder import FolderIndexer
 from stagein.sources import ReadPolicy
 from stagein.staging.catalog import write_files_catalog
@@ -40,18 +42,30 @@ def index_plain(run: Indexing) -> tuple[Indexed, list[str]]:
             if could_hold_samples(path) or path in stated:
                 files[path] = StagedFile(path, root / path, size, "", None, None)
     current_progress().start("index", total)
-    folder = FolderIndexer(files, run.processes, current_progress())
+    ours = added_indexes(run.destination).keys()
+    rebuilt = ours | ({MDS_INDEX} if run.overwrite and _has_merged_index(files) else set())
+    folder = FolderIndexer(files, run.processes, current_progress(), rebuilt)
     for path, spec in stated.items():
         if path not in files:
             count = "" if spec.samples is None else f" with {spec.samples:,} samples"
             folder.damage.append(f"{path} is missing, but the manifest lists it{count}.")
     folder.catalog(run.attempt.data, stated, shards_only=True)
-    written = place_index_files(run, folder.index_files(as_staged=False))
+    written = place_index_files(run, contents := folder.index_files(as_staged=False))
+    for path in ours - contents.keys():  # its shards are all gone
+        (root / path).unlink()
     for path in written:
         files.pop(path, None)  # its hash is of what it held before
     _catalog_files(run, folder)
     _place_catalogs(run)
     return folder.indexed, written
+
+
+def _has_merged_index(files: Mapping[str, StagedFile]) -> bool:
+    """Whether the index at the top only repeats sets that have indexes of their own."""
+    if not (index := files.get(MDS_INDEX)) or index.size > MAX_INDEX_BYTES:
+        return False
+    folders = {folder_of(paths[0]) for paths in listed_in(MDS_INDEX, index.location.read_bytes())}
+    return all(f"{folder}/{MDS_INDEX}" in files for folder in folders)
 
 
 def _stated(root: Path) -> dict[str, ShardSpec]:

@@ -1,5 +1,6 @@
 """Indexing a staged destination: only what its receipt lists. What is intact stays as it is."""
 
+import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -17,6 +18,7 @@ from stagein.model import STATE_FOLDER, FileEntry
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.shards import Indexed, StagedFile
+from stagein.shards.files import STATED_KINDS, is_index
 from stagein.shards.folder import FolderIndexer
 from stagein.shards.indexes import write_files
 from stagein.staging.catalog import finish_version, is_shard_candidate
@@ -44,24 +46,30 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> tuple[Indexed
         for found in record_problems(record, marks)
         if not matches(found.path, origin.mutable)
     )
-    if origin.kind in ("transfer", "hub"):
-        folder.catalog(run.attempt.data, {}, shards_only=False)
-        # `sync` writes no index among such files, so these are no part of the version.
-        written = _place_beside(run, folder.index_files(as_staged=False), data, origin.mutable)
-    else:
-        folder.catalog(run.attempt.data, dict.fromkeys(files), shards_only=True)
-        contents = folder.index_files(as_staged=True)
-        written = sorted(lost & contents.keys())
-        write_files(run.attempt.data, {path: contents[path] for path in written})
+    is_stated = origin.kind in STATED_KINDS
+    is_ordered = is_stated or origin.kind == "wids"
+    folder.catalog(run.attempt.data, dict.fromkeys(files) if is_ordered else {}, is_ordered)
+    contents, written = folder.index_files(as_staged=is_stated), []
+    ours = {entry.path: entry for entry in _entries(derived)}
+    restored = {path: contents[path] for path in lost & contents.keys()}
     if lost:
-        _require_restorable(run, receipt, folder.indexed.samples)
+        is_exact = is_stated or all(
+            hashlib.sha256(restored.get(path, b"")).hexdigest() == ours[path].sha256
+            for path in filter(is_index, lost)
+        )
+        _require_restorable(run, receipt, is_exact and folder.indexed.samples == receipt.samples)
+    if not is_stated:  # what `sync` did not write is no part of the receipt
+        others = {path: content for path, content in contents.items() if path not in ours}
+        written = _place_beside(run, others, data, origin.mutable)
+    if lost:
+        write_files(run.attempt.data, restored)
         for entry in kept:
             if entry.path != f"{STATE_FOLDER}/catalog/files.parquet":  # it is written anew
                 (run.attempt.data / entry.path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(run.destination.root / entry.path, run.attempt.data / entry.path)
         version = finish_version(run.attempt, origin, data, folder.indexed)
         publish(run.destination, lease, version, overwrite=run.overwrite)
-    return folder.indexed, written
+    return folder.indexed, written + sorted(restored)
 
 
 def _place_beside(
@@ -78,10 +86,10 @@ def _entries(records: Sequence[Record]) -> Iterator[FileEntry]:
     return chain.from_iterable(record.entries() for record in records)
 
 
-def _require_restorable(run: Indexing, receipt: Receipt, samples: int) -> None:
+def _require_restorable(run: Indexing, receipt: Receipt, is_exact: bool) -> None:
     if work.finished_records(run.destination):  # a publish would clear the work area
         reason = "has an update that is not published yet"
-    elif samples != receipt.samples or (receipt.origin.kind == "datacomp" and receipt.origin.only):
+    elif not is_exact or (receipt.origin.kind == "datacomp" and receipt.origin.part):
         reason = "has lost an index that the shards alone cannot give"
     else:
         return
