@@ -86,7 +86,7 @@ def _add_indexed_mds(
     ]
     binding = {raw: (index, entry) for index, raw, entry in listed[::-1] if index not in rebuilt}
     named: dict[str, str] = {}
-    dropped = set()
+    dropped = set[str]()
     for first, raw, written in listed:
         index, entry = binding.get(raw, (first, written))
         shard = mds_entries.shard_of(entry, files)

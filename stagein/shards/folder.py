@@ -24,7 +24,11 @@ class FolderIndexer:
     """
 
     def __init__(
-        self, files: dict[str, StagedFile], processes: Processes, progress: Progress, rebuilt: Collection[str] = ()
+        self,
+        files: dict[str, StagedFile],
+        processes: Processes,
+        progress: Progress,
+        rebuilt: Collection[str] = (),
     ) -> None:
         self.files, self._rebuilt = files, rebuilt
         self.damage: list[str] = []

@@ -10,7 +10,17 @@ from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.catalog import write_catalog
-from stagein.shards.files import MDS_INDEX, Indexed, Scan, Scanned, Shard, StagedFile, damaged, folder_of, name_of
+from stagein.shards.files import (
+    MDS_INDEX,
+    Indexed,
+    Scan,
+    Scanned,
+    Shard,
+    StagedFile,
+    damaged,
+    folder_of,
+    name_of,
+)
 from stagein.shards.scanning import scan_shard
 
 

@@ -9,9 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from stagein.paths import printable
-from stagein.shards.files import SIZES as SIZES
-from stagein.shards.files import WIDS_INDEX as WIDS_INDEX
-from stagein.shards.files import Scan, Scanned, Shard
+from stagein.shards.files import SIZES, WIDS_INDEX, Scan, Scanned, Shard
 from stagein.shards.tar_samples import TarSamples
 from stagein.units import counted
 

@@ -16,6 +16,7 @@ from stagein.destination.work import Attempt, notes_of
 from stagein.hashing import entry_of_file
 from stagein.model import STATE_FOLDER, Copy, Manifest
 from stagein.paths import matches, printable
+from stagein.runtime.processes import Processes
 from stagein.shards import Indexed, StagedFile, could_hold_samples
 from stagein.shards.files import STATED_KINDS, is_index, is_vouched_for
 from stagein.tree import files_under

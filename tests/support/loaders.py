@@ -60,8 +60,8 @@ def mds_ids(folder):
     return [str(sample["id"]) for sample in _iterate(folder)]
 
 
-def write_mds(folder, kind, count, options):
-    """A set from the real writer. Sample N has the id N and, in MDS, N + 1 tokens."""
+def write_mds(folder, kind, count, options, first_id=0):
+    """A set from the real writer. Sample N has the id `first_id` + N and, in MDS, N + 1 tokens."""
     import numpy as np
 
     formats = import_streaming("format")
@@ -72,13 +72,23 @@ def write_mds(folder, kind, count, options):
     with writer(out=folder, columns=columns, size_limit=4096, **options) as out:
         for number in range(count):
             sample = {
-                "id": number,
+                "id": first_id + number,
                 "text": f"café {number} " * 9,
                 "tokens": np.arange(number + 1, dtype=np.uint16),
                 "pixels": np.ones((2, 1 + number % 2 * 300), np.uint8),
                 "pair": np.zeros(2, np.int16),
             }
             out.write({name: sample[name] for name in columns})
+
+
+def write_tars(pattern, keys, per_shard):
+    """Shards from the real writer. Returns what `webdataset` below should read from them."""
+    from webdataset import ShardWriter
+
+    with ShardWriter(pattern, maxcount=per_shard, verbose=0) as out:
+        for key in keys:
+            out.write({"__key__": key, "cls": len(key), "txt": key})
+    return [[key, hashlib.sha256(f"{len(key)}{key}".encode()).hexdigest()] for key in keys]
 
 
 def webdataset(shards):
