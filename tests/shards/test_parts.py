@@ -58,7 +58,7 @@ def test_worker_folders_are_one_data_set_and_three_shares_hold_it_once(
     whole, *read = loaders.ask(*(("mds_ids", folder) for folder in (dest, *parts)))
     assert whole == IDS
     assert all(read)
-    assert sorted(id for ids in read for id in ids) == sorted(IDS)
+    assert sorted(key for ids in read for key in ids) == sorted(IDS)
     for index in (index for part in parts for index in part.glob("*/index.json")):
         for entry in json.loads(index.read_text())["shards"]:
             assert (index.parent / (entry["zip_data"] or entry["raw_data"])["basename"]).exists()
