@@ -8,6 +8,16 @@ from stagein.errors import ManifestError
 from stagein.paths import clean_path
 
 MAX_NUMBER = 1 << 60
+# The digests that a list may give, with their hex digits. sha256 leads: it is computed in any case.
+DIGITS = {
+    "sha256": 64,
+    "sha512": 128,
+    "blake2b": 128,
+    "sha384": 96,
+    "sha224": 56,
+    "sha1": 40,
+    "md5": 32,
+}
 _WHOLE_NUMBER = re.compile(r"(\d{1,3}([,_ ]\d{3}){1,6}|\d{1,19})(\.0*)?", re.ASCII)
 
 
@@ -51,6 +61,14 @@ def digest(value: Any, where: str, algorithm: str = "sha256", digits: int = 64) 
     if not re.fullmatch(f"[0-9a-f]{{{digits}}}", cleaned):
         raise invalid(where, value, f"{digits} hex digits")
     return cleaned
+
+
+def algorithm(written: str, where: str) -> str:
+    """The name in DIGITS for a spelling such as SHA256, sha-256 or OpenSSL's SHA2-256."""
+    name = written.strip().lower().replace("sha2-", "sha").replace("-", "")
+    if name not in DIGITS:
+        raise invalid(f"{where}: the algorithm", written, f"one of {', '.join(sorted(DIGITS))}")
+    return name
 
 
 def folder(value: Any, where: str) -> str:

@@ -9,13 +9,13 @@ from enum import Enum, auto
 from typing import Any
 
 from stagein.errors import ManifestError
-from stagein.manifests import datacomp, fields, mds, transfer, webdataset
+from stagein.manifests import datacomp, fields, mds, transfer, webdataset, wids
 from stagein.manifests.context import ReadContext
 from stagein.manifests.created import normalise
 from stagein.model import Manifest
 
 Reader = Callable[[dict[str, Any], ReadContext], Manifest]
-_KINDS = (datacomp, webdataset, mds, transfer)
+_KINDS = (datacomp, webdataset, mds, transfer, wids)
 HEAD_BYTES = 4096
 _FIRST_VALUE = re.compile(r'\A\s*\[\s*[\[\]{"\d]|^[^\S\n]*\{', re.MULTILINE)
 # What a manifest may begin with, before the keys that tell its kind.
@@ -38,6 +38,7 @@ def is_manifest(document: dict[str, Any]) -> bool:
     entries = files.values() if isinstance(files, dict) else ()
     return reader_for(document) is not None and (
         files == {}
+        or reader_for(document) is wids.read
         or not {"host", "joins", "shards", "shards_info", "source_repo"}.isdisjoint(document)
         or any(isinstance(entry, dict) and {"bytes", "sha256"} & set(entry) for entry in entries)
     )
@@ -72,7 +73,7 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     if reader is None:
         raise ManifestError(
             "it is JSON, but has neither `files` (a transfer manifest), `shards` (MDS or "
-            "WebDataset) nor `shards_info` (DataComp)"
+            "WebDataset), `shardlist` (wids) nor `shards_info` (DataComp)"
         )
     host, created = _label(document, "host"), normalise(_label(document, "created"))
     if not (fallback := created or context.created):

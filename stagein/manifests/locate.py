@@ -2,31 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-from stagein.errors import ManifestError, SourceChanged, SourceError, SourceUnavailable, bullets
-from stagein.manifests import fields, kinds, text
-from stagein.manifests.context import OpenSource, ReadContext
+from stagein.errors import ManifestError, SourceError, SourceUnavailable
+from stagein.manifests import checksums, fields, kinds, lists, patterns, text, url_list, wids
+from stagein.manifests.context import OpenSource, ReadContext, names_at
+from stagein.manifests.found import Found, naming, only_one, parsed, read_document, read_head
 from stagein.manifests.kinds import HEAD_BYTES, Authorship, authorship
 from stagein.model import Item, Manifest, SourceObject
-from stagein.runtime.retry import retry
-from stagein.sources import ReadPolicy, Source, open_source, read_object, redact, split_url
+from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
 from stagein.sources.redaction import host_label
+from stagein.sources.urls import WEB, protocol_of
 
 USUAL_NAMES = ("manifest.json", "index.json", "merged_info.json")
 MOST_CANDIDATES = 100
-
-
-@dataclass(frozen=True)
-class _Found:
-    folder_url: str
-    source: Source
-    name: str = ""
-    document: dict[str, Any] | None = None  # None for a Hub repository without a manifest
 
 
 def load(
@@ -43,6 +36,8 @@ def load(
         def open_once(urls: tuple[str, ...]) -> Source:
             return opened.enter_context(closing(open_source(urls, policy)))
 
+        if _is_pattern(url, open_once):
+            return url_list.read_pattern(url, ReadContext(url, host_label(url), "", tuple(mirrors)))
         found = _find(url, open_once)
         revision = found.source.revision
         place = host_label(found.folder_url)
@@ -54,10 +49,8 @@ def load(
             keep_compressed=keep_compressed,
             open_source=None if alone else open_once,
         )
-        with _naming(found.source, found.name):
-            if found.document is None:
-                return _listing_as_manifest(found.source, context)
-            return kinds.read(found.document, context)
+        with naming(found.source, found.name):
+            return found.read(context)
 
 
 def digest_of(manifest: Manifest) -> str:
@@ -70,6 +63,8 @@ def digest_of(manifest: Manifest) -> str:
             item.identity if item.is_hashed else [item.path, item.size, *vars(item.sink).values()]
         )
         digest.update(json.dumps([content, item.shard and [*vars(item.shard).values()]]).encode())
+    if manifest.wants_indexes or manifest.fitted_indexes:
+        digest.update(repr(manifest.fitted_indexes).encode())
     return digest.hexdigest()[:32]
 
 
@@ -81,50 +76,121 @@ def _listing_as_manifest(repository: Source, context: ReadContext) -> Manifest:
     return Manifest("hub", context.host, context.created, items, context.data_urls)
 
 
-def _find(url: str, open_once: OpenSource) -> _Found:
+def _find(url: str, open_once: OpenSource) -> Found:
     parent, name = split_url(url)
     # Many servers answer 403 for what is not there, so a refusal counts only if all else fails.
     refusals: list[SourceError] = []
-    looks_like_file = name.lower().endswith(".json")
+
+    @cache
+    def file() -> SourceObject | None:
+        return _stat(open_once((parent,)), name, refusals) if name else None
+
+    looks_like_file = name.lower().endswith((".json", ".txt")) or checksums.has_list_name(name)
     for as_file in (looks_like_file, not looks_like_file):
         if not as_file:
-            if found := _in_folder(url, open_once((url,)), refusals):
+            if found := _in_folder(url, open_once((url,)), refusals, is_file=file):
                 return found
-        elif name and (stored := _stat(source := open_once((parent,)), name, refusals)):
-            return _Found(parent, source, name, _document(source, stored))
+        elif stored := file():
+            return _given(parent, open_once((parent,)), stored)
     if refusals:
         raise refusals[0]
     raise SourceError(
         f"No manifest is at {redact(url)}. Give the path or URL of a manifest, or of a folder that "
-        f"holds {', '.join(USUAL_NAMES[:-1])} or {USUAL_NAMES[-1]}."
+        f"holds one, such as {', '.join(USUAL_NAMES)} or SHA256SUMS. {_without_manifest(url)}"
     )
 
 
-def _in_folder(url: str, source: Source, refusals: list[SourceError]) -> _Found | None:
-    foreign = None
+def _without_manifest(url: str) -> str:
+    """The way to stage a folder that has none."""
+    if protocol_of(url) in WEB:
+        return (
+            "A web server cannot be listed, so --no-manifest is of no use there: name the files in "
+            "a URL list, or by a pattern such as 'URL/train-{000..146}.tar'."
+        )
+    return "To stage the folder as it is, once nothing is writing to it, add --no-manifest."
+
+
+def _is_pattern(url: str, open_once: OpenSource) -> bool:
+    """Whether it has the form of one, and no file or folder is known to have that very name."""
+    if not patterns.is_pattern(url):
+        return False
+    if not patterns.could_be_a_name(url):
+        return True
+    (parent, name), folder = split_url(url), open_once((url,))
+    with _noting_refusal([]):
+        if name and names_at(open_once((parent,)), [name]):
+            return False
+        listing = folder.list(recursive=True)
+        return not (
+            names_at(folder, USUAL_NAMES + lists.USUAL_NAMES) if listing is None else listing
+        )
+    return True
+
+
+def _given(url: str, source: Source, stored: SourceObject) -> Found:
+    """A file that SOURCE names, whose content tells its kind."""
+
+    def parse(content: bytes) -> Found:
+        read = lists.reader_for(content, stored.name) or partial(kinds.read, text.parse(content))
+        return Found(url, source, stored.name, read)
+
+    return parsed(source, stored, parse)
+
+
+def _in_folder(
+    url: str, source: Source, refusals: list[SourceError], is_file: Callable[[], object]
+) -> Found | None:
+    """A manifest comes before a repository's own listing, and that before any list."""
+    passed_over = []
+    documents: dict[str, dict[str, Any]] = {}
     for name in USUAL_NAMES:
         if stored := _stat(source, name, refusals):
-            if document := _unless_foreign(source, stored):
-                return _Found(url, source, name, document)
-            foreign = foreign or stored
+            document = _unless_foreign(source, stored)
+            if document and not _is_wids(document):
+                return Found(url, source, name, partial(kinds.read, document))
+            passed_over.append(stored)
+            documents |= {name: document} if document else {}
 
-    listing: Sequence[SourceObject] = ()
+    listing = None
     with _noting_refusal(refusals):
-        listing = source.list() or ()
-    others = [s for s in listing if s.name.lower().endswith(".json") and s.name not in USUAL_NAMES]
-    candidates = list(_manifests_among(url, source, others[:MOST_CANDIDATES]))
-    if len(candidates) > 1:
-        names = bullets(candidate.name for candidate in candidates)
-        raise ManifestError(f"{source.url} holds several manifests. Give the one to stage:{names}")
-    if candidates and len(others) <= MOST_CANDIDATES:
-        return candidates[0]
+        listing = source.list()
+    names = (s for s in listing or () if s.name.lower().endswith(".json"))
+    others = [stored for stored in names if stored.name not in USUAL_NAMES]
+    documents |= dict(_manifests_among(url, source, others[:MOST_CANDIDATES]))
+    candidates = {name: document for name, document in documents.items() if not _is_wids(document)}
+    if (found := only_one(url, source, candidates)) and len(others) <= MOST_CANDIDATES:
+        return found
     if not refusals and source.revision and source.list(recursive=True):
-        return _Found(url, source)
-    if not foreign and len(others) > 1:
-        raise ManifestError(f"No JSON file in {source.url} reads as a manifest. Give its own path.")
-    if stored := foreign or next(iter(others), None):  # for the error that says what is wrong
-        return _Found(url, source, stored.name, _document(source, stored))
+        return Found(url, source, "", partial(_listing_as_manifest, source))
+
+    if listing is None and not is_file():
+        listing = lists.with_usual_names(source)
+    indexes = {name: document for name, document in documents.items() if _is_wids(document)}
+    if found := lists.in_folder(url, source, listing or (), indexes):
+        return found
+    if not passed_over and len(others) > 1:
+        raise ManifestError(
+            f"No JSON file in {source.url} reads as a manifest. Give its own path. "
+            + _without_manifest(url)
+        )
+    if stored := next(iter(passed_over + others), None):
+        return _last_resort(url, source, stored)
     return None
+
+
+def _last_resort(url: str, source: Source, stored: SourceObject) -> Found:
+    """The folder's one JSON file, mostly for the error that says what is wrong with it."""
+    advice = f"If it is no manifest, the folder has none. {_without_manifest(url)}"
+
+    def read(context: ReadContext) -> Manifest:
+        with naming(source, stored.name, advice):
+            return kinds.read(parsed(source, stored, text.parse, advice), context)
+
+    return Found(url, source, stored.name, read)
+
+
+def _is_wids(document: dict[str, Any]) -> bool:
+    return kinds.reader_for(document) is wids.read
 
 
 def _unless_foreign(source: Source, stored: SourceObject) -> dict[str, Any] | None:
@@ -133,7 +199,7 @@ def _unless_foreign(source: Source, stored: SourceObject) -> dict[str, Any] | No
     if source.revision and _is_large(stored) and _sniff(source, stored) is Authorship.FOREIGN:
         return None
     try:
-        document = _document(source, stored)
+        document = read_document(source, stored)
     except ManifestError:
         if _sniff(source, stored) is Authorship.FOREIGN:
             return None
@@ -141,14 +207,16 @@ def _unless_foreign(source: Source, stored: SourceObject) -> dict[str, Any] | No
     return document if kinds.is_manifest(document) else None
 
 
-def _manifests_among(url: str, source: Source, others: Sequence[SourceObject]) -> Iterator[_Found]:
+def _manifests_among(
+    url: str, source: Source, others: Sequence[SourceObject]
+) -> Iterator[tuple[str, dict[str, Any]]]:
     for stored in others:
         if _is_large(stored) and _sniff(source, stored) is not Authorship.OURS:
             continue
         with suppress(ManifestError):
-            document = _document(source, stored)
+            document = read_document(source, stored)
             kinds.read(document, ReadContext(url, host="", created="probe"))
-            yield _Found(url, source, stored.name, document)
+            yield stored.name, document
 
 
 def _is_large(stored: SourceObject) -> bool:
@@ -156,12 +224,7 @@ def _is_large(stored: SourceObject) -> bool:
 
 
 def _sniff(source: Source, stored: SourceObject) -> Authorship:
-    return authorship(_read(source, stored, HEAD_BYTES), stored.size or 0)
-
-
-def _read(source: Source, stored: SourceObject, most: int) -> bytes:
-    """Reads without the tag: one request gives one version, and a balancer's tags may differ."""
-    return bytes(read_object(source, replace(stored, tag=None), most))
+    return authorship(read_head(source, stored, HEAD_BYTES), stored.size or 0)
 
 
 def _stat(source: Source, name: str, refusals: list[SourceError]) -> SourceObject | None:
@@ -178,32 +241,3 @@ def _noting_refusal(refusals: list[SourceError]) -> Iterator[None]:
         raise
     except SourceError as error:
         refusals.append(error)
-
-
-def _document(source: Source, stored: SourceObject) -> dict[str, Any]:
-    """Reads and parses it. A second try tells a damaged download from a damaged manifest."""
-
-    def parse() -> dict[str, Any]:
-        text.require_size(stored.size or 0)
-        return text.parse(_read(source, stored, text.MAX_MANIFEST_BYTES))
-
-    def should_retry(error: Exception) -> bool:
-        nonlocal stored
-        if may_clear := isinstance(error, ManifestError | SourceChanged):
-            stored = source.stat([stored.name]).get(stored.name, stored)
-        return may_clear
-
-    with _naming(source, stored.name):
-        return retry(parse, [0], should_retry)
-
-
-@contextmanager
-def _naming(source: Source, name: str) -> Iterator[None]:
-    try:
-        yield
-    except ManifestError as error:
-        place = source.subject(name).rstrip("/")
-        raise ManifestError(
-            f"Cannot use the manifest {place}: {str(error).rstrip('.')}. "
-            "Mend it, or get a fresh copy. Nothing was changed."
-        ) from None

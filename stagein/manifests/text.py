@@ -51,6 +51,11 @@ def parse(content: bytes) -> dict[str, Any]:
     return dict(document)
 
 
+def has_object(text: str) -> bool:
+    """Whether a line begins a JSON object, as no line of a list does."""
+    return bool(_START.search(text))
+
+
 def require_few_values(text: str) -> None:
     """Counts them before they are built, which could take all memory."""
     if sum(map(text.count, ",{[")) >= MAX_VALUES:

@@ -5,7 +5,7 @@ from typing import Any
 from stagein.errors import ManifestError
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
-from stagein.model import Copy, Item, Manifest, Sink, SourceObject, Untar
+from stagein.model import Copy, Digests, Item, Manifest, Sink, SourceObject, Untar
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -20,8 +20,7 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         path = fields.path(name, where)
         if path in objects:
             raise ManifestError(f"two entries are for the path {path!r}")
-        size, sha256 = _size_and_hash(entry, where)
-        objects[path] = SourceObject(path, size, (("sha256", sha256),))
+        objects[path] = SourceObject(path, *_size_and_hash(entry, where))
         items[path] = _item(path, (objects[path],), entry, where)
 
     stated = document.get("part_bytes")
@@ -38,18 +37,21 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     ordered = tuple(sorted(whole + joins, key=lambda item: item.path))
     if not ordered:
         raise ManifestError("it names no files")
-    return Manifest("transfer", context.host, context.created, ordered, context.data_urls)
+    place = context.host, context.created, ordered, context.data_urls
+    return Manifest("transfer", *place, wants_indexes=document.get("indexes") is True)
 
 
-def _size_and_hash(entry: Any, where: str) -> tuple[int, str]:
+def _size_and_hash(entry: Any, where: str) -> tuple[int, Digests]:
     size = fields.count(fields.mapping(entry, where).get("bytes"), f"{where}.bytes")
-    return size, fields.digest(entry.get("sha256"), f"{where}.sha256")
+    name = next((name for name in fields.DIGITS if entry.get(name) is not None), "sha256")
+    digest = fields.digest(entry.get(name), f"{where}.{name}", name, fields.DIGITS[name])
+    return size, ((name, digest),)
 
 
 def _item(
-    path: str, parts: tuple[SourceObject, ...], entry: Any, where: str, sha256: str | None = None
+    path: str, parts: tuple[SourceObject, ...], entry: Any, where: str, joined: Digests = ()
 ) -> Item:
-    """A file or a tarball. `sha256` is that of the joined parts."""
+    """A file or a tarball. `joined` is the digest of the parts, end to end."""
     sink: Sink = Copy()
     top, executable = entry.get("top"), entry.get("executable") or False
     if entry.get("extract_to") is not None:
@@ -61,12 +63,13 @@ def _item(
         raise ManifestError(f"{where} has `top`, as a tarball does, but no `extract_to`")
     if not isinstance(executable, bool):
         raise fields.invalid(f"{where}.executable", executable, "true or false")
-    return Item(path, parts, sink, sha256, None, executable and isinstance(sink, Copy))
+    sha256, runs = dict(joined).get("sha256"), executable and isinstance(sink, Copy)
+    return Item(path, parts, sink, sha256, None, runs, joined_digests=() if sha256 else joined)
 
 
 def _join(name: str, entry: Any, objects: dict[str, SourceObject], part_bytes: int | None) -> Item:
     where = f"joins[{name!r}]"
-    size, sha256 = _size_and_hash(entry, where)
+    size, digests = _size_and_hash(entry, where)
     listed = fields.sequence(entry.get("parts"), f"{where}.parts")
     names = [fields.path(part, f"{where}.parts") for part in listed]
     if not names:
@@ -77,7 +80,7 @@ def _join(name: str, entry: Any, objects: dict[str, SourceObject], part_bytes: i
     if len(set(names)) < len(names):
         raise ManifestError(f"{where} names one part twice")
     parts = tuple(objects[part] for part in names)
-    item = _item(fields.path(name, where), parts, entry, where, sha256)
+    item = _item(fields.path(name, where), parts, entry, where, digests)
     if item.size != size:
         raise ManifestError(f"{where} has {size:,} bytes, but its parts add up to {item.size:,}")
     for stored in parts[:-1]:

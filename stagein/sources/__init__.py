@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from stagein.errors import UsageError
 from stagein.sources.base import ObjectReader, ReadPolicy, Source, read_object
 from stagein.sources.failures import source_errors
+from stagein.sources.listed import LISTED, ListedSource
 from stagein.sources.local import LocalSource
 from stagein.sources.meter import Meter
 from stagein.sources.mirrors import Mirrors
@@ -50,7 +51,7 @@ _SIGNED_ANOTHER_WAY = re.compile(r"\w+://(arn:|[^/]*--x-s3(/|$))")
 def open_source(urls: Sequence[str], policy: ReadPolicy) -> Source:
     """The folder at a URL; several URLs are mirrors. Nothing is asked of it yet."""
     meter = Meter(policy)
-    sources = [_open_one(absolute_url(url), meter) for url in urls]
+    sources = [_open_one(url, meter) for url in urls]
     return sources[0] if len(sources) == 1 else Mirrors(sources)
 
 
@@ -68,6 +69,9 @@ def writable_filesystem(url: str) -> "tuple[fsspec.AbstractFileSystem, str]":
 
 
 def _open_one(url: str, meter: Meter) -> Source:
+    if url.startswith(LISTED):
+        return ListedSource(url, lambda root: _open_listed_root(root, meter))
+    url = absolute_url(url)
     protocol = protocol_of(url)
     if protocol == LOCAL:
         return LocalSource(url, meter)
@@ -86,3 +90,11 @@ def _open_one(url: str, meter: Meter) -> Source:
     from stagein.sources.filesystem import FilesystemSource
 
     return FilesystemSource(url, meter)
+
+
+def _open_listed_root(url: str, meter: Meter) -> Source:
+    if protocol_of(url) not in WEB:
+        return _open_one(url, meter)
+    from stagein.sources.web import WebHost
+
+    return WebHost(url, meter)

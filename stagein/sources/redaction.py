@@ -17,6 +17,7 @@ SECRET_VARIABLES = (
     "PREFECT_API_AUTH_STRING",
     "PREFECT_API_KEY",
     "PREFECT_SERVER_API_AUTH_STRING",
+    "STAGEIN_SHARE_TOKEN",
 )
 # A shorter value, such as "test", would blank ordinary words.
 SHORTEST_SECRET = 8
@@ -56,6 +57,11 @@ def host_label(url: str) -> str:
     is_verbatim = url.startswith(("/", "file://", "hf://"))
     bare = re.sub(r"://\S+", lambda rest: _QUERY.sub("", _USERINFO.sub("", rest[0])), url)
     return redact(url if is_verbatim else bare).rstrip("/")
+
+
+def unsigned(url: str) -> str:
+    """The URL without what a new signature changes. It may still hold a secret: only hash it."""
+    return _SECRET_QUERY.sub("", _USERINFO.sub("", url))
 
 
 def _without_secrets(url: str, protocol: str, is_alone: bool) -> str:

@@ -97,6 +97,11 @@ class WebSource(Source):
     def _refusal(self, subject: str, response: Response) -> SourceError:
         if response.status in (404, 410):
             return missing(subject)
+        if response.headers.get("www-authenticate") == 'Bearer realm="stagein share"':
+            return Denied(
+                f"{self.url} is a `stagein share`. Set STAGEIN_SHARE_TOKEN to its token, and give "
+                "the URL that it printed."
+            )
         if response.status in (401, 403):
             return Denied(
                 f"{subject}: access is denied (HTTP {response.status}). "
@@ -171,6 +176,16 @@ class WebSource(Source):
     def _count(self, response: Response) -> int:
         discarded = memoryview(bytearray(1 << 20))
         return sum(iter(lambda: self._meter.fill(discarded, response.read_into), 0))
+
+
+class WebHost(WebSource):
+    """A whole server, whose names are paths with their queries, exactly as a URL list has them."""
+
+    def subject(self, name: str) -> str:
+        return super().subject(name.partition("?")[0])
+
+    def _address(self, name: str) -> str:
+        return parse_url(f"{self._folder_address}/{name}").geturl()
 
 
 def _is_folder(address: str, response: Response) -> bool:

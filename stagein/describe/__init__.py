@@ -1,0 +1,1 @@
+"""`stagein manifest`: a transfer manifest for data where it lies."""

@@ -1,0 +1,159 @@
+"""Checksum lists, as GNU coreutils, BSD, `openssl dgst` and BagIt write them.
+
+A line means what it means to `sha256sum -c`.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from stagein.errors import ManifestError
+from stagein.manifests import fields, lines
+from stagein.manifests.context import ReadContext
+from stagein.model import Item, Manifest, SourceObject
+
+_WORD = "(?:md5|sha(?:1|224|256|384|512)|b2)"
+# The names of lists that cover a whole folder, and the spellings to ask a web server for.
+FOLDER_LIST = re.compile(
+    rf"(?i)(?:{_WORD}sums?|checksums?)(?:\.txt|\.{_WORD})?|manifest-{_WORD}\.txt"
+)
+USUAL_NAMES = (
+    *("SHA224SUMS", "SHA384SUMS", "B2SUMS", "CHECKSUMS", "checksums.txt"),
+    *("sha256sum.txt", "md5sum.txt", "checksums.sha256", "checksums.md5"),
+    *(
+        name
+        for word in ("sha256", "sha512", "sha1", "md5")
+        for name in (
+            f"{word.upper()}SUMS",
+            f"{word.upper()}SUMS.txt",
+            f"{word}sums.txt",
+            f"manifest-{word}.txt",
+        )
+    ),
+)
+# The name of a list that lies beside the file that it is named after.
+SIDECAR = re.compile(rf"(?is)(.+)\.{_WORD}(?:sums?)?")
+_BAGIT = re.compile(rf"(?:tag)?manifest-{_WORD}\.txt")
+_BLAKE2 = re.compile(r"(?i)\bb2(?:sums?)?(?:\.txt)?$")
+
+_TAGGED = re.compile(r"(?s)([A-Z][\w/-]{1,15}) ?\((.*)\)[ \t]*=[ \t]*([0-9A-Fa-f]+)[ \t]*")
+_UNTAGGED = re.compile(r"(?s)([0-9A-Fa-f]{16,})(?:[ \t](.*))?")
+_ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
+_BY_DIGITS = {fields.DIGITS[name]: name for name in fields.DIGITS if name.startswith(("md", "sha"))}
+_STANDARD_INPUT = ("", "-", "stdin")
+_SIGNED, _SIGNATURE = "-----BEGIN PGP SIGNED MESSAGE-----", "-----BEGIN PGP SIGNATURE-----"
+
+
+class Checksum(NamedTuple):
+    path: str
+    algorithm: str
+    digest: str
+    where: str
+
+
+def recognises(line: str) -> bool:
+    bare = line.lstrip(" \t").removeprefix("\\")
+    return bool(_TAGGED.fullmatch(bare) or _UNTAGGED.fullmatch(bare))
+
+
+def has_list_name(name: str) -> bool:
+    return bool(FOLDER_LIST.fullmatch(name) or SIDECAR.fullmatch(name))
+
+
+def parse(content: bytes, list_path: str) -> list[Checksum]:
+    """The lines of the list at `list_path`, with their paths from the same folder as that."""
+    folder, list_name = posixpath.split(list_path)
+    written = list(_entries(_without_signature(lines.numbered(content)), list_name))
+    if not written:
+        raise ManifestError("it names no files")
+    if len(written) == 1 and (sidecar := SIDECAR.fullmatch(list_name)):
+        name = written[0].path  # as it was called from wherever the list was made
+        if name in _STANDARD_INPUT or posixpath.basename(name) == sidecar[1]:
+            written = [written[0]._replace(path=sidecar[1])]
+    return [
+        entry._replace(path=posixpath.join(folder, fields.path(entry.path, entry.where)))
+        for entry in written
+    ]
+
+
+def read(lists: Mapping[str, list[Checksum]], context: ReadContext) -> Manifest:
+    """Every file that any of the lists names, each with the best of its digests."""
+    known: dict[str, dict[str, tuple[Checksum, str]]] = {}
+    for list_path, entries in lists.items():
+        for entry in entries:
+            # `sha256sum * > SHA256SUMS` names the list itself, with a digest that cannot be right.
+            if entry.path in lists:
+                continue
+            where = f"{entry.where} of {list_path}" if len(lists) > 1 else entry.where
+            by_algorithm = known.setdefault(entry.path, {})
+            first, first_at = by_algorithm.setdefault(entry.algorithm, (entry, where))
+            if first.digest != entry.digest:
+                raise ManifestError(
+                    f"{first_at} and {where} give {entry.path!r} different checksums"
+                )
+    if not known:
+        raise ManifestError("it names no files")
+    fields.require_distinct(known)
+    items = []
+    for path in sorted(known):
+        best = next(known[path][name][0] for name in fields.DIGITS if name in known[path])
+        items.append(Item(path, (SourceObject(path, None, ((best.algorithm, best.digest),)),)))
+    created = lines.created_of(items)
+    return Manifest("checksums", context.host, created, tuple(items), context.data_urls)
+
+
+def _without_signature(numbered: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """The text of a list that `gpg --clearsign` has wrapped. The signature is not checked."""
+    is_signed = False
+    for where, line in numbered:
+        if line == _SIGNED:
+            is_signed = True
+        elif is_signed and line == _SIGNATURE:
+            return
+        elif not (is_signed and line.startswith("Hash: ")):
+            yield where, line
+
+
+def _entries(numbered: Iterable[tuple[str, str]], list_name: str) -> Iterator[Checksum]:
+    """Each line's path is as it is written."""
+    is_bag = _BAGIT.fullmatch(list_name)
+    by_digits = _BY_DIGITS | ({128: "blake2b"} if _BLAKE2.search(list_name) else {})
+    has_marks = None  # whether " " or "*" precedes each name; the first line decides
+    for where, line in numbered:
+        bare = line.lstrip(" \t")
+        is_escaped, bare = bare.startswith("\\"), bare.removeprefix("\\")
+        if untagged := _UNTAGGED.fullmatch(bare):
+            digest, name = untagged[1], untagged[2] or ""
+            if not (algorithm := by_digits.get(len(digest))):
+                raise ManifestError(
+                    f"{where} has a checksum of {len(digest)} digits, which is neither MD5, SHA-1 "
+                    "nor SHA-2"
+                )
+            is_marked = len(name) > 1 and name[0] in " *"
+            has_marks = is_marked if has_marks is None else has_marks
+            if is_bag:
+                name = _bagit_name(name)
+            elif has_marks and is_marked:
+                name = name[1:]
+        elif tagged := _TAGGED.fullmatch(bare):
+            algorithm, name, digest = fields.algorithm(tagged[1], where), tagged[2], tagged[3]
+            fields.digest(digest, f"{where}: the checksum", algorithm, fields.DIGITS[algorithm])
+        else:
+            raise ManifestError(f"{where} is not a checksum and a name, as `sha256sum` writes them")
+        name = _unescaped(name, where) if is_escaped else name
+        yield Checksum(name, algorithm, digest.lower(), where)
+
+
+def _bagit_name(written: str) -> str:
+    """RFC 8493 encodes only "%" and the ends of lines."""
+    name = written.lstrip(" \t").removeprefix("*")
+    return re.sub("(?i)%(25|0a|0d)", lambda code: unquote(code[0]), name)
+
+
+def _unescaped(name: str, where: str) -> str:
+    try:
+        return re.sub(r"(?s)\\.?", lambda escape: _ESCAPES[escape[0]], name)
+    except KeyError:
+        raise ManifestError(rf"{where} has an escape other than \\, \n and \r") from None
