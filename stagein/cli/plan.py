@@ -13,7 +13,7 @@ from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
 from stagein.reports.markup import text_report
 from stagein.staging.summary import plan_report
 
-FAILED = dict.fromkeys(("kind", "bytes_to_fetch", "peak_disk_bytes", "samples"))
+FAILED = dict.fromkeys(("kind", "bytes_to_fetch", "peak_disk_bytes", "samples", "version"))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

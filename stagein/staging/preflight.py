@@ -124,11 +124,11 @@ class _Preflight:
                 adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
                 if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
                     self._differing.add(path)
-                elif _final_digests(item) and (adoptable or is_foreign):
+                elif final_digests(item) and (adoptable or is_foreign):
                     yield replace(self._pending[path], adoptable=adoptable)
 
     def _compared(self, todo: Pending) -> Pending:
-        path, expected = todo.item.path, _final_digests(todo.item)
+        path, expected = todo.item.path, final_digests(todo.item)
         with suppress(OSError):
             found = os.lstat(self._root / path)
             checksums = Checksums({"sha256", PIECES, *expected}, found.st_size)
@@ -154,7 +154,7 @@ class _Preflight:
                 yield path, error
 
 
-def _final_digests(item: Item) -> dict[str, str]:
+def final_digests(item: Item) -> dict[str, str]:
     """The hashes that the manifest gives for the item's file, as it will lie on disk."""
     if isinstance(item.sink, Decompress):
         return dict(item.sink.digests)
@@ -163,28 +163,33 @@ def _final_digests(item: Item) -> dict[str, str]:
     return dict(item.objects[0].digests) if item.sink == Copy() and len(item.objects) == 1 else {}
 
 
-def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> None:
-    """Claims the disk that the plan needs, and with --replace makes that room."""
-    destination = job.destination
+def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
+    """Claims the disk that the plan needs, and with --replace makes that room.
+
+    Returns how many files of dropped items it has deleted for that.
+    """
+    destination, pruned = job.destination, 0
     needed, inodes = plan.disk_needed, _INODES_FOR_AN_ITEM * len(plan.pending)
     try:
         space.reserve(needed, inodes)
     except DestinationError:
         if not job.options.replace or any(todo.refusal for todo in plan.pending):
             raise
-        gain = sum(entry.size for entry in _outdated(job, plan))
+        gain = sum(entry.size for entry, _ in _outdated(job, plan))
         if free_bytes(destination.root) + gain < needed + job.options.min_free:
             raise  # deleting would not be enough, so the old version stays whole
         _log.warning("Deleting %s of outdated files to make room.", format_size(gain))
         with without_holders(destination, "--replace may not delete its files"):
             write_marks(destination, read_marks(destination) | {".": "being replaced by an update"})
-            for entry in _outdated(job, plan):
+            for entry, is_dropped in _outdated(job, plan):
                 os.unlink(destination.root / entry.path)
+                pruned += is_dropped
         space.reserve(needed, inodes)
+    return pruned
 
 
-def _outdated(job: Job, plan: Plan) -> Iterator[FileEntry]:
-    """The old files of changed items; with --prune, of dropped items too."""
+def _outdated(job: Job, plan: Plan) -> Iterator[tuple[FileEntry, bool]]:
+    """The old files of changed items; with --prune, of dropped items too, which get True."""
     changed = {todo.item.path for todo in plan.pending if not todo.adoptable}
     named = {item.path for item in plan.manifest.items} | plan.unselected
     for record in plan.published:
@@ -192,4 +197,4 @@ def _outdated(job: Job, plan: Plan) -> Iterator[FileEntry]:
         if role != "derived" and (item in changed or (job.options.prune and item not in named)):
             for entry in unmodified(record.root, record.entries()):
                 if entry.kind == "file" and not matches(entry.path, job.options.mutable_globs):
-                    yield entry
+                    yield entry, item not in changed

@@ -1,6 +1,6 @@
 """What `sync` would do, without a lock and without a change."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,16 @@ from stagein.destination.disk_space import free_bytes
 from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
+from stagein.destination.records import Record, entry_digest, version_from
 from stagein.errors import DestinationError
-from stagein.model import Kind, Manifest, Untar
+from stagein.manifests.version import known_version
+from stagein.model import FileEntry, Kind, Manifest, Untar
+from stagein.shards.files import STATED_KINDS
 from stagein.sources import open_source
 from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
-from stagein.staging.plan import make_plan
-from stagein.staging.preflight import preflight
+from stagein.staging.plan import is_up_to_date, make_plan
+from stagein.staging.preflight import final_digests, preflight
 from stagein.staging.reading import read_source
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import disk_estimate, select
@@ -38,6 +41,7 @@ class Preview:
     free_bytes: int | None = None
     warnings: Sequence[str] = ()  # what would make the sync fail
     notes: Sequence[str] = ()
+    version: str | None = None  # if it can be known before staging
     ok = True  # a plan that cannot be made is an error
 
     @property
@@ -61,7 +65,7 @@ def preview_manifest(source: str, options: SyncOptions) -> Preview:
     size = sum(item.size or 0 for item in manifest.items) if sized else None
     peak = sum(map(disk_estimate, manifest.items)) if sized else None
     changes = [Change("add", item.path, "new", item.size) for item in manifest.items]
-    return Preview(*_described(manifest), changes, 0, size, peak)
+    return Preview(*_described(manifest), changes, 0, size, peak, version=_version(manifest, {}))
 
 
 def preview(job: Job) -> Preview:
@@ -85,6 +89,8 @@ def preview(job: Job) -> Preview:
         except DestinationError as error:  # someone who can only read may still plan
             problems.append(str(error))
         plan = with_reuse(job, plan)
+        is_current = is_up_to_date(job, plan, read_only=True)
+        version = _version(plan.manifest, plan.present)
         changes, dropped = list(fetches(job, plan)), list(leftovers(job, plan))
     if plan.pending and plan.disk_needed + job.options.min_free > free:
         problems.append("The destination's disk has too little room.")
@@ -104,7 +110,23 @@ def preview(job: Job) -> Preview:
         free_bytes=free,
         warnings=problems,
         notes=notes,
+        version=plan.receipt.version if is_current and plan.receipt else version,
     )
+
+
+def _version(manifest: Manifest, present: Mapping[str, Record]) -> str | None:
+    """The version that `pack` stated, or that follows from the hashes of all the files."""
+    if manifest.kind in STATED_KINDS:  # their indexes count, and are made from the shards
+        return None
+    total = 0
+    for item in manifest.items:
+        if record := present.get(item.identity):
+            total += int(record.header.digest, 16)
+        elif sha256 := final_digests(item).get("sha256"):
+            total += entry_digest(FileEntry(item.path, "file", sha256=sha256))
+        else:
+            return known_version(manifest)
+    return version_from(total)
 
 
 def _described(manifest: Manifest) -> tuple[Kind, str, str, int | None]:

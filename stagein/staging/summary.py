@@ -24,6 +24,7 @@ def plan_report(seen: Preview) -> Report:
     steps += f", {counted(len(seen.delete), 'file')} to delete" * bool(seen.delete)
     figures = {
         "Manifest": f"{seen.kind}, from {seen.host}, created {seen.created}",
+        **({"Version": seen.version} if seen.version else {}),
         **({"Steps": steps} if seen.changes or seen.cached else {}),
         "To fetch": shown(seen.bytes_to_fetch),
         "Peak disk": shown(seen.peak_disk_bytes) + free,

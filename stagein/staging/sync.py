@@ -41,6 +41,7 @@ from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date, make_plan
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
+from stagein.staging.pruning import confirm_unless_related, is_judged_early
 from stagein.staging.reading import read_source
 from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
@@ -101,6 +102,7 @@ class SyncRun:
         self._resources, self._transferring = ExitStack(), ExitStack()
         self._records: dict[str, Record] | None = None  # by identity, once it is prepared
         self._published: Published | None = None
+        self._deleted = 0  # files of dropped items that --replace has pruned early
 
     def __enter__(self) -> Self:
         return self
@@ -116,13 +118,15 @@ class SyncRun:
         if not self.is_up_to_date:
             with self._guard("Cannot publish"):
                 self.plan = with_reuse(self.job, preflight(self.job, self.plan))
+                if self.job.options.prune and is_judged_early(self.job, self.plan):
+                    confirm_unless_related(self.job, self.plan)
         with disk_errors(self.job.destination.root):
             steps = steps_of(self.job, self.plan)
             if self.plan.receipt and self.plan.pending:
                 self.changes = list(islice(fetches(self.job, self.plan), SHOWN_IN_A_MESSAGE))
             if self.plan.pending:
                 self._open_transfer(steps)
-                reserve_space(self.job, self.plan, self._space)
+                self._deleted = reserve_space(self.job, self.plan, self._space)
             if self.job.options.dask is not None:
                 self._space.release()  # the workers each take their own
         self._records = dict(self.plan.present)
@@ -223,9 +227,12 @@ class SyncRun:
         return self._version
 
     def publish(self) -> None:
+        options = self.job.options
+        if options.prune and not is_judged_early(self.job, self.plan):
+            with self._guard("Cannot publish"):
+                confirm_unless_related(self.job, self.plan, self._version.records)
         self.progress.start("publish")
         raise_if_cancelled()
-        options = self.job.options
         with self._guard("Cannot publish"):
             self._published = publish(
                 self.job.destination,
@@ -250,7 +257,8 @@ class SyncRun:
             changes=self.changes,
             unproven=unproven_files((self._records or self.plan.present).values()),
         )
-        return replace(result, **self._published._asdict()) if self._published else result
+        result = replace(result, **self._published._asdict()) if self._published else result
+        return replace(result, pruned=result.pruned + self._deleted)
 
     @contextmanager
     def _guard(self, subject: object) -> Iterator[None]:

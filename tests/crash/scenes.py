@@ -94,6 +94,21 @@ class Update(FirstStage):
         return *super().command(dest), "--prune"
 
 
+class Reuse(Update):
+    """Of this update, only the join's new end and one of two equal files need be fetched."""
+
+    def prepare(self):
+        victim.run("sync", self.source.folder, self.start)
+        self.was_ready = True
+        self.source.file("d/join", noise(JOIN_BYTES) + noise(JOIN_BYTES // 2, 4), parts=3)
+        self.source.drop("dropped").file("renamed", b"dropped")
+        self.source.file("twin/a", b"twin").file("twin/b", b"twin")
+        self.source.save(created="2026-02-02 00:00:00")
+
+    def most_to_fetch(self, destination):
+        return min(super().most_to_fetch(destination), JOIN_BYTES // 2 + len(b"twin"))
+
+
 class Repair(FirstStage):
     def prepare(self):
         victim.run("sync", self.source.folder, self.start)
@@ -112,4 +127,4 @@ class Repair(FirstStage):
         """A repair mends file by file, so any mix of damaged and mended files may stand."""
 
 
-SCENES = {"first": FirstStage, "update": Update, "repair": Repair}
+SCENES = {"first": FirstStage, "update": Update, "reuse": Reuse, "repair": Repair}

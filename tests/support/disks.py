@@ -23,11 +23,11 @@ def make_image(image, megabytes, inodes=2000):
 
 
 @contextlib.contextmanager
-def mounted(image):
+def mounted(image, options="loop,commit=600"):
     folder = image.with_suffix(".mount")
     folder.mkdir(exist_ok=True)
     # With so late a commit, only what a program flushes reaches the image.
-    if _run("mount", "-o", "loop,commit=600", image, folder).returncode:
+    if _run("mount", "-o", options, image, folder).returncode:
         pytest.skip("this machine does not let a test mount an image")
     try:
         yield folder
