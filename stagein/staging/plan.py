@@ -23,6 +23,7 @@ from stagein.staging.proofs import require_hashes
 from stagein.staging.selection import disk_estimate, select
 from stagein.staging.survey import Survey
 from stagein.transfer.reuse import LocalCopy
+from stagein.transfer.unzip import zip_sizes
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Pending:
     found: FileEntry | None = None  # that file, once it has verified
     obstacles: tuple[tuple[str, StageinError], ...] = ()  # folders that a tarball must not make
     resumed_bytes: int = 0
+    unpacked_bytes: int | None = None  # of a zip, by its central directory
     local: Mapping[int, LocalCopy] = field(default_factory=dict)  # parts in the staged version
     same_as: Item | None = None  # a pending item with the same bytes
 
@@ -64,7 +66,7 @@ class Plan:
     @property
     def disk_needed(self) -> int:
         return sum(
-            disk_estimate(todo.item) - todo.resumed_bytes
+            (todo.unpacked_bytes or disk_estimate(todo.item)) - todo.resumed_bytes
             for todo in self.pending
             if not todo.adoptable and not todo.refusal
         )
@@ -102,6 +104,13 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
         Pending(item, survey.refusal(item), resumed_bytes=_resumed(job, item))
         for item in items
         if item.identity not in present
+    ]
+    sizes, refusals = zip_sizes(source, [todo.item for todo in pending if not todo.refusal])
+    pending = [
+        replace(todo, unpacked_bytes=sizes.get(path), refusal=refusals.get(path))
+        if (path := todo.item.path) in sizes or path in refusals
+        else todo
+        for todo in pending
     ]
     return Plan(
         manifest=replace(manifest, items=tuple(items)),

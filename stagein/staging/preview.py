@@ -13,7 +13,6 @@ from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
 from stagein.destination.records import Record, entry_digest, version_from
 from stagein.errors import DestinationError
-from stagein.manifests.version import known_version
 from stagein.model import FileEntry, Kind, Manifest, Untar
 from stagein.shards.files import STATED_KINDS
 from stagein.sources import open_source
@@ -25,6 +24,7 @@ from stagein.staging.reading import read_source
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import disk_estimate, select
 from stagein.staging.sync import read_manifest
+from stagein.transfer.unzip import may_be_zip, zip_sizes
 from stagein.units import counted
 
 
@@ -63,9 +63,20 @@ def preview_manifest(source: str, options: SyncOptions) -> Preview:
     manifest = select(whole, options).manifest if whole.complete else whole
     sized = manifest.complete and all(item.size is not None for item in manifest.items)
     size = sum(item.size or 0 for item in manifest.items) if sized else None
-    peak = sum(map(disk_estimate, manifest.items)) if sized else None
+    peak = _peak_disk(manifest, options) if sized else None
     changes = [Change("add", item.path, "new", item.size) for item in manifest.items]
     return Preview(*_described(manifest), changes, 0, size, peak, version=_version(manifest, {}))
+
+
+def _peak_disk(manifest: Manifest, options: SyncOptions) -> int | None:
+    """None if it rests on a zip whose central directory cannot be read."""
+    sizes: dict[str, int] = {}
+    if zips := list(filter(may_be_zip, manifest.items)):
+        with closing(open_source(manifest.data_urls, options.read_policy())) as source:
+            sizes, _ = zip_sizes(source, zips)
+    if any(".zip" in item.path.lower() and item.path not in sizes for item in zips):
+        return None
+    return sum(sizes.get(item.path, disk_estimate(item)) for item in manifest.items)
 
 
 def preview(job: Job) -> Preview:
@@ -125,7 +136,7 @@ def _version(manifest: Manifest, present: Mapping[str, Record]) -> str | None:
         elif sha256 := final_digests(item).get("sha256"):
             total += entry_digest(FileEntry(item.path, "file", sha256=sha256))
         else:
-            return known_version(manifest)
+            return None
     return version_from(total)
 
 

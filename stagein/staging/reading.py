@@ -14,6 +14,10 @@ def read_source(source: str, options: SyncOptions, alone: bool = False) -> Manif
         from stagein.manifests.mds_decompressed import decompressed
 
         manifest = decompressed(manifest, options.read_policy())
+    if options.extract:
+        from stagein.manifests.archives import with_extraction  # zipfile is slow to import
+
+        manifest = with_extraction(manifest, options.extract, options.read_policy(), alone)
     return manifest
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from stagein.transfer.resume import PieceLog
 from stagein.transfer.reuse import LocalParts
 from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.untar import extract
+from stagein.transfer.unzip import read_range
 
 MOST_PASSES = 4
 
@@ -145,7 +147,8 @@ class Fetch:
         if isinstance(item.sink, Untar):
             self.attempt.empty()
             how = self.context.checkpoint, processes, self.context.keep_mtimes
-            extract(chunks, item.path, item.sink, self.attempt.data, space, entries, *how)
+            ranges = partial(read_range, self.context.open, item.objects), item.size or 0
+            extract(chunks, item.path, item.sink, self.attempt.data, space, entries, *how, ranges)
         elif isinstance(item.sink, Decompress):
             file.unlink(missing_ok=True)
             entries.add(sinks.expand(chunks, item, item.sink, file, space))
