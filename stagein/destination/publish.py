@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 from stagein.destination import journal, work
 from stagein.destination.collisions import Collisions
 from stagein.destination.durable import flush_tree
-from stagein.destination.first_part import only_adds, with_published_indexes
+from stagein.destination.first_part import only_adds
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.lock import Lease
@@ -79,19 +79,16 @@ def publish(
     staged = Destination(version.derived.root)
     staged.state.mkdir(exist_ok=True)
     pruned = left_over = 0
-    derived = version.derived
-    is_rest = not indexes and only_adds(last, old, version.origin, kept, derived)
+    is_rest = not indexes and only_adds(last, old, version.origin, kept)
 
     with ExitStack() as stack:
         owners = stack.enter_context(closing(Ownership(old, kept)))
-        if is_rest:
-            derived, staying = with_published_indexes(old, derived)
-            for path in staying:
-                owners.supersede(path)
-        else:
+        if not is_rest:
             undone = "the update is verified but not published"
             has_waited = stack.enter_context(without_holders(destination, undone, wait, digest))
-            if has_waited and not all(is_intact(record, {}, ()) for record in [*fresh, derived]):
+            if has_waited and not all(
+                is_intact(record, {}, ()) for record in [*fresh, version.derived]
+            ):
                 raise work.missing_work(destination)
         trees = [*work.keep_only(destination, fresh), staged.root]
         with journal.clearing(destination) as clear, staged.records.open("wb") as out:
@@ -102,7 +99,7 @@ def publish(
                 _drop_stale_indexes(stale, clear)
             for record in version.records:
                 (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
-            derived.copy_to(out)
+            version.derived.copy_to(out)
 
             leftovers = _Leftovers(destination, owners, clear)
             for record in (record for record in old if record.list_offset not in kept_offsets):

@@ -1,0 +1,77 @@
+"""A destination that is whole stays whole when a sync asks for only a part of it."""
+
+import logging
+from dataclasses import replace
+
+from stagein.destination.inventory import Inventory
+from stagein.destination.part import Part
+from stagein.destination.readiness import is_intact
+from stagein.destination.receipt import read_receipt
+from stagein.errors import UsageError, bullets
+from stagein.model import Manifest
+from stagein.sources import Source
+from stagein.staging.job import Job
+from stagein.staging.plan import Pending, Plan, is_up_to_date, make_plan
+from stagein.staging.selection import named_items
+from stagein.units import counted
+
+_log = logging.getLogger(__name__)
+
+
+def plan_keeping_whole(job: Job, whole: Manifest, source: Source, inventory: Inventory) -> Plan:
+    """`make_plan`, but for the whole if that is staged and --only or --exclude would narrow it.
+
+    It never fetches a changed item that was not asked for, and never mixes two versions.
+    """
+    options, receipt = job.options, read_receipt(job.destination)
+    part = Part.of(options.only, options.exclude, options.split)
+    is_whole = receipt and receipt.origin.part == Part(split=part.split)
+    if not (is_whole and (part.only or part.exclude)) or options.replace:
+        return make_plan(job, whole, source, inventory)
+
+    asked = {item.path for item in named_items(whole, options)}
+    plan = make_plan(job.with_options(only=(), exclude=(), force=False), whole, source, inventory)
+    if options.force:
+        plan = _forcing(plan, asked)
+    staged = {record.header.identity for record in plan.published if record.header.role == "data"}
+    changed = {item.path for item in plan.manifest.items if item.identity not in staged}
+    pending = {todo.item.path for todo in plan.pending}
+    if changed and asked.isdisjoint(changed | pending) and (kept := _as_staged(job, plan, asked)):
+        _log.warning(
+            "The source has changed, but not in this part, so %s keeps its version. "
+            "A sync of the whole updates it.",
+            job.destination.root,
+        )
+        return kept
+    if beyond := sorted((changed & pending) - asked):
+        raise UsageError(
+            f"{job.destination.root} is whole, and the source has changed in "
+            f"{counted(len(beyond), 'item')} outside {replace(part, split=None).flags}. "
+            "Staging that part alone would mix two versions. Sync the whole, stage the part "
+            "in another folder, or add --replace to have it take the whole's place. Changed are:"
+            + bullets(beyond)
+        )
+    return plan
+
+
+def _forcing(plan: Plan, paths: set[str]) -> Plan:
+    items = (item for item in plan.manifest.items if item.path in paths)
+    again = {item.identity: Pending(item) for item in items if item.identity in plan.present}
+    present = {key: record for key, record in plan.present.items() if key not in again}
+    return replace(plan, present=present, pending=[*plan.pending, *again.values()])
+
+
+def _as_staged(job: Job, plan: Plan, asked: set[str]) -> Plan | None:
+    """The plan that leaves everything as it is, or None if that is not ready."""
+    assert plan.receipt
+    origin, items = plan.receipt.origin, plan.manifest.items
+    data = (record for record in plan.published if record.header.role == "data")
+    kept = replace(
+        plan,
+        manifest=replace(plan.manifest, items=tuple(i for i in items if i.path in asked)),
+        origin=origin,
+        unselected=frozenset([*(i.path for i in items), *(r.header.item for r in plan.published)]),
+        present={r.header.identity: r for r in data if is_intact(r, {}, origin.mutable)},
+        pending=[],
+    )
+    return kept if is_up_to_date(job, kept) else None
