@@ -18,6 +18,7 @@ from stagein.tree import walk
 from stagein.units import counted
 
 _TOP_LEVEL = "(top level)"
+_PEER = "peer:"  # before the proof that the peer had
 _WITHOUT_HASH = {
     "count": "Size, structure and sample count only: the source gave no hash",
     "size": "Size only: the source gave no hash",
@@ -35,6 +36,7 @@ def proofs_of(records: Sequence[Record], method: Method) -> list[Proof]:
 
 
 def _proof(basis: str, unpacked: bool, headers: list[RecordHeader], method: Method) -> Proof:
+    is_from_peer, basis = basis.startswith(_PEER), basis.removeprefix(_PEER)
     what = "Indexes and catalogs" if basis == "generated" else "Files"
     at_staging = _WITHOUT_HASH.get(basis, f"Matched the source's {basis}")
     hashes = "sha256" if method == "sha256" else "piece hashes"
@@ -45,6 +47,8 @@ def _proof(basis: str, unpacked: bool, headers: list[RecordHeader], method: Meth
         now = f"Each member compared with the {hashes} taken as it was unpacked"
     elif basis == method:
         now = "sha256 computed again, and compared with the one verified at staging"
+    if is_from_peer:
+        at_staging = f"Matched a peer's records. There: {at_staging[0].lower()}{at_staging[1:]}"
     files, size = sum(header.files for header in headers), sum(header.size for header in headers)
     return Proof(what, files, size, basis if basis in _WITHOUT_HASH else "hash", at_staging, now)
 

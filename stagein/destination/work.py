@@ -19,7 +19,7 @@ from stagein.tree import files_under
 
 _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
-_DATA, _NOTES, _RECORDS = "data", "notes", "records.jsonl"
+_DATA, _NOTES, _RECORDS, _PIECES = "data", "notes", "records.jsonl", "pieces"
 
 
 class Attempt:
@@ -30,7 +30,7 @@ class Attempt:
         self.folder = work / name
         self.data = self.folder / _DATA  # stands for the destination
         self.notes = self.folder / _NOTES
-        self.piece_log = self.folder / "pieces"
+        self.piece_log = self.folder / _PIECES
         for folder in (work, self.folder, self.data):  # never a destination that was removed
             folder.mkdir(exist_ok=True)
         self._records = (self.folder / _RECORDS).open("wb")
@@ -91,18 +91,31 @@ def notes_of(record: Record, destination: Destination) -> Path | None:
     return None if record.root == destination.root else record.root.with_name(_NOTES)
 
 
+def finished_folders(destination: Destination) -> list[Path]:
+    return sorted(destination.work.glob(f"{_DONE}*"))
+
+
+def records_in(folder: Path) -> list[Record]:
+    """Those of a finished folder; none if it is damaged or gone."""
+    with suppress(FileNotFoundError, DamagedState):
+        return list(read_records(folder / _RECORDS, folder / _DATA))
+    return []
+
+
 def finished_records(destination: Destination) -> list[Record]:
-    records: list[Record] = []
-    for folder in sorted(destination.work.glob(f"{_DONE}*")):
-        with suppress(FileNotFoundError, DamagedState):
-            records += list(read_records(folder / _RECORDS, folder / _DATA))
-    return records
+    return [record for folder in finished_folders(destination) for record in records_in(folder)]
+
+
+def partial_paths(destination: Destination, identity: str) -> tuple[Path, Path]:
+    """The folder in which an unfinished file lies, and the log of its pieces."""
+    folder = destination.work / f"{_PARTIAL}{identity}"
+    return folder / _DATA, folder / _PIECES
 
 
 def partial_bytes(destination: Destination, identity: str, path: str) -> int:
     """The disk that an unfinished file has claimed already."""
     try:
-        return (destination.work / f"{_PARTIAL}{identity}" / _DATA / path).stat().st_size
+        return (partial_paths(destination, identity)[0] / path).stat().st_size
     except OSError:
         return 0
 

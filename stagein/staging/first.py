@@ -32,7 +32,8 @@ def require_first_items(whole: Manifest, options: SyncOptions) -> None:
             )
         if beyond := [i.path for i in named if options.only and not is_named(i, options.only)]:
             raise UsageError(
-                f"--first {glob!r} matches items that --only leaves out. Narrow it:{bullets(beyond)}"
+                f"--first {glob!r} matches items that --only leaves out. Narrow it:"
+                + bullets(beyond)
             )
 
 
