@@ -10,6 +10,7 @@ CASES = {
         staging.slow_link,
         staging.tarball,
         staging.objects,
+        staging.prefix,
         shards.index,
         shards.mds,
         shards.documents,

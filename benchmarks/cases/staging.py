@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from benchmarks.checks import remembered_sha256
 from benchmarks.lab import HERE, Lab, hashing_alone, program, warm
 from benchmarks.race import Figure, Race, Runner, memory_of, speed_over, time_over
+from tests.support.command import STAGEIN
 from tests.support.trees import Generated, tree_of
 
 TRANSFER_MEGABYTES = 4000
 SMALL_OBJECTS = 10_000
+PREFIX_OBJECTS = 200_000
 S5CMD_SETTINGS = [(8, 50), (16, 32), (32, 16), (64, 8)]
 """Ranges in flight for each object, and their size in MiB."""
 
@@ -110,3 +112,16 @@ def objects(lab: Lab) -> Race:
     peer = bare_copy(lab, "rclone copy --transfers 32", command, data, env)
     title = f"{lab.inputs.scaled(SMALL_OBJECTS):,} small objects from MinIO"
     return Race(title, [ours, peer], [time_over(peer, ours, at_most=2)])
+
+
+def prefix(lab: Lab) -> Race:
+    """200,000 small objects with no manifest from MinIO through the flow, beside rclone"""
+    data = lab.inputs.objects(PREFIX_OBJECTS)
+    url, env = f"{lab.in_minio(data)}/small", lab.minio.env
+    expected = {path.removeprefix("small/"): sha256 for path, sha256 in data.expected.items()}
+    command = [STAGEIN, "sync", "--no-manifest", url, lab.dest]
+    ours = lab.writer("stagein with Prefect", command, expected, env | lab.prefect.env, ())
+    command = rclone(lab, url, "--transfers", 32)
+    peer = lab.writer("rclone copy --transfers 32", command, expected, env, ())
+    title = f"A prefix of {lab.inputs.scaled(PREFIX_OBJECTS):,} small objects, with no manifest"
+    return Race(title, [ours, peer], [time_over(peer, ours, at_most=1.5), memory_of(ours)])

@@ -1,6 +1,7 @@
 """`--no-manifest`: a folder or a prefix as it is."""
 
 import base64
+import math
 import os
 import zipfile
 
@@ -168,7 +169,7 @@ def test_a_byte_flipped_on_the_way_is_caught(s3, plain_s3, sync, dest, size):
     s3.put(f"{(url := s3.new_url())}/a", noise(size))
     with S3Proxy(s3.endpoint) as proxy:
         env = {"AWS_ENDPOINT_URL": proxy.url}
-        proxy.script.add(faults.flip_byte(7), "a")
+        proxy.script.add(faults.flip_byte(7), "a", times=math.inf)
         assert "its store says" in sync("--no-manifest", url=url, env=env, expect=4)["error"]
         proxy.script.clear()
         proxy.script.add(faults.flip_byte(7), "a", times=1)
