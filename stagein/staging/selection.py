@@ -105,13 +105,15 @@ def _with_indexes(
     """An index that lists a shard which is left out is staged in a fitted form, or not at all."""
     chosen = {item.path for item in items}
     left_out = [item for item in whole.items if item.path not in chosen]
-    gone, hides_shards = {i.path for i in left_out}, any(i.verb == "extract" for i in left_out)
+    gone, hides_shards = {item.path for item in left_out}, any(map(_is_tarball, left_out))
+    has_tarballs = any(map(_is_tarball, items))  # then the catalog finishes the fitting
     fitted: dict[str, bytes | None] = {}
     for path, content in indexes.items():
         listed = listed_in(path, content)
         if path in chosen and all(map(gone.isdisjoint, listed)) and not (listed and hides_shards):
             continue
-        is_due = gone.isdisjoint if path not in unselected else lambda paths: False
+        expects_others = has_tarballs or not (hides_shards or path in unselected)
+        is_due = gone.isdisjoint if expects_others else lambda paths: False
         fitted[path] = fit(path, content, chosen, is_due)
     return replace(
         whole,
@@ -119,6 +121,10 @@ def _with_indexes(
         samples=None,
         fitted_indexes=tuple((path, content) for path, content in fitted.items() if content),
     )
+
+
+def _is_tarball(item: Item) -> bool:
+    return isinstance(item.sink, Untar)
 
 
 def _share(
@@ -129,7 +135,7 @@ def _share(
     for item in items:
         if item.shard and item.shard.format == "datacomp" and len(folders) >= split.shares:
             stated[item.path] = f"{item.shard.group}/"  # a whole folder keeps its global indexes
-        elif item.shard or isinstance(item.sink, Untar):
+        elif item.shard or _is_tarball(item):
             stated[item.path] = stem_of(item.path)
     entries = [entry for path in indexes for entry in mds_entries.entries_in(path, indexes[path])]
     specs = (item.shard for item in items if item.shard and item.shard.format == "mds")

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,11 +12,13 @@ import pytest
 from tests.shards.helpers import catalog, pairs, put, small_mds, tar_named, write_mds_set
 from tests.shards.test_found import transfer_source
 from tests.support import loaders
+from tests.support.command import require
 from tests.support.mock_hub import MockHub
 from tests.support.trees import sha256_of, tree_of
 
 pytestmark = pytest.mark.slow
 FILES = {"d/0.tar": pairs("a", "b"), "d/1.tar": pairs("c"), "w/shard.00000.mds": small_mds([b"m"])}
+STORED_HUB = Path(__file__).with_name("format-1-hub-shards.tar.gz")  # FILES, staged by ca5ae7c
 INDEXES = {"d/sizes.json", "shardindex.json", "index.json", "w/index.json"}
 
 
@@ -35,7 +39,8 @@ def test_a_prefix_of_tars_is_read_by_both_loaders_and_updated_by_one_object(
     url = s3.new_url()
     for number in range(4):
         s3.put(f"{url}/train-{number}.tar", (tmp_path / f"old-{number}.tar").read_bytes())
-    assert sync(url, "--no-manifest").json["samples"] == 40
+    sync(url, "--no-manifest")
+    assert len(catalog(dest, "samples")) == 40
     first = shutil.copytree(dest, tmp_path / "first")
 
     s3.put(f"{url}/train-1.tar", replacement := (tmp_path / "new-0.tar").read_bytes())
@@ -59,8 +64,23 @@ def test_the_same_files_are_one_version_however_they_came(sync, stagein, folder,
         sources = [(folder, "--no-manifest"), (listed,), ("hf://datasets/o/r",)]
         for number, source in enumerate(sources, 1):
             result = sync(*source, to=(dest := tmp_path / str(number)), env=hub.env).json
-            assert (result["version"], result["samples"]) == (version, 4)
+            assert (result["version"], len(catalog(dest, "samples"))) == (version, 4)
             assert tree_of(dest).keys() == FILES.keys() | INDEXES
+
+
+def test_a_hub_destination_of_the_first_release_stays_as_it_is(sync, stagein, dest):
+    dest.mkdir()
+    subprocess.run([require("tar"), "-xf", STORED_HUB, "-C", dest], check=True)
+    version, before = stagein("check", dest, "--json").json["version"], tree_of(dest)
+    with MockHub() as hub:
+        hub.commit("datasets/o/r", FILES)
+        result = sync("hf://datasets/o/r", "--node", "node", env=hub.env).json
+        assert (result["version"], result["bytes_fetched"], tree_of(dest)) == (version, 0, before)
+
+        stagein("index", dest)
+        hub.commit("datasets/o/r", FILES | {"d/2.tar": pairs("d")})
+        assert "Run it again" not in sync("hf://datasets/o/r", env=hub.env).stderr
+    assert len(json.loads((dest / "shardindex.json").read_text())["shardlist"]) == 3
 
 
 def test_written_indexes_are_stageins_own(sync, stagein, folder, dest):
@@ -89,7 +109,7 @@ def test_damage_that_no_publisher_vouches_for_stops_the_publish(damage, s3, sync
     assert tree_of(dest) == {}
 
     result = sync(url, "--no-manifest", "--exclude", "d/1.tar").json
-    assert (result["bytes_fetched"], result["samples"]) == (0, 3)
+    assert (result["bytes_fetched"], len(catalog(dest, "samples"))) == (0, 3)
 
 
 def test_an_index_that_lists_a_missing_shard_stops_the_publish(sync, tmp_path, dest):

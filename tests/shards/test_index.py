@@ -115,6 +115,42 @@ def test_its_own_index_is_updated_but_someone_elses_needs_overwrite(stagein, tmp
     assert displaced.read_bytes() == b"mine"
 
 
+def test_a_merged_index_is_rebuilt_after_a_set_has_dropped_shards(stagein, tmp_path):
+    def merged():
+        entries = json.loads((tmp_path / "index.json").read_text())["shards"]
+        return [(entry["raw_data"]["basename"], entry["samples"]) for entry in entries]
+
+    one, two = small_mds([b"k"]), small_mds([b"k", b"l"])
+    write_mds_set(tmp_path / "b", {"0.mds": one, "1.mds": one})
+    put(tmp_path / "c/0.mds", one)
+    stagein("index", tmp_path)
+    (tmp_path / "b/1.mds").unlink()
+    assert "but b/index.json lists" in stagein("index", tmp_path, expect=4).stderr
+
+    write_mds_set(tmp_path / "b", {"0.mds": two})
+    write_mds_set(tmp_path / "a", {"0.mds": one})
+    (tmp_path / "c/0.mds").unlink()
+    assert "such as b/1.mds" in stagein("index", tmp_path).stderr
+    assert merged() == [("b/0.mds", 2), ("a/0.mds", 1)]
+    assert not (tmp_path / "c/index.json").exists()
+
+    shutil.rmtree(tmp_path / "a")
+    shutil.rmtree(tmp_path / ".stagein")  # so the merged index is someone else's
+    stagein("index", tmp_path, expect=4)
+    stagein("index", tmp_path, "--overwrite")
+    assert merged() == [("b/0.mds", 2)]
+
+
+def test_sets_with_different_columns_get_a_warning(stagein, tmp_path):
+    put(tmp_path / "a/0.mds", small_mds([b"k"]))
+    write_mds_set(tmp_path / "b", {"0.mds": small_mds([b"l"])})
+    assert "warning" not in stagein("index", tmp_path).stderr
+    put(tmp_path / "c/0.mds", small_mds([b"m"]).replace(b"input_ids", b"token_ids"))
+    warning = stagein("index", tmp_path).stderr
+    assert "different columns" in warning
+    assert "c/0.mds has {'id': 'str', 'token_ids'" in warning
+
+
 def test_a_merge_keeps_each_sets_order_and_fits_the_disk(stagein, tmp_path):
     raw = small_mds([b"k"])
     with edited(write_mds_set(tmp_path / "b" / "inner", {"z.mds": raw, "y.mds": raw})) as index:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 
 import pytest
 
@@ -22,6 +23,7 @@ def test_the_examples_run_and_find_the_right_samples(
     monkeypatch.chdir(tmp_path)
     for kind, name in NAMES.items():
         sync(generated(kind).source, to=f"data/{name}")
+    sync(generated("mds").source, to="data/same-names")
     found = {}
     exec("\n".join(QUERIES), found)
 
@@ -30,7 +32,11 @@ def test_the_examples_run_and_find_the_right_samples(
         generated(kind).samples[100][2] for kind in NAMES
     ]
     assert found["by_key"]["index"] == 7
-    assert sum(samples for _, samples, _ in found["by_folder"]) == len(generated("mds").samples)
+    counted = Counter()
+    for dataset, _, samples, _ in found["by_folder"]:
+        counted[dataset] += samples
+    sets = [*NAMES.items(), ("mds", "same-names")]
+    assert counted == {name: len(generated(kind).samples) for kind, name in sets}
 
     loaders.ask(("run", LOADING))
     for name in NAMES.values():
