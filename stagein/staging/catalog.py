@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from stagein.destination.durable import disk_errors
+from stagein.destination.first_part import indexes_set_apart
 from stagein.destination.inventory import Listing
 from stagein.destination.layout import Destination
 from stagein.destination.publish import Version
@@ -49,7 +50,8 @@ def catalog(
                 indexed = index_found(manifest, files, own_indexes, attempt.data, processes)
         for warning in indexed.warnings:
             _log.warning("%s", warning)
-        return finish_version(attempt, origin, records, indexed)
+        with indexes_set_apart(attempt.data, origin, records):
+            return finish_version(attempt, origin, records, indexed)
     except BaseException:
         attempt.close()
         raise

@@ -64,8 +64,9 @@ def _has_merged_index(files: Mapping[str, StagedFile]) -> bool:
     """Whether the index at the top only repeats sets that have indexes of their own."""
     if not (index := files.get(MDS_INDEX)) or index.size > MAX_INDEX_BYTES:
         return False
-    folders = {folder_of(paths[0]) for paths in listed_in(MDS_INDEX, index.location.read_bytes())}
-    return all(f"{folder}/{MDS_INDEX}" in files for folder in folders)
+    listed = listed_in(MDS_INDEX, index.location.read_bytes())
+    folders = {folder_of(path) for paths in listed for path in paths if path in files}
+    return bool(folders) and all(f"{folder}/{MDS_INDEX}" in files for folder in folders)
 
 
 def _stated(root: Path) -> dict[str, ShardSpec]:
