@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from prefect import flow
 
@@ -12,6 +13,7 @@ from stagein.orchestration.reporting import reporting_sync
 from stagein.orchestration.tasks import errors_as_states, run_all
 from stagein.progress import Progress, progress_scope
 from stagein.runtime.cancellation import cancel_scope, current_scope
+from stagein.staging.first import first_then_rest
 from stagein.staging.job import Job
 from stagein.staging.sync import SyncResult, SyncRun
 from stagein.tasks import stage as tasks
@@ -83,14 +85,19 @@ def stage(
         drain: While it waits, new jobs wait for the update.
     """
     job = Job.from_keywords(**locals())
-    with reporting_sync(job) as report, SyncRun(job, report.flow_run_id) as run:
+    with reporting_sync(job) as report:
+        return report.conclude(first_then_rest(job, partial(_phases, report.flow_run_id)))
+
+
+def _phases(flow_run_id: object, job: Job) -> SyncResult:
+    with SyncRun(job, flow_run_id) as run:
         steps = tasks.plan(run)
         failures = run_all(tasks.for_step, run, steps)  # pull, join or extract
         run.require_complete(failures)
         if not run.is_up_to_date:
             tasks.catalog(run)
             tasks.publish(run)
-        return report.conclude(run.result)
+        return run.result
 
 
 def stage_in_flow(

@@ -26,4 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Outcome:
     seen = api.plan(args.source, args.dest, **sync_options(args))
     keys = (*FAILED, "host", "created", "add", "replace", "delete", "warnings", "notes")
-    return Outcome(text_report(plan_report(seen)), {key: getattr(seen, key) for key in keys})
+    fields = {key: getattr(seen, key) for key in keys}
+    fields["waiting"] = seen.waiting and seen.waiting._asdict()
+    return Outcome(text_report(plan_report(seen)), fields)

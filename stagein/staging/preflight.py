@@ -13,6 +13,7 @@ from stagein.destination.durable import disk_errors, opened
 from stagein.destination.hold import without_holders
 from stagein.destination.ownership import Ownership, unmodified
 from stagein.destination.receipt import added_indexes, read_marks, write_marks
+from stagein.destination.waiting import Wait
 from stagein.errors import DestinationError, StageinError
 from stagein.hashing import PIECES, Checksums
 from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry, Item, Untar
@@ -179,7 +180,8 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
         if free_bytes(destination.root) + gain < needed + job.options.min_free:
             raise  # deleting would not be enough, so the old version stays whole
         _log.warning("Deleting %s of outdated files to make room.", format_size(gain))
-        with without_holders(destination, "--replace may not delete its files"):
+        wait = Wait(job.options.wait, job.options.drain)
+        with without_holders(destination, "--replace may not delete its files", wait):
             write_marks(destination, read_marks(destination) | {".": "being replaced by an update"})
             for entry, is_dropped in _outdated(job, plan):
                 os.unlink(destination.root / entry.path)

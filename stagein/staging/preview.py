@@ -12,18 +12,20 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
 from stagein.destination.records import Record, entry_digest, version_from
+from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import DestinationError
 from stagein.model import FileEntry, Kind, Manifest, Untar
 from stagein.shards.files import STATED_KINDS
 from stagein.sources import open_source
 from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
-from stagein.staging.plan import is_up_to_date, make_plan
+from stagein.staging.plan import is_up_to_date
 from stagein.staging.preflight import final_digests, preflight
 from stagein.staging.reading import read_source
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import disk_estimate, select
 from stagein.staging.sync import read_manifest
+from stagein.staging.whole import plan_keeping_whole
 from stagein.transfer.unzip import may_be_zip, zip_sizes
 from stagein.units import counted
 
@@ -42,6 +44,7 @@ class Preview:
     warnings: Sequence[str] = ()  # what would make the sync fail
     notes: Sequence[str] = ()
     version: str | None = None  # if it can be known before staging
+    waiting: WaitingUpdate | None = None
     ok = True  # a plan that cannot be made is an error
 
     @property
@@ -89,7 +92,7 @@ def preview(job: Job) -> Preview:
         TemporaryDirectory() as scratch,
     ):
         inventory = Inventory(job.destination, job.options.mutable_globs, Path(scratch))
-        plan = make_plan(job, manifest, source, inventory)
+        plan = plan_keeping_whole(job, manifest, source, inventory)
         free = free_bytes(job.destination.root)
         problems = [str(todo.refusal) for todo in plan.pending if todo.refusal]
         try:
@@ -105,7 +108,8 @@ def preview(job: Job) -> Preview:
         changes, dropped = list(fetches(job, plan)), list(leftovers(job, plan))
     if plan.pending and plan.disk_needed + job.options.min_free > free:
         problems.append("The destination's disk has too little room.")
-    notes = []
+    waiting = waiting_update(job.destination)
+    notes = [str(waiting)] if waiting else []
     if dropped and not job.options.prune:
         left = counted(len(dropped), "file")
         notes.append(f"It would keep {left} that the manifest no longer names; see --prune.")
@@ -121,6 +125,7 @@ def preview(job: Job) -> Preview:
         free_bytes=free,
         warnings=problems,
         notes=notes,
+        waiting=waiting,
         version=plan.receipt.version if is_current and plan.receipt else version,
     )
 

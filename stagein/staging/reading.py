@@ -1,10 +1,12 @@
 """From SOURCE and the options to the items that they mean."""
 
+from stagein.destination.part import Part
 from stagein.errors import UsageError
-from stagein.manifests.folder import read_folder
+from stagein.manifests.folder import read_folder, require_unchanged
 from stagein.manifests.locate import load
 from stagein.model import Manifest
-from stagein.staging.job import SyncOptions, source_url
+from stagein.paths import matches
+from stagein.staging.job import Job, SyncOptions, source_url
 
 
 def read_source(source: str, options: SyncOptions, alone: bool = False) -> Manifest:
@@ -19,6 +21,19 @@ def read_source(source: str, options: SyncOptions, alone: bool = False) -> Manif
 
         manifest = with_extraction(manifest, options.extract, options.read_policy(), alone)
     return manifest
+
+
+def require_same_listing(job: Job, manifest: Manifest, part: Part) -> None:
+    """Raises if a folder without a manifest has changed since, in names that the globs choose."""
+    if manifest.kind != "folder":
+        return
+    staged = {stored.name for item in manifest.items for stored in item.objects}
+
+    def counts(name: str) -> bool:
+        is_chosen = not part.only or matches(name, part.only)
+        return name in staged or (is_chosen and not matches(name, part.exclude))
+
+    require_unchanged(job.source, job.options.read_policy(), manifest, counts)
 
 
 def _as_given(source: str, options: SyncOptions, alone: bool) -> Manifest:

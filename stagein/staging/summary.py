@@ -56,8 +56,10 @@ def sync_report(root: Path, result: SyncResult) -> Report:
     ]
     if result.error or not (receipt := result.receipt):
         kept = " Finished work is kept for the next run." if root.is_dir() else ""
-        said.append(f"Nothing was published.{kept}")
-        return Report("Nothing was published", "bad", paragraphs=said, tables=tables)
+        has_first = result.receipt and result.receipt.origin.is_first
+        headline = "Only the first part is published" if has_first else "Nothing was published"
+        said.append(f"{headline}.{kept}")
+        return Report(headline, "bad", paragraphs=said, tables=tables)
     holding = [counted(receipt.files, "file"), format_size(receipt.size)]
     holding += [counted(receipt.samples, "sample")] if receipt.shards else []
     if result.unproven:

@@ -20,6 +20,7 @@ from stagein.destination.lock import locked, read_locked
 from stagein.destination.publish import Published, Version, publish
 from stagein.destination.receipt import Receipt, read_receipt
 from stagein.destination.records import Record
+from stagein.destination.waiting import Wait
 from stagein.errors import (
     SHOWN_IN_A_MESSAGE,
     Cancelled,
@@ -27,9 +28,7 @@ from stagein.errors import (
     StageinError,
     result_or_raise,
 )
-from stagein.manifests.folder import require_unchanged
 from stagein.model import Manifest
-from stagein.paths import matches
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.processes import Processes
@@ -37,18 +36,20 @@ from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.staging.catalog import catalog
 from stagein.staging.changes import Change, fetches
+from stagein.staging.first import first_part_of, first_then_rest, require_first_items
 from stagein.staging.job import Job
-from stagein.staging.plan import Plan, is_up_to_date, make_plan
+from stagein.staging.plan import Plan, is_up_to_date
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
 from stagein.staging.pruning import confirm_unless_related, is_judged_early
-from stagein.staging.reading import read_source
+from stagein.staging.reading import read_source, require_same_listing
 from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import named_items
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
+from stagein.staging.whole import plan_keeping_whole
 from stagein.transfer.stream import TransferContext
 from stagein.transfer.window import Window
 
@@ -212,16 +213,9 @@ class SyncRun:
     def catalog(self) -> Version:
         assert self._records is not None
         self.progress.start("catalog")
-        manifest, options = self.plan.manifest, self.job.options
-        staged = {part.name for item in manifest.items for part in item.objects}
-
-        def is_wanted(name: str) -> bool:
-            is_chosen = not options.only or matches(name, options.only)
-            return name in staged or (is_chosen and not matches(name, options.exclude))
-
+        manifest = self.plan.manifest
         ordered = [self._records[item.identity] for item in manifest.items]
-        if manifest.kind == "folder":
-            require_unchanged(self.job.source, options.read_policy(), manifest, is_wanted)
+        require_same_listing(self.job, manifest, self.plan.origin.part)
         with self._guard("Cannot write the catalogs"):
             self._version = catalog(self.job.destination, self.plan.origin, manifest, ordered)
         return self._version
@@ -241,6 +235,7 @@ class SyncRun:
                 overwrite=options.overwrite,
                 prune=options.prune,
                 unselected=self.plan.unselected,
+                wait=Wait(options.wait, options.drain),
             )
 
     @property
@@ -270,7 +265,8 @@ class SyncRun:
         self._started = time.monotonic()
         source = open_source(manifest.data_urls, self.job.options.read_policy(self.tally.add))
         self._source = self._resources.enter_context(closing(source))
-        self.plan = make_plan(self.job, manifest, self._source, self._inventory)
+        plan = plan_keeping_whole(self.job, manifest, self._source, self._inventory)
+        self.plan = first_part_of(self.job, plan, self._source, self._inventory)
 
     def _is_up_to_date_for_a_reader(self, manifest: Manifest) -> bool:
         """Plans without the right to write, which a sync with nothing to change does not need."""
@@ -323,6 +319,7 @@ class SyncRun:
 def read_manifest(job: Job) -> Manifest:
     manifest = read_source(job.source, job.options)
     named_items(manifest, job.options)  # so that a mistyped glob creates no destination
+    require_first_items(manifest, job.options)
     return manifest
 
 
@@ -343,7 +340,7 @@ def result_if_up_to_date(job: Job) -> SyncResult | None:
 def sync(job: Job) -> SyncResult:
     """The phases of the flow `stage`, without Prefect. Failures as in `result_or_raise`."""
 
-    def phases() -> SyncResult:
+    def phases(job: Job) -> SyncResult:
         with SyncRun(job) as run:
             steps = run.retries.call("plan", run.prepare)
             run.require_complete(run.transfer_all(steps))
@@ -352,4 +349,4 @@ def sync(job: Job) -> SyncResult:
                 run.publish()
             return run.result
 
-    return result_or_raise(phases)
+    return result_or_raise(first_then_rest, job, phases)
