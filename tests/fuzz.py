@@ -9,7 +9,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["stagein"]):
+    from tests.archive.zips import read_zip, zip_seeds
     from tests.reading.parsers import PARSERS, parse_or_refuse
+
+PARSERS["zip"] = read_zip, zip_seeds
 
 
 def fuzz(name, seconds):

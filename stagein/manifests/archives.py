@@ -50,8 +50,6 @@ def with_extraction(
     Names propose which files are pieces, and their content decides. For a file that is not at the
     source its name decides, as for all of them if the source is out of reach and `alone` is set.
     """
-    if not globs:
-        return manifest
     if manifest.kind in ("mds", "webdataset", "datacomp"):
         raise UsageError(
             f"--extract does not go with a manifest of the kind {manifest.kind}, whose shards are "
@@ -86,7 +84,7 @@ class _Chooser:
         for archive in archives:
             paths = [file.path for file in archive.files]
             items |= dict.fromkeys(paths)
-            # Other whole archives of the series have the same joined name.
+            # The joined name is the series', so it suits only an archive that is all of it.
             is_alone = archive.series and len(archive.files) == len(archive.series.files)
             name = archive.joined if is_alone and len(paths) > 1 else None
             taken.add(path := name if name and name not in taken else paths[0])
@@ -139,6 +137,8 @@ class _Chooser:
         before, content = self._content(previous), self._content(file)
         if before is None or content is None:
             return series.is_named_as_archives
+        if series.is_named_as_archives and before.start == "tar" and content.is_whole_tar:
+            return True  # a shard that is cut short must not borrow the next one's bytes
         return starts_anew(before, content, len(series.files))
 
     def _may_be_last(self, border: _Border) -> bool:
@@ -172,15 +172,14 @@ class _Chooser:
     def _fault(self, archive: _Archive) -> str | None:
         """Why it is no archive. Raises for one that has lost its first or last piece."""
         first, series = archive.files[0], archive.series
+        lost_first = _missing(archive, f"The first is missing: no archive starts with {first.path}")
         if (content := self._content(*archive.files)) is None or content.is_empty_tar:
             return None
         if content.start is None:
             if what := name_impostor(content.head):
                 return f"{first.path} is {what}"
             if series and first.counter.strip("0a") and _is_named_as_pieces(archive):
-                raise _missing(
-                    archive, f"The first is missing: no archive starts with {first.path}"
-                )
+                raise lost_first
             return first.path
         if series is None:
             return None
@@ -189,15 +188,8 @@ class _Chooser:
         if content.start == "tar" and first.counter.strip("0a"):
             piece_bytes = self._items[first.path].size if is_cut else None
             if content.lacks_whole_records(piece_bytes):
-                raise _missing(
-                    archive, f"The first is missing: no archive starts with {first.path}"
-                )
-        has_end = (
-            content.ends_zip
-            if content.start == "zip"
-            else content.start != "tar" or content.ends_tar
-        )
-        if not has_end:
+                raise lost_first
+        if content.lacks_end:
             last = archive.files[-1]
             following = series.path_of(names.after(last.counter))
             raise _missing(archive, f"It does not end with {last.path}, so {following} is missing")

@@ -59,6 +59,17 @@ class Content:
         return END_SIGNATURE in self._tail(END_BYTES)
 
     @property
+    def lacks_end(self) -> bool:
+        """Never for a compressed tar, whose end shows only to one who reads it all."""
+        return (
+            not self.ends_zip if self.start == "zip" else self.start == "tar" and not self.ends_tar
+        )
+
+    @property
+    def is_whole_tar(self) -> bool:
+        return self.start == "tar" and not self.size % _RECORD_BYTES and self.ends_tar
+
+    @property
     def ends_in_tar_header(self) -> bool:
         return not self.size % BLOCK and has_checksum(self._tail(BLOCK))
 
@@ -97,6 +108,8 @@ def starts_anew(previous: Content, file: Content, pieces: int) -> bool:
 
 def sized(source: Source, objects: Sequence[SourceObject]) -> list[SourceObject] | None:
     """The objects with their sizes, or None if one is not at the source as it is described."""
+    if all(part.size is not None and part.tag for part in objects):  # as a listing gave them
+        return list(objects)
     found = source.stat([part.name for part in objects])
     if any(p.name not in found or p.size not in (None, found[p.name].size) for p in objects):
         return None
