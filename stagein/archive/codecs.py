@@ -27,13 +27,18 @@ _MAGIC = {
     "xz": re.compile(rb"\xfd7zXZ\x00"),
     "bz2": re.compile(rb"BZh[1-9]"),
 }
+_CUT_SHORT = "is cut short"
 _ZIP_MAGIC = re.compile(rb"(PK\x07\x08|PK00)?PK\x03\x04|PK\x05\x06")
+
+
+class StreamCutShort(DataError):
+    pass
 
 
 class _Undecodable(Exception):
     """Its text completes "the stream ..."."""
 
-    def __init__(self, cause: str = "is cut short") -> None:
+    def __init__(self, cause: str = _CUT_SHORT) -> None:
         super().__init__(cause)
 
 
@@ -64,7 +69,8 @@ def decompress(chunks: Chunks, codec: str, name: str) -> Chunks:
     try:
         yield from _DECODERS[codec](chunks)
     except _Undecodable as error:
-        raise DataError(f"{name}: its {codec} stream {error}. Replace it at the source.") from None
+        kind = StreamCutShort if str(error) == _CUT_SHORT else DataError
+        raise kind(f"{name}: its {codec} stream {error}. Replace it at the source.") from None
 
 
 def _codec_of(head: bytes) -> str | None:

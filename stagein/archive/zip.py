@@ -27,6 +27,7 @@ from stagein.paths import printable
 MAX_DIRECTORY_BYTES = 512 << 20  # parsed, it takes about six times that in memory
 END_BYTES = 22 + 0xFFFF  # the end record, with the longest comment
 END_SIGNATURE = b"PK\x05\x06"
+_FIRST_READ_BYTES = 16 << 10
 _MAX_LINK_BYTES = 1 << 16
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # signature, lengths of the name and the extra field
 _LOCAL_SIGNATURE = b"PK\x03\x04"
@@ -164,7 +165,7 @@ class _Tail(io.RawIOBase):
 
     def __init__(self, read: Read, size: int, name: str) -> None:
         self._read, self._size, self._name = read, size, name
-        self._start = self._position = max(0, size - 2 * END_BYTES)
+        self._start = self._position = max(0, size - _FIRST_READ_BYTES)
         self.content = read(self._start, size - self._start)
 
     def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stagein.archive.codecs import decompress, is_zip, peek, sniff
+from stagein.archive.codecs import StreamCutShort, decompress, is_zip, peek, sniff
 from stagein.archive.cursor import Cursor
 from stagein.archive.sparse import Read
 from stagein.archive.tar import Member, TarStream
@@ -78,12 +78,21 @@ def extract(
         closing(TreeWriter(root, space, index, processes)) as tree,
     ):
         now_ns = None if keep_mtimes else time.time_ns()
-        _Extraction(stream, not codec, tree, checkpoint, now_ns).run(sink, entries)
+        try:
+            _Extraction(stream, not codec, tree, checkpoint, now_ns).run(sink, entries)
+        except StreamCutShort:
+            if codec and isinstance(sink, Extract):
+                raise _incomplete(name, f"its {codec} stream ends early") from None
+            raise
         if isinstance(sink, Extract) and not stream.saw_end:
-            raise DataError(
-                f"{name}: the tarball has no end marker, so it is cut short, or its last piece is "
-                "missing. Nothing of it was kept. Upload the rest to the source."
-            )
+            raise _incomplete(name, "the tarball has no end marker")
+
+
+def _incomplete(name: str, sign: str) -> DataError:
+    return DataError(
+        f"{name}: {sign}, so it is cut short, or its last piece is missing. Nothing of it was "
+        "kept. Upload the rest to the source."
+    )
 
 
 @contextmanager
