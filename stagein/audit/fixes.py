@@ -64,6 +64,6 @@ def _fix(damage: Damage, derived: set[str], whole: set[str], origin: Origin) -> 
     size = format_size(bytes_in(damage))
     if entry.offset is not None:
         return f"Fetch {size} of {damage.item}."
-    if origin.kind in ("mds", "webdataset"):  # it may have been decompressed or cut on its way
+    if origin.kind in ("mds", "webdataset") or origin.decompress:  # it may be changed on its way
         return "Fetch from this shard alone."
     return f"Fetch {size}."

@@ -18,7 +18,6 @@ from stagein.tree import walk
 from stagein.units import counted
 
 _TOP_LEVEL = "(top level)"
-_PEER = "peer:"  # before the proof that the peer had
 _WITHOUT_HASH = {
     "count": "Size, structure and sample count only: the source gave no hash",
     "size": "Size only: the source gave no hash",
@@ -36,18 +35,22 @@ def proofs_of(records: Sequence[Record], method: Method) -> list[Proof]:
 
 
 def _proof(basis: str, unpacked: bool, headers: list[RecordHeader], method: Method) -> Proof:
-    is_from_peer, basis = basis.startswith(_PEER), basis.removeprefix(_PEER)
+    basis, _, from_peer = basis.partition("@")
+    basis, _, tag = basis.partition("+")
     what = "Indexes and catalogs" if basis == "generated" else "Files"
     at_staging = _WITHOUT_HASH.get(basis, f"Matched the source's {basis}")
     hashes = "sha256" if method == "sha256" else "piece hashes"
     now = f"Compared with the {hashes} taken at staging"
     if unpacked:
         what = f"Members of {counted(len(headers), 'tarball')}"
-        at_staging = f"Each archive matched the source's {basis}, and was then discarded"
+        if basis not in _WITHOUT_HASH:
+            at_staging = f"Each archive matched the source's {basis}, and was then discarded"
         now = f"Each member compared with the {hashes} taken as it was unpacked"
     elif basis == method:
         now = "sha256 computed again, and compared with the one verified at staging"
-    if is_from_peer:
+    if tag:
+        at_staging += f", and its {tag} stayed the same"
+    if from_peer:
         at_staging = f"Matched a peer's records. There: {at_staging[0].lower()}{at_staging[1:]}"
     files, size = sum(header.files for header in headers), sum(header.size for header in headers)
     return Proof(what, files, size, basis if basis in _WITHOUT_HASH else "hash", at_staging, now)

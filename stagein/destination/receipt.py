@@ -71,11 +71,16 @@ def read_receipt(destination: Destination) -> Receipt | None:
     if stored is None:
         return None
     try:
-        known = _known(Receipt, stored)
-        known["origin"] = Origin(**_known(Origin, stored["origin"]))
-        return Receipt(**known)
+        return receipt_of(stored)
     except (KeyError, TypeError):
         raise DamagedState(destination.receipt) from None
+
+
+def receipt_of(stored: Mapping[str, Any]) -> Receipt:
+    """Raises KeyError or TypeError if a field is missing."""
+    known = _known(Receipt, stored)
+    known["origin"] = Origin(**_known(Origin, stored["origin"]))
+    return Receipt(**known)
 
 
 def _known(kind: type[Origin | Receipt], stored: Mapping[str, Any]) -> dict[str, Any]:

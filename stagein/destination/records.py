@@ -135,6 +135,11 @@ class EntryList:
             else:
                 yield entry
 
+    @property
+    def digest(self) -> str:
+        """What its record's header will say, if no entry replaces another."""
+        return f"{(self._digest + EntryBlock.of(self._pending).digest) % _DIGEST_MODULUS:x}"
+
     def write_record(self, header: RecordHeader, out: IO[bytes]) -> None:
         if self._superseded:
             with closing(EntryList(self._spill_folder, self.entries())) as latest:
