@@ -72,6 +72,10 @@ def _report(overview: Overview) -> Report:
     for dataset in split:
         held = (f"{version} on {counted(n, 'node')}" for version, n in overview.versions[dataset])
         said.append(f"Versions of {dataset} differ: {', '.join(held)}.")
+    for dataset in overview.versions:
+        cells = overview.cells()
+        if untidy := [one.node for one, s in cells if s.dataset == dataset and s.leftovers]:
+            said.append(f"{dataset} has leftovers on {_some(untidy)}; `prune` removes them.")
     if unwell := [
         one.node for one, status in overview.cells() if status.error and one.state == READY
     ]:

@@ -62,6 +62,8 @@ class DatasetStatus:
     created: str | None = None
     published_at: int | None = None
     source: str | None = None
+    split: str | None = None  # the share that it holds
+    leftovers: int = 0  # files of other versions, which a sync with `prune` removes
     checked_at: int | None = field(default=None, compare=False)  # when its files were looked at
     failing_since: int | None = None  # syncs have failed since then, and none has succeeded
     failed_on: str | None = None  # the version that was staged at the last such failure
@@ -105,10 +107,11 @@ class DatasetStatus:
 
 def read_status(dataset: Dataset) -> DatasetStatus:
     """Reads the status from the disk alone, as `stagein check` does."""
-    destination = dataset.job.destination
+    destination, options, leftovers = dataset.job.destination, dataset.job.options, 0
     try:
-        readiness = check(destination, dataset.job.options.only)
+        readiness = check(destination, options.only, exclude=options.exclude, split=options.split)
         receipt, problems = readiness.receipt, readiness.problems
+        leftovers = len(readiness.leftovers)
     except StageinError as error:
         receipt, problems = None, [Problem(".", str(error))]
     status = DatasetStatus(
@@ -135,6 +138,8 @@ def read_status(dataset: Dataset) -> DatasetStatus:
         created=receipt.origin.created,
         published_at=receipt.published_at,
         source=receipt.origin.source,
+        split=receipt.origin.split,
+        leftovers=leftovers,
     )
 
 
