@@ -10,9 +10,10 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tests.support.command import find
@@ -50,9 +51,13 @@ def answers(url: str) -> bool:
 
 @contextlib.contextmanager
 def running(
-    command: Sequence[object], health_url: str, log: Path, env: Mapping[str, str] | None = None
+    command: Sequence[object],
+    health: str | Callable[[], object],
+    log: Path,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Run a server in a process group of its own, from when `health_url` answers."""
+    """Run a server in a process group of its own, from when `health` answers or is true."""
+    is_up = health if callable(health) else partial(answers, health)
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         process = subprocess.Popen(
@@ -65,7 +70,7 @@ def running(
         )
     try:
         deadline = time.monotonic() + 240
-        while not answers(health_url):
+        while not is_up():
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-3000:]}")
             time.sleep(0.05)
