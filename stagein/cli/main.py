@@ -30,15 +30,18 @@ from stagein.runtime.threads import spawn
 
 # Only the chosen command's module is imported, so that `check` starts at once.
 COMMANDS = {
-    "sync": "stage a manifest's data, or bring it up to date",
+    "sync": "stage a data set, or bring it up to date",
     "plan": "show what sync would do",
     "check": "is the data ready? No network, no hashing",
     "hold": "check, then run a job; no update is published until it ends",
     "index": "index and catalog shards that are already here",
     "audit": "read every byte again, report, and repair",
     "pack": "write a folder as a source for other nodes",
+    "manifest": "write a manifest for data where it lies",
+    "share": "serve a staged folder to other nodes",
     "node": "make this machine a node of a fleet",
     "fleet": "sync, audit or look at many nodes",
+    "features": "give this Slurm node a feature for each data set that is ready",
     "ui": "show the embedded server's runs in the Prefect UI",
     "demo": "stage a small generated source, and show the result",
 }

@@ -7,7 +7,10 @@ from typing import Any
 from stagein.cli.command import seconds_argument, size_argument
 from stagein.staging.job import SyncOptions
 
-SOURCE_HELP = "a manifest, or a folder that holds one: a path, s3://, https://, hf:// or fsspec URL"
+SOURCE_HELP = (
+    "a manifest or a list, a folder that holds one, or any folder with --no-manifest: "
+    "a path, s3://, https://, hf:// or fsspec URL"
+)
 _GLOBS = {
     "--extract": "unpack the archives that match, each in its own folder",
     "--only": "only the items that match",

@@ -1,8 +1,10 @@
-"""Stage a manifest's data into DEST, or bring DEST up to date.
+"""Stage a data set into DEST, or bring DEST up to date.
 
 Nothing is published until every item has verified. A run that is stopped resumes.
 
 examples:
+  stagein sync --no-manifest s3://corpora/laion /scratch/data/laion
+  stagein sync https://example.org/set/SHA256SUMS /scratch/data/set --extract '*.tar.gz'
   stagein sync s3://corpora/nemotron /scratch/data/nemotron
   stagein sync manifest.json /scratch/data/nemotron --from https://mirror.example/nemotron
   stagein sync hf://sentence-transformers/all-MiniLM-L6-v2 models/minilm --only '*.json'
