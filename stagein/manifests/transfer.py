@@ -5,6 +5,7 @@ from typing import Any
 from stagein.errors import ManifestError
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
+from stagein.manifests.version import stated_version
 from stagein.model import Copy, Digests, Item, Manifest, Sink, SourceObject, Untar
 
 
@@ -38,7 +39,8 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     if not ordered:
         raise ManifestError("it names no files")
     place = context.host, context.created, ordered, context.data_urls
-    return Manifest("transfer", *place, wants_indexes=document.get("indexes") is True)
+    wants_indexes, version = document.get("indexes") is True, stated_version(document)
+    return Manifest("transfer", *place, wants_indexes=wants_indexes, stated_version=version)
 
 
 def _size_and_hash(entry: Any, where: str) -> tuple[int, Digests]:
