@@ -44,7 +44,7 @@ def first_part_of(job: Job, plan: Plan, source: Source, inventory: Inventory) ->
         return plan
     if plan.published or os.path.exists(job.destination.receipt):
         _log.info(
-            "Nothing goes first: %s holds a version, which stays whole until the update is.",
+            "Nothing goes first: %s keeps its version until all of the update has verified.",
             job.destination.root,
         )
         return plan
