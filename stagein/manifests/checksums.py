@@ -3,6 +3,7 @@
 A line means what it means to `sha256sum -c`.
 """
 
+import logging
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -44,6 +45,7 @@ _ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
 _BY_DIGITS = {fields.DIGITS[name]: name for name in fields.DIGITS if name.startswith(("md", "sha"))}
 _STANDARD_INPUT = ("", "-", "stdin")
 _SIGNED, _SIGNATURE = "-----BEGIN PGP SIGNED MESSAGE-----", "-----BEGIN PGP SIGNATURE-----"
+_log = logging.getLogger(__name__)
 
 
 class Checksum(NamedTuple):
@@ -72,6 +74,13 @@ def parse(content: bytes, list_path: str) -> list[Checksum]:
         name = written[0].path  # as it was called from wherever the list was made
         if name in _STANDARD_INPUT or posixpath.basename(name) == sidecar[1]:
             written = [written[0]._replace(path=sidecar[1])]
+    if spaced := next((entry for entry in written if entry.path[-1:] in (" ", "\t")), None):
+        _log.warning(
+            "%s, %s: the name %r ends in a space, which is part of it, as for `sha256sum -c`.",
+            list_path,
+            spaced.where,
+            spaced.path,
+        )
     return [
         entry._replace(path=posixpath.join(folder, fields.path(entry.path, entry.where)))
         for entry in written

@@ -108,6 +108,12 @@ def test_a_list_saved_on_windows_is_the_same_list(tmp_path, encoding):
     assert read(tmp_path / "saved") == read(tmp_path / "clean")
 
 
+def test_a_space_after_a_name_is_pointed_out(tmp_path, caplog):
+    write(tmp_path, {"SHA256SUMS": f"{SUM}  a\n{SUM}  b \n"})
+    assert list(digests(tmp_path)) == ["a", "b "]
+    assert "line 2: the name 'b ' ends in a space" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
