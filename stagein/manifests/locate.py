@@ -85,7 +85,7 @@ def _find(url: str, open_once: OpenSource) -> Found:
     def file() -> SourceObject | None:
         return _stat(open_once((parent,)), name, refusals) if name else None
 
-    looks_like_file = name.lower().endswith((".json", ".txt")) or checksums.has_list_name(name)
+    looks_like_file = _has_manifest_name(name)
     for as_file in (looks_like_file, not looks_like_file):
         if not as_file:
             if found := _in_folder(url, open_once((url,)), refusals, is_file=file):
@@ -98,6 +98,10 @@ def _find(url: str, open_once: OpenSource) -> Found:
         f"No manifest is at {redact(url)}. Give the path or URL of a manifest, or of a folder that "
         f"holds one, such as {', '.join(USUAL_NAMES)} or SHA256SUMS. {_without_manifest(url)}"
     )
+
+
+def _has_manifest_name(name: str) -> bool:
+    return name.lower().endswith((".json", ".txt")) or checksums.has_list_name(name)
 
 
 def _without_manifest(url: str) -> str:
@@ -134,7 +138,8 @@ def _given(url: str, source: Source, stored: SourceObject) -> Found:
         read = lists.reader_for(content, stored.name) or partial(kinds.read, text.parse(content))
         return Found(url, source, stored.name, read)
 
-    return parsed(source, stored, parse)
+    advice = "If it is the data itself, add --no-manifest."
+    return parsed(source, stored, parse, "" if _has_manifest_name(stored.name) else advice)
 
 
 def _in_folder(

@@ -41,7 +41,7 @@ class ListedSource(Source):
     """Finds each `ListedName` at its own URLs. Any other name is missing."""
 
     def __init__(self, url: str, open_root: Callable[[str], Source]) -> None:
-        self.url = f"the URLs of {url.removeprefix(LISTED)}"
+        self.url = url.removeprefix(LISTED)
         self._open_root = open_root
         self._roots: dict[str, Source] = {}
         self._routes: dict[tuple[str, ...], Source] = {}  # by the roots of a name's URLs
