@@ -16,7 +16,7 @@ from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, StageinError
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.locate import digest_of
-from stagein.model import FileEntry, Item, Manifest
+from stagein.model import Copy, FileEntry, Item, Manifest
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
 from stagein.staging.proofs import require_hashes
@@ -84,7 +84,8 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     published, intact = inventory.published(identities)
 
     survey = Survey(source)
-    items = survey.complete(manifest.items)
+    sizes = {} if job.options.force else {r.header.identity: r.header.size for r in intact}
+    items = survey.complete([_with_staged_size(item, sizes) for item in manifest.items])
     names_content = whole.kind not in ("urls", "wids", "folder")  # a list of names outlives data
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
     same_version &= names_content
@@ -105,13 +106,6 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
         for item in items
         if item.identity not in present
     ]
-    sizes, refusals = zip_sizes(source, [todo.item for todo in pending if not todo.refusal])
-    pending = [
-        replace(todo, unpacked_bytes=sizes.get(path), refusal=refusals.get(path))
-        if (path := todo.item.path) in sizes or path in refusals
-        else todo
-        for todo in pending
-    ]
     return Plan(
         manifest=replace(manifest, items=tuple(items)),
         origin=origin,
@@ -119,8 +113,18 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
         receipt=read_receipt(job.destination),  # it changes with its records
         published=published,
         present=present,
-        pending=pending,
+        pending=_with_zip_sizes(pending, source),
     )
+
+
+def _with_zip_sizes(pending: list[Pending], source: Source) -> list[Pending]:
+    sizes, refusals = zip_sizes(source, [todo.item for todo in pending if not todo.refusal])
+    return [
+        replace(todo, unpacked_bytes=sizes.get(path), refusal=refusals.get(path))
+        if (path := todo.item.path) in sizes or path in refusals
+        else todo
+        for todo in pending
+    ]
 
 
 def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
@@ -190,6 +194,13 @@ def _present(
     wanted = wanted - {i.identity for i in items if i.shard and not os.path.exists(root / i.path)}
     present = {r.header.identity: r for r in reversed(intact) if r.header.identity in wanted}
     return present | {r.header.identity: r for r in finished if r.header.identity in sure}
+
+
+def _with_staged_size(item: Item, sizes: Mapping[str, int]) -> Item:
+    """Spares the request for the size of a hashed file that is here already."""
+    if item.size is None and item.is_hashed and item.sink == Copy() and len(item.objects) == 1:
+        return replace(item, objects=(replace(item.objects[0], size=sizes.get(item.identity)),))
+    return item
 
 
 def _resumed(job: Job, item: Item) -> int:

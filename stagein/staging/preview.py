@@ -14,6 +14,7 @@ from stagein.destination.journal import require_no_journal
 from stagein.destination.records import Record, entry_digest, version_from
 from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import DestinationError
+from stagein.manifests.version import known_version
 from stagein.model import FileEntry, Kind, Manifest, Untar
 from stagein.shards.files import STATED_KINDS
 from stagein.sources import open_source
@@ -141,7 +142,7 @@ def _version(manifest: Manifest, present: Mapping[str, Record]) -> str | None:
         elif sha256 := final_digests(item).get("sha256"):
             total += entry_digest(FileEntry(item.path, "file", sha256=sha256))
         else:
-            return None
+            return known_version(manifest)
     return version_from(total)
 
 
