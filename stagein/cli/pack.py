@@ -1,63 +1,123 @@
 """Write DIR to OUT as a source that `stagein sync` stages: its objects, then manifest.json.
 
-The same data gives the same hashes. A run that is stopped resumes.
+An update writes only what OUT lacks, and replaces the old version in one step. A run that is
+stopped resumes.
 
 examples:
   stagein pack /data/nemotron s3://corpora/nemotron
   stagein pack /data/nemotron /mnt/shared/nemotron --tar hf_cache --part-bytes 20GiB
+  stagein pack ~/.cache/huggingface s3://corpora/models --exclude xet --dry-run
 """
 
 import argparse
+from collections.abc import Iterator
+from dataclasses import fields
 
-from stagein.cli.command import Outcome, size_argument
-from stagein.pack import DEFAULT_PART_BYTES, pack
+from stagein.cli.command import Outcome, seconds_argument, size_argument
+from stagein.pack import DEFAULT_PART_BYTES, PackResult, pack
+from stagein.pack.options import DEFAULT_KEEP_OLD, PackOptions
+from stagein.paths import printable
 from stagein.progress import current_progress
 from stagein.units import counted, format_size
 
+_GLOBS = {
+    "--exclude": "leave out the paths that match",
+    "--include": "pack these, though they look like credentials or a cache's litter",
+}
+_FLAGS = {
+    "--follow-links": "pack what links lead to, in place of the links",
+    "--dry-run": "show what would be written and deleted, and change nothing",
+    "--allow-damage": "go on though shards are missing or damaged",
+    "--ignore-receipt": "pack a staged folder as it is now, with your changes to it",
+    "--overwrite": "replace a version that this machine has not seen, or others' objects",
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="the folder that holds the data")
-    parser.add_argument("out", metavar="OUT", help="a folder, s3:// or any writable fsspec URL")
-    parser.add_argument(
+    add = parser.add_argument
+    add("folder", metavar="DIR", help="the folder that holds the data")
+    add("out", metavar="OUT", help="a folder, s3:// or any writable fsspec URL")
+    add(
         "--part-bytes",
         metavar="N",
         type=size_argument,
-        default=DEFAULT_PART_BYTES,
-        help=f"split larger files and tarballs (default: {DEFAULT_PART_BYTES >> 30}GiB)",
+        help="split larger files and tarballs "
+        f"(default: as OUT was packed, or {DEFAULT_PART_BYTES >> 30}GiB)",
     )
-    parser.add_argument(
+    tar = parser.add_mutually_exclusive_group().add_argument
+    tar(
         "--tar",
+        dest="tarred",
         metavar="SUBFOLDER",
         action="append",
-        default=[],
-        help="pack this folder of DIR as one tarball, best for many small files; repeatable",
+        help="pack this folder of DIR as tarballs, best for many small files; repeatable "
+        "(default: as OUT was packed)",
     )
-    parser.add_argument(
-        "--overwrite",
-        action="store_true",
-        help="replace objects in OUT that were not packed from this machine",
+    tar("--no-tar", dest="tarred", action="store_const", const=[], help="drop OUT's --tar")
+    for flag, purpose in _GLOBS.items():
+        add(flag, action="append", default=[], metavar="GLOB", help=f"{purpose}; repeatable")
+    for flag, purpose in _FLAGS.items():
+        add(flag, action="store_true", help=purpose)
+    add(
+        "--keep-old",
+        metavar="S",
+        type=seconds_argument,
+        default=DEFAULT_KEEP_OLD,
+        help="keep replaced objects this long, for nodes that are still fetching them "
+        f"(default: {DEFAULT_KEEP_OLD / 3600:g}h)",
     )
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    result = pack(
-        args.folder,
-        args.out,
-        current_progress(),
-        part_bytes=args.part_bytes,
-        tarred=args.tar,
-        overwrite=args.overwrite,
-    )
-    summary = (
-        f"{result.url} is ready: {counted(result.objects, 'object')}, {format_size(result.size)}, "
-        f"of which this run wrote {format_size(result.bytes_written)}.\n"
-        f"Its version is host {result.host}, created {result.created}."
-    )
-    fields = {
+    options = {option.name: getattr(args, option.name) for option in fields(PackOptions)}
+    result = pack(args.folder, args.out, current_progress(), **options)
+    keys = {
         "host": result.host,
         "created": result.created,
+        "version": result.version,
         "objects": result.objects,
         "bytes": result.size,
         "bytes_written": result.bytes_written,
+        "deleted": result.deletions.files,
+        "left_out": list(map(printable, result.left_out)),
+        "warnings": result.warnings,
     }
-    return Outcome(summary, fields)
+    if args.dry_run:
+        delete = list(map(printable, result.deletions.paths))
+        keys |= {"write": sorted(result.written), "delete": delete}
+    return Outcome("\n".join((_preview if args.dry_run else _summary)(result)), keys)
+
+
+def _summary(result: PackResult) -> Iterator[str]:
+    yield (
+        f"{result.url} is ready: {_totals(result)}, of which this run wrote "
+        f"{format_size(result.bytes_written)}. It deleted {_deleted(result)}."
+    )
+    yield f"Its version is {result.version} (host {result.host}, created {result.created})."
+    if result.old_bytes:
+        yield (
+            f"{format_size(result.old_bytes)} of old objects stay for nodes that are still "
+            "fetching them. A later pack removes them; see --keep-old."
+        )
+
+
+def _preview(result: PackResult) -> Iterator[str]:
+    for path, size in sorted(result.written.items()):
+        yield f"write   {path} ({format_size(size)})"
+    yield from (f"delete  {printable(path)}" for path in result.deletions.paths)
+    yield (
+        f"{result.url} would have {_totals(result)}, of which a pack would write "
+        f"{format_size(result.bytes_written)}. It would delete {_deleted(result)}."
+    )
+    if result.version:
+        yield f"Its version would be {result.version}."
+    yield "Nothing was changed."
+
+
+def _totals(result: PackResult) -> str:
+    return f"{counted(result.objects, 'object')}, {format_size(result.size)}"
+
+
+def _deleted(result: PackResult) -> str:
+    files = counted(result.deletions.files, "file")
+    return files if result.deletions.is_exact else f"{files}, and any that large tarballs have lost"

@@ -1,19 +1,21 @@
-"""Decides which objects a folder becomes: files, tarballs, and the parts of large ones."""
+"""Decides which bundles a folder becomes: files, tarballs, and the parts of large ones."""
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import count
+from itertools import chain, count, groupby
 from pathlib import Path
 
 from stagein.archive.tar import END_MARKER
 from stagein.errors import UsageError
 from stagein.model import Chunks, Untar
-from stagein.pack import tree
+from stagein.pack import cuts, tree
+from stagein.pack.bundle import Bundle
+from stagein.pack.contents import Contents
+from stagein.pack.cuts import MemberRun
 from stagein.pack.tarball import member_bytes, tar_chunks
-from stagein.pack.tree import TreeEntry
+from stagein.pack.tree import OnEntry, TreeEntry
 from stagein.paths import clean_path, printable
 from stagein.transfer.untar_rules import check_link
 from stagein.tree import has_no_link
@@ -21,118 +23,134 @@ from stagein.units import format_size
 
 MANIFEST = "manifest.json"
 MAX_PARTS = 100_000
-_EXTRAS = "extras"  # the tarball for what an object cannot be: links, empty folders, odd names
+EXTRAS = "extras"  # the tarball for what an object cannot be: links, empty folders, odd names
 _MAX_KEY_BYTES = 800  # S3 allows 1,024 with the prefix
 _MAX_STEM_BYTES = 200  # leaves room for an ending in a file's name
 
-
-@dataclass(frozen=True, slots=True)
-class Bundle:
-    """A file or tarball, which `sync` reads as one item."""
-
-    path: str  # in the manifest
-    origin: str  # in the packed folder
-    size: int
-    stamp: str  # differs after any change to what it is made of
-    objects: dict[str, int]  # their sizes, by name
-    untar: Untar | None
-    chunks: Callable[[], Chunks]
-    is_executable: bool = False
-
-    @property
-    def is_join(self) -> bool:
-        return self.path not in self.objects
-
-    @property
-    def made_from(self) -> str:
-        """What its objects depend on: the content, and the size of a part."""
-        return f"{self.stamp}:{next(iter(self.objects.values()))}"
+Members = Callable[[], Iterator[TreeEntry]]
+Cuts = Mapping[str, Sequence[str]]  # by --tar folder, which is "" for the whole
 
 
-def lay_out(root: Path, tarred: Sequence[str], part_bytes: int) -> list[Bundle]:
-    folders = _tar_folders(root, tarred)
-    nodes = [] if "" in folders else list(tree.walk(root, closed=folders))
-    layout = _Layout(root, part_bytes, {*(node.path for node in nodes), *tree.top_names(root)})
-    bundles, extras = [], []
-    parents = {os.path.dirname(node.path) for node in nodes}
-    for node in nodes:
-        if node.kind == "file" and (node.path == MANIFEST or _can_be_a_key(node.path)):
-            bundles.append(layout.file(node))
-        elif node.path not in parents and node.path not in folders:
-            extras.append(node)
-    bundles += map(layout.folder, sorted(folders))
-    if extras:
-        bundles.append(layout.extras(extras))
-    return bundles
+class Layout:
+    """`folders` has the cuts of the last pack. A tarball that `is_in_out` is never split."""
 
+    def __init__(
+        self,
+        contents: Contents,
+        folders: Cuts,
+        part_bytes: int,
+        is_in_out: Callable[[Bundle], bool],
+    ) -> None:
+        self._root, self._entries = contents.root, contents.entries
+        self.part_bytes, self._is_in_out = part_bytes, is_in_out
+        nodes, spans = self._sort_out(folders)
+        self._taken = {MANIFEST, *spans, *(node.path for node in nodes)}
+        if "" in spans:
+            self._taken.update(os.listdir(self._root))
+        self.bundles, extras = [], []
+        parents = {os.path.dirname(path) for path in chain(spans, (node.path for node in nodes))}
+        for node in nodes:
+            if node.kind == "file" and (node.path == MANIFEST or _can_be_a_key(node.path)):
+                self.bundles.append(self._file(node))
+            elif node.path not in parents:
+                extras.append(node)
+        for folder in sorted(spans):
+            self.bundles += self._folder(folder, spans[folder], folders[folder])
+        if extras:
+            members = self._with_folders_of_links(partial(iter, extras), "")
+            self.bundles.append(self._claimed(self._tarball(EXTRAS, "", "", Untar(), members)))
 
-class _Layout:
-    def __init__(self, root: Path, part_bytes: int, taken: set[str]) -> None:
-        self._root, self._part_bytes = root, part_bytes
-        self._taken = taken | {MANIFEST}
+    def _sort_out(self, folders: Collection[str]) -> tuple[list[TreeEntry], dict[str, range]]:
+        """The entries outside the --tar folders, and where each of those lies among all."""
+        nodes: list[TreeEntry] = []
+        spans, tarred, current = {}, 0, "" if "" in folders else None
 
-    def file(self, node: TreeEntry) -> Bundle:
+        def folder_of(node: TreeEntry) -> str | None:
+            nonlocal current
+            if current is None or not contains(current, node.path):
+                current = node.path if node.kind == "folder" and node.path in folders else None
+            return current
+
+        for folder, group in groupby(self._entries, folder_of):
+            if folder is None:
+                nodes += group
+            else:
+                start = len(nodes) + tarred
+                tarred += sum(1 for _ in group)
+                spans[folder] = range(start, len(nodes) + tarred)
+        return nodes, spans
+
+    def _file(self, node: TreeEntry) -> Bundle:
         objects = self._objects(node.path, node.size)
-        chunks = partial(tree.read, self._root, node)
-        return Bundle(
-            node.path, node.path, node.size, node.stamp, objects, None, chunks, node.is_executable
-        )
+        chunks = partial(tree.read_whole, self._root, node)
+        stamp = node.stamp + node.sha256
+        origin = self._root / node.path
+        return self._claimed(Bundle(node.path, origin, node.size, stamp, objects, chunks, node))
 
-    def folder(self, folder: str) -> Bundle:
-        def is_in_the_tarball(path: str) -> bool:
-            return _contains(folder, path) and _is_real_folder(self._root, path)
-
-        def nodes() -> Iterator[TreeEntry]:
-            if folder:
-                yield tree.look(self._root, folder)
-            for node in tree.walk(self._root, folder):
-                self._check_link(node, is_in_the_tarball)
-                yield node
-
+    def _folder(self, folder: str, span: range, old_cuts: Sequence[str]) -> Iterator[Bundle]:
         extract_to, _, top = folder.rpartition("/")
-        return self._tarball(folder or "data", folder, Untar(extract_to, top or None), nodes)
 
-    def extras(self, nodes: list[TreeEntry]) -> Bundle:
-        members = {node.path: node for node in nodes}
+        def sized(span: range) -> Iterator[tuple[TreeEntry, int]]:
+            return ((node, member_bytes(node, extract_to)) for node in self._entries.within(span))
+
+        def tarball(run: MemberRun) -> Bundle:
+            mark = hashlib.sha256(os.fsencode(run.cut)).hexdigest()[:8]
+            ending = f".{mark}" if run.cut or run.span != span else ""
+            within = partial(self._entries.within, run.span)
+            members = self._with_folders_of_links(within, folder)
+            untar = Untar(extract_to, top or None)
+            bundle = self._tarball(folder or "data", ending, folder, untar, members)
+            bundle.cut = run.cut
+            return bundle
+
+        target = cuts.target_bytes(sum(size for _, size in sized(span)))
+        for whole in cuts.at_cuts(self._entries.within(span), span.start, old_cuts):
+            bundle = tarball(whole)
+            is_kept = bundle.size <= 2 * target or bundle.files == 1 or self._is_in_out(bundle)
+            for run in [whole] if is_kept else cuts.split(whole, sized(whole.span), target):
+                yield self._claimed(bundle if run == whole else tarball(run))
+
+    def _with_folders_of_links(self, members: Members, folder: str) -> Members:
+        """Checks the links. Adds the folders that they pass through, which a stage needs."""
+        passed: dict[str, TreeEntry] = {}
 
         def bring_along(path: str) -> bool:
-            """Adds a folder that a link passes through, without which it cannot be staged."""
-            if found := _is_real_folder(self._root, path):
-                members.setdefault(path, tree.look(self._root, path))
+            if found := contains(folder, path) and _is_real_folder(self._root, path):
+                passed[path] = tree.folder_entry(path)
             return found
 
-        for node in nodes:
-            self._check_link(node, bring_along)
-        return self._tarball(_EXTRAS, "", Untar(), members.values)
+        for node in members():
+            try:
+                if node.kind == "link":
+                    check_link(node.path, node.link_target, bring_along)
+            except ValueError as reason:
+                advice = " --follow-links packs what links lead to."
+                raise tree.unpackable(self._root, node.path, str(reason), advice) from None
+        for node in members() if passed else ():
+            passed.pop(node.path, None)
+        return lambda: chain(members(), passed.values())
 
     def _tarball(
-        self, stem: str, origin: str, untar: Untar, nodes: Callable[[], Iterable[TreeEntry]]
+        self, stem: str, ending: str, origin: str, untar: Untar, members: Members
     ) -> Bundle:
-        """Sizes a tarball. Its members are walked again to write it, so memory stays flat."""
-        size, stamps = len(END_MARKER), hashlib.sha256()
-        for node in nodes():
+        size, files, stamps = len(END_MARKER), 0, hashlib.sha256()
+        for node in members():
             size += member_bytes(node, untar.extract_to)
-            stamps.update(os.fsencode(f"{node.path}\0{node.stamp}\0"))
-        [path] = self._free_names(stem, [".tar"])
+            files += node.kind != "folder"
+            stamps.update(os.fsencode(f"{node.path}\0{node.stamp}{node.sha256}\0"))
+        [path] = self._free_names(stem, [f"{ending}.tar"])
 
-        def chunks() -> Chunks:
-            return tar_chunks(self._root, nodes(), untar.extract_to)
+        def chunks(on_entry: OnEntry) -> Chunks:
+            return tar_chunks(self._root, members(), untar.extract_to, on_entry)
 
-        objects = self._objects(path, size)
-        return Bundle(path, origin, size, stamps.hexdigest(), objects, untar, chunks)
-
-    def _check_link(self, node: TreeEntry, is_real_folder: Callable[[str], bool]) -> None:
-        try:
-            if node.kind == "link":
-                check_link(node.path, node.link_target, is_real_folder)
-        except ValueError as reason:
-            raise tree.unpackable(self._root, node.path, str(reason)) from None
+        objects, stamp = self._objects(path, size), stamps.hexdigest()
+        return Bundle(path, self._root / origin, size, stamp, objects, chunks, None, untar, files)
 
     def _objects(self, path: str, size: int) -> dict[str, int]:
         # Data named like the manifest travels as a join of one part.
-        if size <= self._part_bytes and path != MANIFEST:
+        if size <= self.part_bytes and path != MANIFEST:
             return {path: size}
-        parts = max(1, -(-size // self._part_bytes))
+        parts = max(1, -(-size // self.part_bytes))
         if parts > MAX_PARTS:
             raise UsageError(
                 f"{path} ({format_size(size)}) would have {parts:,} parts, and the limit is "
@@ -140,26 +158,31 @@ class _Layout:
             )
         digits = max(2, len(str(parts - 1)))
         names = self._free_names(path, [f".part{index:0{digits}}" for index in range(parts)])
-        return {n: min(self._part_bytes, size - i * self._part_bytes) for i, n in enumerate(names)}
+        return {n: min(self.part_bytes, size - i * self.part_bytes) for i, n in enumerate(names)}
 
     def _free_names(self, wanted: str, endings: list[str]) -> tuple[str, ...]:
         parent, slash, base = wanted.rpartition("/")
         stem = parent + slash + base.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
         marks = (f"~{attempt}" if attempt else "" for attempt in count())
         candidates = (tuple(stem + mark + ending for ending in endings) for mark in marks)
-        names = next(names for names in candidates if self._taken.isdisjoint(names))
-        self._taken.update(names)
-        return names
+        return next(names for names in candidates if self._taken.isdisjoint(names))
+
+    def _claimed(self, bundle: Bundle) -> Bundle:
+        self._taken.update([bundle.path, *bundle.objects])
+        return bundle
 
 
-def _tar_folders(root: Path, tarred: Sequence[str]) -> set[str]:
+def tar_folders(root: Path, tarred: Sequence[str], follow_links: bool) -> set[str]:
+    """The folders that --tar names, as paths from `root`."""
     folders = set()
     for given in tarred:
         try:
             folder = clean_path(os.path.relpath(given, root) if os.path.isabs(given) else given)
         except ValueError:
             folder = None
-        if folder is None or not _is_real_folder(root, folder):
+        if folder is None or not (
+            os.path.isdir(root / folder) if follow_links else _is_real_folder(root, folder)
+        ):
             raise UsageError(
                 f"--tar {printable(given)} is not a folder inside {printable(str(root))}. "
                 "Give its path from there."
@@ -170,12 +193,12 @@ def _tar_folders(root: Path, tarred: Sequence[str]) -> set[str]:
             )
         folders.add(folder)
     for folder in folders:
-        if outer := [other or "." for other in folders - {folder} if _contains(other, folder)]:
+        if outer := [other or "." for other in folders - {folder} if contains(other, folder)]:
             raise UsageError(f"--tar {folder} lies inside --tar {outer[0]}. Give one of them.")
     return folders
 
 
-def _contains(folder: str, path: str) -> bool:
+def contains(folder: str, path: str) -> bool:
     return not folder or f"{path}/".startswith(f"{folder}/")
 
 
@@ -188,6 +211,6 @@ def _can_be_a_key(path: str) -> bool:
     return (
         path.isprintable()
         and len(path.encode()) <= _MAX_KEY_BYTES
-        and not _contains(MANIFEST, path)
+        and not contains(MANIFEST, path)
         and "?versionId=" not in path  # s3fs would take it for a version
     )

@@ -1,6 +1,7 @@
-"""What this machine has packed to one OUT, so that a run resumes and replaces only its own.
+"""What this machine has packed to one OUT, and which version of it the machine saw last.
 
-The log lies in the user's cache folder, since OUT must hold the pack and nothing else.
+It spares a run the reading of unchanged files, and lets a stopped one resume. It lies in the
+user's cache folder, and a pack is right without it.
 """
 
 import fcntl
@@ -9,7 +10,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -21,36 +22,49 @@ _log = logging.getLogger(__name__)
 
 
 class LogEntry(NamedTuple):
-    """With only a name, an object that is about to be written."""
+    """A part of a bundle. Releases only add fields, and pass over lines that have more."""
 
-    name: str
+    name: str  # that a first pack gives it
     made_from: str = ""
-    tag: str = ""
+    tag: str = ""  # none for an object that the first release was about to write
     sha256: str = ""
-    sha256_so_far: str = ""  # of its bundle, up to its own end
+    sha256_so_far: str = ""  # on a bundle's last part, that of the whole
+    stored_as: str = ""  # if it has another name in OUT
+    digest: str = ""  # on a bundle's last part, what the bundle adds to the version
+
+    @property
+    def stored(self) -> str:
+        return self.stored_as or self.name
 
 
 class PackLog:
-    def __init__(self, file: IO[bytes] | None) -> None:
+    """The parts by name, and notes of what else a run has learnt."""
+
+    def __init__(self, file: IO[bytes] | None, read_only: bool = False) -> None:
         self.objects: dict[str, LogEntry] = {}
-        self._file, self._mutex = file, threading.Lock()
+        self.notes: dict[str, str] = {}
+        self._file, self._mutex = None if read_only else file, threading.Lock()
         if file:
             file.seek(0)
             for line in file.read().splitlines():
                 with suppress(ValueError, TypeError):  # a line that a kill cut short
-                    written = LogEntry(*json.loads(line))
-                    self.objects[written.name] = written
+                    match json.loads(line):
+                        case [dict(notes), *_]:
+                            self.notes |= notes
+                        case [str(name), *fields]:
+                            self.objects[name] = LogEntry(name, *fields)
 
     def add(self, objects: Iterable[LogEntry]) -> None:
         with self._mutex:
             added = {written.name: written for written in objects}
             self.objects |= added
-            try:
-                if self._file:
-                    self._file.write("".join(f"\n{json.dumps(o)}" for o in added.values()).encode())
-            except OSError as error:
-                self._file = None
-                _warn(error)
+            self._append(added.values())
+
+    def note(self, notes: Mapping[str, str]) -> None:
+        with self._mutex:
+            self.notes |= notes
+            # Padded, so that the first release passes over it.
+            self._append([[notes, *[None] * len(LogEntry._fields)]])
 
     def has(self, name: str, made_from: str, tag: str | None) -> bool:
         """Whether a run made this object from `made_from`, and nothing has replaced it since."""
@@ -58,28 +72,41 @@ class PackLog:
         return (known.made_from, known.tag) == (made_from, tag)
 
     def keep_only(self, names: Iterable[str]) -> None:
-        kept, self.objects = [self.objects[name] for name in names], {}
+        self.rewrite(self.objects[name] for name in names)
+
+    def rewrite(self, objects: Iterable[LogEntry]) -> None:
+        """Keeps only these and the notes."""
+        kept, self.objects = list(objects), {}
         if self._file:
             with suppress(OSError):
                 self._file.truncate(0)
+        self.note(self.notes)
         self.add(kept)
+
+    def _append(self, lines: Iterable[object]) -> None:
+        try:
+            if self._file:
+                self._file.write("".join(f"\n{json.dumps(line)}" for line in lines).encode())
+        except OSError as error:
+            self._file = None
+            _warn(error)
 
 
 @contextmanager
-def open_log(url: str) -> Iterator[PackLog]:
+def open_log(url: str, command: str = "pack", read_only: bool = False) -> Iterator[PackLog]:
     """Opens and locks the log, which keeps a second run on this machine away from `url`."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
     key = hashlib.sha256(os.fsencode(url.rstrip("/"))).hexdigest()[:32]
-    path = cache / "stagein" / f"pack-{key}.v{FORMAT_VERSION}.jsonl"
+    path = cache / "stagein" / f"{command}-{key}.v{FORMAT_VERSION}.jsonl"
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(path.open("a+b", buffering=0))
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            log = PackLog(file)
+            log = PackLog(file, read_only)
         except BlockingIOError:
             raise DestinationError(
-                f"Another `stagein pack` is writing to {url}. Wait for it, or choose another OUT."
+                f"Another `stagein {command}` is writing to {url}. Wait for it, or write elsewhere."
             ) from None
         except OSError as error:
             _warn(error)
@@ -88,4 +115,4 @@ def open_log(url: str) -> Iterator[PackLog]:
 
 
 def _warn(error: OSError) -> None:
-    _log.warning("This pack cannot resume: %s. Set XDG_CACHE_HOME to a writable folder.", error)
+    _log.warning("This run cannot resume: %s. Set XDG_CACHE_HOME to a writable folder.", error)

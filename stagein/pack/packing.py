@@ -1,91 +1,244 @@
-"""The sequence of a pack: lay out, withdraw the old manifest, upload, write the manifest."""
+"""The sequence of a pack: list, check, compare with OUT, upload, swap the manifest, clear up."""
 
-import json
+import logging
 import os
-import socket
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from stagein.errors import DestinationError, ManifestError, SourceError, UsageError, bullets
-from stagein.manifests.text import require_few_values, require_size
-from stagein.pack.layout import MANIFEST, Bundle, lay_out
-from stagein.pack.log import LogEntry, open_log
-from stagein.pack.store import Store, open_store
-from stagein.pack.tree import changed, top_names
-from stagein.pack.upload import upload
+from stagein import machine
+from stagein.confirmation import confirm
+from stagein.errors import (
+    Cancelled,
+    DestinationError,
+    SourceError,
+    StageinError,
+    UsageError,
+    bullets,
+)
+from stagein.pack.bundle import Bundle
+from stagein.pack.contents import Contents
+from stagein.pack.deletions import Deletions, find_deletions
+from stagein.pack.layout import MANIFEST, Layout, tar_folders
+from stagein.pack.lease import PackLease, leased
+from stagein.pack.log import open_log
+from stagein.pack.manifest import PackManifest, next_manifest
+from stagein.pack.options import DEFAULT_PART_BYTES, PackOptions
+from stagein.pack.overwrites import note_seen, require_own, require_seen
+from stagein.pack.shard_check import check_shards
+from stagein.pack.spares import Spare, Spares
+from stagein.pack.stock import Stock
+from stagein.pack.store import Store, open_store, size_in
+from stagein.pack.upload import Uploader, for_each, log_entries, recall_hashes
 from stagein.paths import printable
 from stagein.progress import Progress
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.threads import parallel_map
 from stagein.sources import redact
 
-DEFAULT_PART_BYTES = 4 << 30  # a stopped run loses the parts under way
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class PackResult:
+    """Of a dry run, what a real one would do."""
+
     url: str
     host: str
     created: str
+    version: str | None  # None if a dry run had no need to read everything
     objects: int
     size: int
     bytes_written: int
+    written: Mapping[str, int]  # bytes, by the path of a file or tarball
+    deletions: Deletions
+    old_bytes: int  # of objects that stay for nodes that read an earlier manifest
+    left_out: Sequence[str]
+    warnings: Sequence[str]
 
 
-def pack(
-    folder: str,
-    out: str,
-    progress: Progress,
-    *,
-    part_bytes: int = DEFAULT_PART_BYTES,
-    tarred: Sequence[str] = (),
-    overwrite: bool = False,
-) -> PackResult:
-    if part_bytes < 1:
-        raise UsageError("--part-bytes must be at least 1. Write it like 500M or 4GiB.")
-    store = open_store(out)
-    root = _packed_folder(folder, store)
-    progress.start("list")
-    bundles = lay_out(root, tarred, part_bytes)
-    if not top_names(root):
-        raise UsageError(f"{printable(str(root))} is empty. Give the folder that holds the data.")
-    with open_log(store.url) as log:
-        sizes = {name: size for one in bundles for name, size in one.objects.items()}
-        _require_within_limits(bundles, sizes, part_bytes)
-        tags = store.tags()
-        foreign = [name for name in (MANIFEST, *sizes) if name in tags and name not in log.objects]
-        if foreign and not overwrite:
-            raise DestinationError(
-                f"{store.url} holds objects that were not packed from this machine. "
-                f"Choose another OUT, or replace them with --overwrite:{bullets(foreign)}"
+def pack(folder: str, out: str, progress: Progress, **options: Any) -> PackResult:
+    """`options` are the fields of PackOptions."""
+    with ExitStack() as resources:
+        run = _PackRun(folder, open_store(out), PackOptions(**options), progress, resources)
+        if run.options.dry_run:
+            run.plan()
+            return run.result()
+        lease = resources.enter_context(leased(run.store, run.log))
+        run.plan()
+        run.upload(lease)
+        run.publish(lease)
+        run.clear_up(lease)
+        return run.result()
+
+
+class _PackRun:
+    """Making one finds all that is wrong with the folder, before OUT is touched."""
+
+    def __init__(
+        self,
+        folder: str,
+        store: Store,
+        options: PackOptions,
+        progress: Progress,
+        resources: ExitStack,
+    ) -> None:
+        self.store, self.options, self._progress = store, options, progress
+        root = _packed_folder(folder, store)
+        tarred = tar_folders(root, options.tarred or (), options.follow_links)
+        progress.start("list")
+        self._contents = Contents(root, store.folder, options, resources)
+        self.log = resources.enter_context(open_log(store.url, read_only=options.dry_run))
+        self._previous = previous = PackManifest.parse(store.read(MANIFEST))
+        cuts = previous.cuts
+        folders = cuts if options.tarred is None else {one: cuts.get(one, []) for one in tarred}
+        part_bytes = options.part_bytes or previous.part_bytes or DEFAULT_PART_BYTES
+        self._layout = Layout(self._contents, folders, part_bytes, self._is_in_out)
+        self._warnings = check_shards(self._contents, self.log, progress, options.allow_damage)
+
+    def plan(self) -> None:
+        """Decides what to write. Raises, or asks, if that would destroy someone's work."""
+        store, previous, bundles = self.store, self._previous, self._layout.bundles
+        if store.read(MANIFEST) != previous.content:
+            raise self._overtaken()
+        self._spares = Spares(store)
+        self._stock = stock = Stock(store.tags(), previous, self._spares.listed, self.log)
+        for bundle in bundles:
+            recall_hashes(bundle, self.log)
+        due = [bundle for bundle in bundles if not bundle.hashes and stock.may_have(bundle)]
+        self._progress.start("compare", sum(bundle.size for bundle in due))
+        for_each(due, lambda bundle: bundle.read(self._progress), machine.cores())
+        self._names, self._missing = stock.place(bundles)
+        self._next = next_manifest(self._layout, self._names, previous)
+        if not self.options.overwrite:
+            require_own(store.url, previous, stock, self._missing)
+            if self._next.label != previous.label:
+                require_seen(store.url, previous, self.log, self._contents, self.options)
+        entries, size = self._contents.entries, sum(self._missing.values())
+        self._deletions = find_deletions(previous, self._next, entries, store, stock.hashes, size)
+        if previous.items and not self._deletions.shares_a_path:
+            warning = (
+                f"{printable(str(self._contents.root))} has no path in common with what "
+                f"{store.url} holds, all of which this pack drops."
             )
-        made_from = {name: one.made_from for one in bundles for name in one.objects}
-        missing = {name for name in sizes if not log.has(name, made_from[name], tags.get(name))}
-        log.add(map(LogEntry, [MANIFEST, *missing]))
-        previous = _previous_manifest(store) if MANIFEST in tags else {}
-        unneeded = [
-            name
-            for name, written in log.objects.items()
-            if name not in sizes and written.tag == tags.get(name)
-        ]
-        if (missing or unneeded) and MANIFEST in tags:
-            store.remove(MANIFEST)  # it must never describe objects that are being replaced
-        for name in unneeded:
-            store.remove(name)
-        upload(root, bundles, missing, store, log, progress)
+            self._warnings.append(warning)
+            (_log.warning if self.options.dry_run else confirm)(warning)
 
-        progress.start("look for changes")
-        _require_unchanged(root, bundles, lay_out(root, tarred, part_bytes))
-        content = _describe(bundles, sizes, part_bytes, log.objects.__getitem__)
-        manifest = _with_version(content, previous)
-        if missing or unneeded or manifest != previous:
-            store.publish(MANIFEST, _as_text(manifest).encode())
-        log.keep_only([MANIFEST, *sizes])
-    written = sum(sizes[name] for name in missing)
-    host, created = manifest["host"], manifest["created"]
-    return PackResult(store.url, host, created, len(sizes), sum(sizes.values()), written)
+    def upload(self, lease: PackLease) -> None:
+        note_seen(self.log, self._previous)
+        stock, store, needed = self._stock, self.store, self._next.objects
+        unfinished = {n: s for n, s in self._spares.listed.items() if not s.retired_at}
+        store.abort_uploads((n, s.size) for n, s in unfinished.items() if n not in stock.tags)
+        # No manifest ever named these, and one may be where a folder is needed.
+        unneeded = {n for n, s in stock.spares.items() if not s.retired_at and n not in needed}
+        self._remove(unneeded, lease)
+        spares = {name: spare for name, spare in stock.spares.items() if name not in unneeded}
+        self._spares.save(spares | {name: Spare(size) for name, size in self._missing.items()})
+        self._progress.start("pack", sum(self._missing.values()))
+        self._tags = dict(stock.tags)
+        uploader = Uploader(self._contents.root, store, lease, self.log, self._progress, self._tags)
+        uploader.upload(self._names, self._missing)
+
+    def publish(self, lease: PackLease) -> None:
+        self._progress.start("look for changes")
+        self._contents.require_unchanged()
+        store, previous = self.store, self._previous
+        self._next = manifest = next_manifest(self._layout, self._names, previous)
+        assert manifest.content is not None
+        if manifest.content != previous.content:
+            self._require_objects(manifest)
+            self._spares.save(self._spares.listed | self._retiring())
+            note_seen(self.log, previous, manifest)
+            store.flush()
+            lease.renew()
+            raise_if_cancelled()
+            if not store.swap(MANIFEST, previous.content, manifest.content):
+                raise self._overtaken()
+        note_seen(self.log, manifest)
+        self.log.rewrite(
+            entry for one, own in self._names.items() for entry in log_entries(one, own, self._tags)
+        )
+
+    def clear_up(self, lease: PackLease) -> None:
+        """Removes the objects that no node should still be reading."""
+        needed, limit = self._next.objects, time.time() - self.options.keep_old
+        spares = {name: spare for name, spare in self._spares.listed.items() if name not in needed}
+        expired = {name for name, spare in spares.items() if spare.retired_at <= limit}
+        try:
+            self._remove(expired, lease)
+            self._spares.save({name: s for name, s in spares.items() if name not in expired})
+        except Cancelled:
+            raise
+        except StageinError as error:
+            _log.warning("The new version is published, but old objects remain. %s", error)
+
+    def result(self) -> PackResult:
+        manifest, missing = self._next, self._missing
+        written = {
+            bundle.path: sum(missing.get(name, 0) for name in own)
+            for bundle, own in self._names.items()
+            if any(name in missing for name in own)
+        }
+        old = (spare for name, spare in self._spares.listed.items() if name not in manifest.objects)
+        is_known = all(bundle.hashes for bundle in self._layout.bundles)
+        return PackResult(
+            url=self.store.url,
+            host=manifest.document["host"],
+            created=manifest.document["created"],
+            version=manifest.document["version"] if is_known else None,
+            objects=len(manifest.objects),
+            size=sum(part.size or 0 for part in manifest.objects.values()),
+            bytes_written=sum(missing.values()),
+            written=written,
+            deletions=self._deletions,
+            old_bytes=sum(spare.size for spare in old),
+            left_out=self._contents.left_out,
+            warnings=self._warnings,
+        )
+
+    def _is_in_out(self, bundle: Bundle) -> bool:
+        item = self._previous.items.get(bundle.path)
+        if not item or item.size != bundle.size:
+            return False
+        recall_hashes(bundle, self.log)
+        return (bundle.hashes or bundle.read(self._progress)).whole == item.sha256
+
+    def _retiring(self) -> dict[str, Spare]:
+        """The objects that the next manifest drops. Those of another program's are left alone."""
+        now, stock = time.time(), self._stock
+        return {
+            name: Spare(size_in(stock.tags[name]), stock.hashes.get(name, ""), now)
+            for name in (self._previous.objects if self._previous.is_packed else ())
+            if name not in self._next.objects and name in stock.tags
+        }
+
+    def _require_objects(self, manifest: PackManifest) -> None:
+        """Raises if something that ignores the lease has replaced or removed one meanwhile."""
+        tags = self.store.tags()
+        differing = (name for name in manifest.objects if tags.get(name) != self._tags[name])
+        if lost := [n for n in differing if n not in tags or self.store.tag(n) != self._tags[n]]:
+            raise DestinationError(
+                f"Objects in {self.store.url} were changed during this pack, so nothing was "
+                f"published. Stop what writes there, then run the same command:{bullets(lost)}"
+            )
+        self._tags = tags
+
+    def _remove(self, names: set[str], lease: PackLease) -> None:
+        def remove(name: str) -> None:
+            lease.confirm()
+            self.store.remove(name)
+
+        present = names & self._stock.tags.keys()
+        list(parallel_map(remove, present, self.store.writers, ahead=100))
+
+    def _overtaken(self) -> DestinationError:
+        return DestinationError(
+            f"Another pack has updated {self.store.url} meanwhile, so this one published nothing. "
+            "Look at what it holds now, then pack again."
+        )
 
 
 def _packed_folder(folder: str, store: Store) -> Path:
@@ -95,66 +248,3 @@ def _packed_folder(folder: str, store: Store) -> Path:
     if store.folder and (store.folder.is_relative_to(root) or root.is_relative_to(store.folder)):
         raise UsageError(f"{shown} and {store.url} overlap. Choose an OUT beside the data.")
     return root
-
-
-def _require_within_limits(bundles: list[Bundle], sizes: dict[str, int], part_bytes: int) -> None:
-    """Refuses, before the first byte, a pack whose manifest `sync` would refuse."""
-    blank = LogEntry("", sha256="0" * 64, sha256_so_far="0" * 64)
-    text = _as_text(_with_version(_describe(bundles, sizes, part_bytes, lambda _: blank), {}))
-    try:
-        require_size(len(text))
-        require_few_values(text)
-    except ManifestError as error:
-        raise ManifestError(
-            f"The manifest of {len(sizes):,} objects would be too large: {error}. "
-            "Pack folders of small files with --tar."
-        ) from None
-
-
-def _as_text(manifest: dict[str, Any]) -> str:
-    return f"{json.dumps(manifest, indent=1, sort_keys=True)}\n"
-
-
-def _require_unchanged(root: Path, before: list[Bundle], after: list[Bundle]) -> None:
-    """Raises if a file has changed after its turn, since the pack would mix two versions."""
-    then, now = ({(one.origin, one.stamp) for one in bundles} for bundles in (before, after))
-    if differences := then ^ now:
-        raise changed(root, max(differences)[0])
-
-
-def _previous_manifest(store: Store) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(document := json.loads(store.read(MANIFEST)), dict):
-            return document
-    return {}
-
-
-def _with_version(content: dict[str, Any], previous: dict[str, Any]) -> dict[str, Any]:
-    """Adds `host` and `created`. The same data keeps them, so that nodes see nothing new."""
-    kept = content | {key: previous.get(key) for key in ("host", "created")}
-    if kept == previous:
-        return kept
-    created = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
-    return content | {"host": socket.gethostname(), "created": created}
-
-
-def _describe(
-    bundles: list[Bundle], sizes: dict[str, int], part_bytes: int, logged: Callable[[str], LogEntry]
-) -> dict[str, Any]:
-    files: dict[str, dict[str, Any]] = {
-        name: {"bytes": size, "sha256": logged(name).sha256} for name, size in sizes.items()
-    }
-    joins: dict[str, dict[str, Any]] = {}
-    for bundle in bundles:
-        if bundle.is_join:
-            parts = list(bundle.objects)
-            sha256 = logged(parts[-1]).sha256_so_far
-            joins[bundle.path] = {"bytes": bundle.size, "parts": parts, "sha256": sha256}
-        entry = (joins if bundle.is_join else files)[bundle.path]
-        if bundle.is_executable:
-            entry["executable"] = True
-        if untar := bundle.untar:
-            entry["extract_to"] = untar.extract_to or "."
-            if untar.top:
-                entry["top"] = untar.top
-    return {"files": files, "joins": joins, "part_bytes": part_bytes}

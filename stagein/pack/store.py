@@ -1,6 +1,8 @@
 """Where a pack goes: a folder, or anything else that fsspec can write to."""
 
+import fcntl
 import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,20 @@ from typing import Any
 from fsspec.spec import AbstractBufferedFile
 
 from stagein.destination.disk_space import DiskSpace
-from stagein.destination.durable import disk_errors, flush_file_system, write_atomically
+from stagein.destination.durable import (
+    disk_errors,
+    flush_file_system,
+    opened,
+    remove_temporaries,
+    write_atomically,
+)
 from stagein.errors import DestinationError
-from stagein.model import Chunks
+from stagein.model import PIECE_BYTES, STATE_FOLDER, Chunks
 from stagein.paths import printable
+from stagein.runtime.threads import parallel_map
 from stagein.sources import absolute_url, redact, source_errors, writable_filesystem
 from stagein.sources.filesystem import tag_in
-from stagein.sources.urls import LOCAL, protocol_of
+from stagein.sources.urls import LOCAL, S3, protocol_of
 from stagein.transfer.writer import FileWriter
 
 _UPLOAD_BLOCK_BYTES = 16 << 20
@@ -28,11 +37,14 @@ class Store:
     writers = 1  # a file system may be one connection, which threads cannot share
 
     def __init__(self, url: str) -> None:
-        self.url = redact(url)
+        self.url, self._given_url = redact(url), url
         self._filesystem, root = writable_filesystem(url)
         self._prefix = f"{root.rstrip('/')}/" if root else ""
         if self._filesystem.async_impl or self.folder:
             self.writers = 6
+
+    def for_another_thread(self) -> "Store":
+        return self if self.writers > 1 else open_store(self._given_url)
 
     def tags(self) -> dict[str, str]:
         """The tag of every object, by name."""
@@ -41,19 +53,52 @@ class Store:
         start = self._prefix.lstrip("/")
         return {path.lstrip("/").removeprefix(start): _tag(info) for path, info in found.items()}
 
-    def read(self, name: str) -> bytes:
-        with self._errors(name):
+    def read(self, name: str) -> bytes | None:
+        """None if it is not there."""
+        with self._errors(name), suppress(FileNotFoundError):
             return bytes(self._filesystem.cat_file(self._prefix + name))
+        return None
+
+    def chunks(self, name: str) -> Chunks:
+        with self._errors(name), self._filesystem.open(self._prefix + name, "rb") as file:
+            while chunk := file.read(PIECE_BYTES):
+                yield chunk
 
     def write(self, name: str, size: int, chunks: Chunks) -> str:
         """Writes an object durably, and returns its tag."""
         with self._errors(name):
             self._write(self._prefix + name, size, chunks)
+        return self.tag(name)
+
+    def tag(self, name: str) -> str:
+        """Some file systems spell it otherwise than in a listing."""
+        with self._errors(name):
             return _tag(self._filesystem.info(self._prefix + name))
 
     def publish(self, name: str, content: bytes) -> None:
-        """Write an object that may be seen only after all the others."""
+        """Writes an object whole, whatever is there."""
         self.write(name, len(content), iter([content]))
+
+    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+        """Replaces an object in one step if it still holds `old`, and says whether it did.
+
+        Without a conditional write, a rival that writes in the same instant can go unnoticed.
+        """
+        if self.read(name) != old:
+            return False
+        # An object store shows an object when it is whole, and a file system as it grows.
+        first = name if self._filesystem.async_impl else f"{STATE_FOLDER}/{Path(name).name}.next"
+        self.publish(first, new)
+        if first != name:
+            with self._errors(name):
+                self._filesystem.mv(self._prefix + first, self._prefix + name)
+        return self.read(name) == new
+
+    def flush(self) -> None:
+        """Makes the names of the written objects survive power loss."""
+
+    def abort_uploads(self, sizes: Iterable[tuple[str, int]]) -> None:
+        """Drops what a killed run left of these objects, where no listing shows it."""
 
     def remove(self, name: str) -> None:
         with self._errors(name), suppress(FileNotFoundError):
@@ -81,6 +126,40 @@ class Store:
         return source_errors(f"{self.url.rstrip('/')}/{name}")
 
 
+class _S3Store(Store):
+    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+        path, condition = self._prefix + name, {"IfNoneMatch": "*"}
+        if old is not None:
+            with self._errors(name), suppress(FileNotFoundError):
+                condition = {"IfMatch": self._filesystem.info(path)["ETag"]}
+        if self.read(name) != old:
+            return False
+        with self._errors(name):
+            try:
+                self._filesystem.pipe_file(path, new, chunksize=len(new), **condition)
+            except OSError as error:
+                if "ConditionalRequestConflict" in str(error.__cause__):
+                    return False
+                if self.read(name) == old:  # so the store takes no such condition
+                    self._filesystem.pipe_file(path, new)
+        return self.read(name) == new
+
+    def abort_uploads(self, sizes: Iterable[tuple[str, int]]) -> None:
+        def abort(name: str) -> None:
+            bucket, key, _ = self._filesystem.split_path(self._prefix + name)
+            with suppress(OSError):  # it takes rights that writing does not
+                found = self._filesystem.call_s3(
+                    "list_multipart_uploads", Bucket=bucket, Prefix=key
+                )
+                for upload in found.get("Uploads", ()):
+                    if upload["Key"] == key:
+                        self._filesystem.abort_mpu(bucket, key, upload["UploadId"])
+
+        names = (name for name, size in sizes if size >= _UPLOAD_BLOCK_BYTES)
+        with self._errors(""):
+            list(parallel_map(abort, names, self.writers))
+
+
 class _FolderStore(Store):
     folder: Path
 
@@ -89,10 +168,26 @@ class _FolderStore(Store):
         self._space = DiskSpace(self.folder)
         super().__init__(str(self.folder))
 
+    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+        scratch = self.folder / STATE_FOLDER
+        with self._errors(name):
+            scratch.mkdir(parents=True, exist_ok=True)
+            with opened(self.folder) as folder:
+                with suppress(OSError):  # some file systems have no locks
+                    fcntl.flock(folder, fcntl.LOCK_EX)
+                if self.read(name) != old:
+                    return False
+                remove_temporaries(scratch)
+                write_atomically(self.folder / name, new, scratch)
+        return True
+
     def publish(self, name: str, content: bytes) -> None:
         with self._errors(name):
-            flush_file_system(self.folder)
             write_atomically(self.folder / name, content)
+
+    def flush(self) -> None:
+        with self._errors(""):
+            flush_file_system(self.folder)
 
     def remove(self, name: str) -> None:
         super().remove(name)
@@ -122,7 +217,12 @@ class _FolderStore(Store):
 
 def open_store(url: str) -> Store:
     url = absolute_url(url)
-    return _FolderStore(url) if protocol_of(url) == LOCAL else Store(url)
+    protocol = protocol_of(url)
+    return (_FolderStore if protocol == LOCAL else _S3Store if protocol in S3 else Store)(url)
+
+
+def size_in(tag: str) -> int:
+    return int(tag.partition(":")[0])
 
 
 def _tag(info: dict[str, Any]) -> str:

@@ -1,50 +1,35 @@
-"""Walks and reads the folder that is packed, and notices when it changes."""
+"""Looks at and reads the files of the folder that is packed, and notices when one changes."""
 
+import hashlib
 import os
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from stagein import tree
 from stagein.errors import DataError, SourceChanged
-from stagein.model import PIECE_BYTES, STATE_FOLDER, Chunks
+from stagein.model import PIECE_BYTES, Chunks, FileEntry
 from stagein.paths import clean_path, printable
 from stagein.sources import source_errors
+
+OnEntry = Callable[[FileEntry], None]
 
 
 class TreeEntry(NamedTuple):
     path: str  # relative to the packed folder
     kind: Literal["file", "link", "folder"]
-    size: int
-    is_executable: bool
-    link_target: str
-    stamp: str  # differs after any change
+    size: int = 0
+    is_executable: bool = False
+    link_target: str = ""
+    stamp: str = ""  # differs after any change to a file or link
+    sha256: str = ""  # that a receipt promises
 
 
-def walk(root: Path, folder: str = "", closed: Container[str] = ()) -> Iterator[TreeEntry]:
-    """What lies under `folder`, parents first and in byte order, but not under `closed` ones."""
-    prefix = f"{folder}/" if folder else ""
-
-    def is_data(path: str) -> bool:
-        return os.path.basename(path) != STATE_FOLDER
-
-    for path, _ in tree.walk(
-        root / folder,
-        lambda inner: is_data(inner) and prefix + inner not in closed,
-        ordered=True,
-        guard=lambda listed: source_errors(printable(listed)),
-    ):
-        if is_data(path):
-            yield look(root, prefix + path)
+def folder_entry(path: str) -> TreeEntry:
+    return TreeEntry(path, "folder", is_executable=True)
 
 
-def top_names(root: Path) -> set[str]:
-    with source_errors(printable(str(root))):
-        return set(os.listdir(root)) - {STATE_FOLDER}
-
-
-def look(root: Path, path: str) -> TreeEntry:
+def look(root: Path, path: str, follow_links: bool) -> TreeEntry:
     file = f"{root}/{path}"
     try:
         clean_path(path)
@@ -53,28 +38,48 @@ def look(root: Path, path: str) -> TreeEntry:
     with source_errors(printable(file)):
         status = os.lstat(file)
         if stat.S_ISLNK(status.st_mode):
-            return TreeEntry(path, "link", 0, False, os.readlink(file), _stamp(status))
+            target = os.readlink(file)
+            if not follow_links:
+                return TreeEntry(path, "link", link_target=target, stamp=_stamp(status))
+            if not os.path.exists(file):
+                raise unpackable(root, path, f"is a link to {printable(target)}, which is missing")
+            status = os.stat(file)
     if stat.S_ISDIR(status.st_mode):
-        return TreeEntry(path, "folder", 0, True, "", _stamp(status))
+        return folder_entry(path)
     if not stat.S_ISREG(status.st_mode):
         raise unpackable(root, path, "is a device, a socket or a named pipe")
     is_executable = bool(status.st_mode & stat.S_IXUSR)
     return TreeEntry(path, "file", status.st_size, is_executable, "", _stamp(status))
 
 
-def read(root: Path, node: TreeEntry) -> Chunks:
-    """Exactly the bytes that the file had when it was looked at, or an error."""
+def read(root: Path, node: TreeEntry, start: int, size: int) -> Chunks:
+    """Exactly the bytes that the file had there when it was looked at, or an error."""
     path = f"{root}/{node.path}"
     with source_errors(printable(path)), open(path, "rb", buffering=0) as file:
-        left = node.size
+        file.seek(start)
         while _stamp(os.fstat(file.fileno())) == node.stamp:
-            if not left:
+            if not size:
                 return
-            if not (chunk := file.read(min(left, PIECE_BYTES))):
+            if not (chunk := file.read(min(size, PIECE_BYTES))):
                 break
-            left -= len(chunk)
+            size -= len(chunk)
             yield chunk
     raise changed(root, node.path)
+
+
+def read_whole(root: Path, node: TreeEntry, on_entry: OnEntry) -> Chunks:
+    """A file's bytes. At their end, it is held against its receipt and given to `on_entry`."""
+    hasher = hashlib.sha256()
+    for chunk in read(root, node, 0, node.size) if node.size else ():
+        hasher.update(chunk)
+        yield chunk
+    if (found := hasher.hexdigest()) != (node.sha256 or found):
+        raise DataError(
+            f"{printable(str(root / node.path))} is damaged: it has sha256 {found}, but was staged "
+            f"with {node.sha256}. Nothing was published. Run `stagein audit --repair`, or if the "
+            "change is yours, add --ignore-receipt."
+        )
+    on_entry(FileEntry(node.path, "file", sha256=found))
 
 
 def changed(root: Path, path: str) -> SourceChanged:
@@ -84,10 +89,10 @@ def changed(root: Path, path: str) -> SourceChanged:
     )
 
 
-def unpackable(root: Path, path: str, reason: str) -> DataError:
+def unpackable(root: Path, path: str, reason: str, advice: str = "") -> DataError:
     return DataError(
         f"{printable(str(root / path))} cannot be staged: it {reason}. "
-        "Replace or remove it, or pack a folder that holds all that it needs."
+        f"Replace or remove it, or leave it out with --exclude.{advice}"
     )
 
 

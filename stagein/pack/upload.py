@@ -1,60 +1,115 @@
-"""Writes the objects of bundles in one pass, hashing each part and the whole on the way."""
+"""Hashes bundles, writes the objects that OUT lacks, and logs each as it is finished."""
 
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from stagein.archive.cursor import Cursor
 from stagein.hashing import Checksums
 from stagein.model import Chunks
-from stagein.pack.layout import Bundle
+from stagein.pack import tree
+from stagein.pack.bundle import Bundle, BundleHashes
+from stagein.pack.lease import PackLease
 from stagein.pack.log import LogEntry, PackLog
+from stagein.pack.manifest import Names
 from stagein.pack.store import Store
-from stagein.pack.tree import changed
-from stagein.progress import Bar, Progress
+from stagein.progress import Progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import parallel_map
 
 
-def upload(
-    root: Path,
-    bundles: list[Bundle],
-    missing: set[str],
-    store: Store,
-    log: PackLog,
-    progress: Progress,
-) -> None:
-    """Writes the `missing` objects, largest bundle first. The first failure stops them all."""
-    due = [bundle for bundle in bundles if not missing.isdisjoint(bundle.objects)]
-    progress.start("pack", sum(bundle.size for bundle in due))
-    queue = iter(sorted(due, key=lambda bundle: -bundle.size))
+def recall_hashes(bundle: Bundle, log: PackLog) -> None:
+    """Gives a bundle the hashes that it had in an earlier run, if it has not changed since."""
+    entries = [log.objects.get(name, LogEntry(name)) for name in bundle.objects]
+    last, made_from = entries[-1], bundle.made_from
+    if last.digest and all(entry.made_from == made_from for entry in entries):
+        parts = [entry.sha256 for entry in entries]
+        bundle.hashes = BundleHashes(parts, last.sha256_so_far, int(last.digest, 16))
 
-    def write_queued(_: int) -> None:  # a future for each of a million files would fill the memory
+
+def log_entries(bundle: Bundle, names: Sequence[str], tags: dict[str, str]) -> Iterator[LogEntry]:
+    assert bundle.hashes is not None
+    parts, whole, digest = bundle.hashes
+    for index, (name, stored, sha256) in enumerate(zip(bundle.objects, names, parts, strict=True)):
+        entry = _entry(bundle, name, stored, tags[stored], sha256)
+        is_last = index == len(parts) - 1
+        yield entry._replace(sha256_so_far=whole, digest=f"{digest:x}") if is_last else entry
+
+
+def for_each(bundles: Sequence[Bundle], action: Callable[[Bundle], object], width: int) -> None:
+    """Largest first. The first failure stops them all."""
+    queue = iter(sorted(bundles, key=lambda bundle: -bundle.size))
+
+    def take_queued(_: int) -> None:  # a future for each of a million files would fill the memory
         for bundle in queue:
-            with progress.bar(bundle.path, bundle.size) as bar:
-                write(bundle, bar)
+            action(bundle)
 
-    def write(bundle: Bundle, bar: Bar) -> None:
-        cursor, whole = Cursor(bundle.chunks()), Checksums(["sha256"])
+    list(parallel_map(take_queued, range(width), width))
 
-        def part(size: int) -> Chunks:
-            end = whole.size + size
-            for chunk in whole.tee(cursor.span(whole.size, size)):
+
+@dataclass
+class Uploader:
+    root: Path
+    store: Store
+    lease: PackLease
+    log: PackLog
+    progress: Progress
+    tags: dict[str, str]  # of OUT's objects; it adds those that it writes
+
+    def upload(self, names: Names, missing: Container[str]) -> None:
+        def write(bundle: Bundle) -> None:
+            stored = dict(zip(bundle.objects, names[bundle], strict=True))
+            if bundle.hashes:
+                self._write_parts(bundle, stored, missing)
+            else:
+                bundle.read(
+                    self.progress,
+                    lambda name, chunks: self._write(stored[name], bundle.objects[name], chunks),
+                    lambda name, sha256: self._log(bundle, name, stored[name], sha256),
+                )
+            self.log.add([[*log_entries(bundle, names[bundle], self.tags)][-1]])
+
+        due = [bundle for bundle, own in names.items() if any(name in missing for name in own)]
+        for_each(due, write, self.store.writers)
+
+    def _write_parts(self, bundle: Bundle, stored: dict[str, str], missing: Container[str]) -> None:
+        """Reads only the missing parts again. Each must have the hash that it had."""
+        assert bundle.hashes is not None
+        tarball, start = Cursor(bundle.chunks(lambda entry: None)), 0
+
+        def part(size: int, sha256: str) -> Chunks:
+            file, checksums = bundle.file, Checksums(["sha256"])
+            chunks = tree.read(self.root, file, start, size) if file else tarball.span(start, size)
+            for chunk in checksums.tee(chunks):
                 raise_if_cancelled()
                 yield chunk
-                progress.advance(len(chunk), bar)
-            if not cursor.reaches(end) or (end == bundle.size and cursor.reaches(end + 1)):
-                raise changed(root, bundle.origin)
+                self.progress.advance(len(chunk), bar)
+            if checksums.digests()["sha256"] != sha256:
+                raise tree.changed(bundle.origin, "")
 
-        for name, size in bundle.objects.items():
-            raise_if_cancelled()
-            if name in missing:
-                # The first part is a prefix of the whole, so it needs no hash of its own.
-                own = Checksums(["sha256"] if whole.size else [])
-                tag = store.write(name, size, own.tee(part(size)))
-                so_far = whole.digests()["sha256"]
-                sha256 = own.digests().get("sha256", so_far)
-                log.add([LogEntry(name, bundle.made_from, tag, sha256, so_far)])
-            else:
-                for _ in part(size):  # read again for the hash of the whole
-                    pass
+        total = sum(size for name, size in bundle.objects.items() if stored[name] in missing)
+        with self.progress.bar(bundle.path, total) as bar:
+            for (name, size), sha256 in zip(
+                bundle.objects.items(), bundle.hashes.parts, strict=True
+            ):
+                if stored[name] in missing:
+                    self._write(stored[name], size, part(size, sha256))
+                self._log(bundle, name, stored[name], sha256)
+                start += size
 
-    list(parallel_map(write_queued, range(store.writers), store.writers))
+    def _write(self, name: str, size: int, chunks: Chunks) -> None:
+        def while_leased() -> Chunks:
+            for chunk in chunks:
+                yield chunk
+                self.lease.confirm()
+
+        raise_if_cancelled()
+        self.lease.confirm()
+        self.tags[name] = self.store.write(name, size, while_leased())
+
+    def _log(self, bundle: Bundle, name: str, stored: str, sha256: str) -> None:
+        self.log.add([_entry(bundle, name, stored, self.tags[stored], sha256)])
+
+
+def _entry(bundle: Bundle, name: str, stored: str, tag: str, sha256: str) -> LogEntry:
+    return LogEntry(name, bundle.made_from, tag, sha256, "", "" if stored == name else stored)

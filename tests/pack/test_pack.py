@@ -92,7 +92,7 @@ def test_a_copy_packs_to_the_same_hashes(stagein, data, out, tmp_path):
     for folder, place in ((data, out), (copy, tmp_path / "again")):
         stagein("pack", folder, place, "--tar", "models", "--part-bytes", 4096)
     first, second = manifest_of(out), manifest_of(tmp_path / "again")
-    assert list(first) == ["created", "files", "host", "joins", "part_bytes"]
+    assert first["version"] == second["version"]
     assert (first["files"], first["joins"]) == (second["files"], second["joins"])
     assert first["joins"]["models.tar"].items() >= {"extract_to": ".", "top": "models"}.items()
     assert set(tree_of(out)) == {"manifest.json", *first["files"]}
@@ -103,7 +103,9 @@ def test_an_update_writes_what_changed_and_removes_only_its_own(stagein, data, o
     (out / "theirs").write_text("kept")
     (out / "tokens/empty").write_text("damaged")
     (data / "tokens/train.bin").rename(data / "tokens/renamed")
-    assert stagein("pack", data, out, "--json").json["bytes_written"] == len(NOISE)
+    (data / "models/cache/blobs/abc").write_bytes(b"changed")
+    result = stagein("pack", data, out, "--keep-old", 0, "--json").json
+    assert (result["bytes_written"], result["deleted"]) == (len(b"changed"), 1)
     assert set(tree_of(out)) == {"manifest.json", "theirs", *manifest_of(out)["files"]}
     stagein("sync", out, tmp_path / "dest", "--no-prefect")
     assert whole_tree(tmp_path / "dest") == whole_tree(data)
@@ -111,8 +113,9 @@ def test_an_update_writes_what_changed_and_removes_only_its_own(stagein, data, o
 
 def test_a_file_and_a_folder_may_trade_places(stagein, out, tmp_path):
     stagein("pack", fill(tmp_path / "old", {"a": b"1", "b/c": b"2"}), out)
-    stagein("pack", fill(tmp_path / "new", {"a/c": b"1", "b": b"2"}), out)
-    assert set(tree_of(out)) == {"manifest.json", "a/c", "b"}
+    stagein("pack", fill(tmp_path / "new", {"a/c": b"3", "b": b"4"}), out)
+    stagein("sync", out, tmp_path / "dest", "--no-prefect")
+    assert tree_of(tmp_path / "dest") == tree_of(tmp_path / "new")
 
 
 def test_a_link_in_out_never_leads_to_writing_over_the_data(stagein, data, out):
@@ -150,13 +153,14 @@ def test_a_stopped_run_resumes_after_its_last_whole_part(stagein, s3, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content"), [("big", NOISE[::-1]), ("big", b""), ("new", b"x")], ids=[0, 1, 2]
 )
-def test_a_change_during_the_run_leaves_no_manifest(tarred, name, content, out, tmp_path):
+def test_a_change_during_the_run_leaves_the_old_manifest(tarred, name, content, out, tmp_path):
     data = fill(tmp_path / "data", {"d/big": NOISE})
     pack(str(data), str(out), Progress(), part_bytes=99_999)
+    before = manifest_of(out)
     meddler = Meddler(100_000, lambda: (data / "d" / name).write_bytes(content))
     with pytest.raises(SourceChanged, match=r"data/d.* changed while"):
         pack(str(data), str(out), meddler, part_bytes=100_000, tarred=tarred)
-    assert not (out / "manifest.json").exists()
+    assert manifest_of(out) == before
 
 
 def test_any_fsspec_url_can_be_written(data, out, stagein, tmp_path):

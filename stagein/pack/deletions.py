@@ -1,0 +1,73 @@
+"""Which files of OUT's version the next one drops, and whether the two have any path in common."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import NamedTuple
+
+from stagein.archive.tar import TarStream
+from stagein.errors import DataError
+from stagein.model import Item, Untar
+from stagein.pack.entries import TreeEntries
+from stagein.pack.manifest import PackManifest, tarred_folder
+from stagein.pack.store import Store
+from stagein.transfer.untar_rules import place
+
+_LEAST_READ_BYTES = 256 << 20
+
+
+class Deletions(NamedTuple):
+    paths: list[str]  # those that are known by name
+    files: int
+    is_exact: bool  # or else `files` is the least that it can be
+    shares_a_path: bool
+
+
+def find_deletions(
+    previous: PackManifest,
+    planned: PackManifest,
+    entries: TreeEntries,
+    store: Store,
+    whole: Mapping[str, str],
+    bytes_to_write: int,
+) -> Deletions:
+    """`whole` has the names of OUT's sound objects.
+
+    A manifest does not list a tarball's members, so the tarballs that go are read: up to twice
+    as many bytes as this run writes.
+    """
+    kept = {item.identity for item in planned.items.values()}
+    going = [item for item in previous.items.values() if item.identity not in kept]
+    paths = {item.path for item in going if not isinstance(item.sink, Untar)}
+    unnamed, is_exact, budget = 0, True, max(_LEAST_READ_BYTES, 2 * bytes_to_write)
+    is_there = _folders_in_use(previous, entries) if going else set()
+    for item in going:
+        if not isinstance(item.sink, Untar):
+            continue
+        folder, count = tarred_folder(item), previous.files_in(item)
+        if folder and folder not in is_there and count is not None:
+            unnamed += count
+        elif (item.size or 0) <= budget and all(part.name in whole for part in item.objects):
+            budget -= item.size or 0
+            try:
+                paths.update(_members(item, item.sink, store))
+            except (DataError, ValueError):
+                is_exact = False
+        else:
+            is_exact = False
+    before = len(paths)
+    if paths:
+        paths.difference_update(node.path for node in entries if node.kind != "folder")
+    shares = len(paths) < before or len(going) < len(previous.items)
+    return Deletions(sorted(paths), len(paths) + unnamed, is_exact, shares)
+
+
+def _folders_in_use(previous: PackManifest, entries: TreeEntries) -> set[str]:
+    """OUT's --tar folders that the next version has too."""
+    return {node.path for node in entries if node.path in previous.cuts}
+
+
+def _members(item: Item, sink: Untar, store: Store) -> Iterator[str]:
+    chunks = chain.from_iterable(store.chunks(part.name) for part in item.objects)
+    for member in TarStream(chunks, item.path):
+        if member.kind != "folder":
+            yield place(sink.extract_to, member.name)

@@ -1,0 +1,89 @@
+"""Staged folders in or above the one that is packed, whose receipts say what the data is."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import lru_cache
+from pathlib import Path
+
+from stagein.destination.durable import disk_errors
+from stagein.destination.layout import Destination
+from stagein.destination.ownership import Ownership
+from stagein.destination.readiness import MODIFIED, entry_problem
+from stagein.destination.receipt import Origin, published_records, read_marks, read_receipt
+from stagein.errors import DataError, NotReady, bullets
+from stagein.model import STATE_FOLDER
+from stagein.paths import matches, printable
+
+_log = logging.getLogger(__name__)
+
+
+class StagedFolder:
+    """One destination. Paths are absolute, and have no link before their last part."""
+
+    def __init__(self, destination: Destination, origin: Origin, owners: Ownership) -> None:
+        self.origin, self._owners = origin, owners
+        self.prefix = f"{destination.root}/"
+        self.folders: set[str] = set()  # above its entries
+
+    def has(self, location: str) -> bool:
+        return location in self.folders or bool(self._owners.of(location[len(self.prefix) :]))
+
+    def sha256(self, location: str) -> str:
+        path = location[len(self.prefix) :]
+        if (owner := self._owners.of(path)) and not matches(path, self.origin.mutable):
+            return owner.entry.sha256 or ""
+        return ""
+
+
+class StagedFolders:
+    """Opens each when it is first asked for. Raises if a part of it that `is_packed` is damaged."""
+
+    def __init__(self, resources: ExitStack, is_packed: Callable[[str], bool]) -> None:
+        self._resources, self._is_packed = resources, is_packed
+        self._opened: dict[str, StagedFolder] = {}
+        self.around = lru_cache(1024)(self._around)
+
+    def _around(self, folder: str) -> StagedFolder | None:
+        """The nearest staged folder that is this one or lies above it."""
+        if not folder or folder in self._opened:
+            return self._opened.get(folder)
+        destination = Destination(Path(folder))
+        with disk_errors(folder):
+            if destination.journal.exists():
+                raise NotReady(
+                    f"{printable(folder)} is staged, and an update of it is being published or was "
+                    "cut off. Let `stagein sync` finish, then pack it."
+                )
+            if destination.receipt.exists():
+                return self._opened.setdefault(folder, self._open(destination))
+        return self.around(folder.rpartition("/")[0])
+
+    def _open(self, destination: Destination) -> StagedFolder:
+        receipt, marks = read_receipt(destination), read_marks(destination)
+        assert receipt is not None
+        records = [r for r in published_records(destination, receipt) if r.header.role != "spare"]
+        owners = self._resources.enter_context(closing(Ownership(records)))
+        staged, origin = StagedFolder(destination, receipt.origin, owners), receipt.origin
+        damage = [marks["."]] if "." in marks else []
+        for entry in (entry for record in records for entry in record.entries()):
+            location = staged.prefix + entry.path
+            folder = location.rpartition("/")[0]
+            while folder and folder not in staged.folders:
+                staged.folders.add(folder)
+                folder = folder.rpartition("/")[0]
+            if entry.path.startswith(f"{STATE_FOLDER}/") or not self._is_packed(location):
+                continue
+            problem = marks.get(entry.path) or entry_problem(destination.root, entry)
+            # A file that was only touched is proven as it is read.
+            if problem not in (None, MODIFIED) and not matches(entry.path, origin.mutable):
+                damage.append(printable(f"{entry.path}: {problem}"))
+        shown = printable(str(destination.root))
+        if damage:
+            raise DataError(
+                f"{shown} is no longer as it was staged. Run `stagein audit --repair`, or if the "
+                f"changes are yours, add --ignore-receipt:{bullets(damage)}"
+            )
+        if origin.only or origin.exclude or origin.split:
+            _log.warning("%s holds only a part of its source, and that part is packed.", shown)
+        return staged
