@@ -105,10 +105,8 @@ class Contents:
         if globs := [glob for glob in self._options.exclude if matches(path, [glob])]:
             self._idle_globs.difference_update(globs)
             return _EXCLUDED
-        if (staged := self._staged_around(place)) and not staged.has(place):
-            # A folder of the user's own may lie in a staged one.
-            if str(self.root) in staged.folders or not f"{self.root}/".startswith(staged.prefix):
-                return _NOT_STAGED
+        if (staged := self._staged_around(place)) and not staged.admits(place, str(self.root)):
+            return _NOT_STAGED
         if matches(path, self._options.include):
             return None
         with source_errors(printable(place)):

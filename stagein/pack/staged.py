@@ -26,7 +26,10 @@ class StagedFolder:
         self.prefix = f"{destination.root}/"
         self.folders: set[str] = set()  # above its entries
 
-    def has(self, location: str) -> bool:
+    def admits(self, location: str, packed_folder: str) -> bool:
+        """Whether its receipt names this, or the packed folder is the user's own inside it."""
+        if f"{packed_folder}/".startswith(self.prefix) and packed_folder not in self.folders:
+            return True
         return location in self.folders or bool(self._owners.of(location[len(self.prefix) :]))
 
     def sha256(self, location: str) -> str:

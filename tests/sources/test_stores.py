@@ -67,8 +67,7 @@ def test_a_requester_pays_bucket(s3, proxy, folder, opened):
 
 def test_pack_sends_parts_of_one_length(stagein, s3, proxy, folder, tmp_path):
     (folder / "tree").mkdir()
-    for number in range(7):
-        (folder / f"tree/{number}").write_bytes(noise(5 * MIB + 100_000 * number, number))
+    (folder / "tree/member").write_bytes(noise(37 * MIB))  # its header puts the chunks out of step
     proxy.script.add(s3_rules.parts_of_one_length())
     url = s3.new_url()
     stagein("pack", folder, url, "--tar", "tree")
