@@ -9,7 +9,7 @@ import tarfile
 
 from stagein.archive import tar
 from stagein.errors import StageinError
-from stagein.manifests import kinds, text
+from stagein.manifests import kinds, lists, text
 from stagein.manifests.context import ReadContext
 from stagein.manifests.locate import digest_of
 from stagein.shards import mds, tokens
@@ -39,6 +39,19 @@ def manifest_seeds():
             groups = {"sa": {"shards": 2, "pairs": pairs}}
             document |= {"num_shards": 2, "num_pairs": pairs, "groups": groups}
         yield json.dumps(document).encode()
+    shards = [{"url": url, "nsamples": 1, "filesize": 2} for url in ("a/b.tar", "s3://c/d.tar")]
+    yield json.dumps({"wids_version": 1, "shardlist": shards}).encode()
+
+
+def a_list(data):
+    if read := lists.reader_for(data, "list"):
+        digest_of(read(ReadContext("https://host.invalid", "host", "")))
+
+
+def list_seeds():
+    md5 = b"0f" * 16
+    yield b"%b  a\n\\%b *b/c\\n\nMD5 (d) = %b\n" % (md5, md5, md5)
+    yield b"http://u:p@h:1/a?q\ts3://b/c\n out=d\n checksum=md5=%b\nhf://o/r/{a,b}/{0..2}\n" % md5
 
 
 def tar_headers(data):
@@ -78,6 +91,7 @@ def mds_seeds():
 
 PARSERS = {
     "manifest": (manifest, manifest_seeds),
+    "list": (a_list, list_seeds),
     "tar": (tar_headers, tar_seeds),
     "mds": (lambda data: mds.scan_raw(data, "fuzzed"), mds_seeds),
     "npy": (

@@ -1,0 +1,61 @@
+"""Write a transfer manifest for the data under SOURCE. It is read once, and nothing is copied.
+
+A run that is stopped resumes, and a later one reads only what has changed. If SOURCE changes
+meanwhile, nothing is written.
+
+examples:
+  stagein manifest s3://corpora/tars -o s3://corpora/tars/manifest.json
+  stagein manifest /mnt/shared/corpus -o corpus.json --exclude '*.tmp'
+"""
+
+import argparse
+import shlex
+from dataclasses import replace
+
+from stagein.cli.command import Outcome, size_argument
+from stagein.describe import describe
+from stagein.staging.job import SyncOptions, source_url
+from stagein.units import counted, format_size
+
+FAILED = dict.fromkeys(("host", "created", "files", "bytes", "bytes_read"))
+_FLAGS = {
+    "--force": "read every file, also those that an earlier run has read",
+    "--overwrite": "replace a FILE that this command did not write",
+    "--requester-pays": "accept the charges of a requester-pays S3 bucket",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a folder, s3:// or any fsspec URL that can be listed")
+    add("-o", "--output", metavar="FILE", required=True, help="a path or URL, also inside SOURCE")
+    add("--exclude", action="append", metavar="GLOB", help="leave out what matches; repeatable")
+    add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")
+    for flag, purpose in _FLAGS.items():
+        add(flag, action="store_true", help=purpose)
+
+
+def run(args: argparse.Namespace) -> Outcome:
+    options = SyncOptions(limit_rate=args.limit_rate, requester_pays=args.requester_pays)
+    result = describe(
+        source_url(args.source),
+        args.output,
+        replace(options.read_policy(), limit_rate=options.limit_rate),
+        exclude=args.exclude or (),
+        force=args.force,
+        overwrite=args.overwrite,
+    )
+    mirror = ["--from", result.data_url] if result.data_url else []
+    summary = (
+        f"{result.url} is ready: {counted(result.files, 'file')}, {format_size(result.size)}, "
+        f"of which this run read {format_size(result.bytes_read)}.\n"
+        f"Stage it with: {shlex.join(['stagein', 'sync', result.url, 'DEST', *mirror])}"
+    )
+    fields = {
+        "host": result.host,
+        "created": result.created,
+        "files": result.files,
+        "bytes": result.size,
+        "bytes_read": result.bytes_read,
+    }
+    return Outcome(summary, fields)

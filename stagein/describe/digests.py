@@ -1,0 +1,71 @@
+"""The sha256 of objects where they lie, read as `sync` reads them and then dropped."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from stagein.destination.disk_space import DiskSpace
+from stagein.errors import HashMismatch
+from stagein.model import Item
+from stagein.pack.log import LogEntry, PackLog
+from stagein.progress import Tally, current_progress
+from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.retry import retry
+from stagein.runtime.threads import io_threads, parallel_map
+from stagein.sources import ReadPolicy, open_source, redact, source_errors
+from stagein.sources.urls import LOCAL, protocol_of
+from stagein.transfer.digests import BadParts, StreamDigests
+from stagein.transfer.resume import PieceLog
+from stagein.transfer.reuse import LocalParts
+from stagein.transfer.stream import Stream, TransferContext
+from stagein.transfer.window import Window
+
+
+def sha256_of_each(
+    items: Sequence[Item], data_url: str, policy: ReadPolicy, log: PackLog, tally: Tally
+) -> dict[str, str]:
+    """By path. What `log` knows of an unchanged object is taken, and all else is added to it."""
+    stamps = {item.path: _stamp(item, data_url) for item in items}
+    unread = [
+        item
+        for item in items
+        if not ((tag := item.objects[0].tag) and log.has(item.path, stamps[item.path], tag))
+    ]
+    unread.sort(key=lambda item: -(item.size or 0))  # one file's hash cannot be hurried
+    current_progress().start("read", sum(item.size or 0 for item in unread))
+    source = open_source([data_url], replace(policy, on_bytes=tally.add))
+    with closing(source), closing(Window()) as window:
+        context = TransferContext(source, window, DiskSpace(Path()), raise_if_cancelled)
+
+        def add_to_log(item: Item) -> None:
+            try:
+                sha256 = retry(lambda: _sha256(item, context), [0], lambda e: type(e) is BadParts)
+            except BadParts as fault:
+                raise HashMismatch(f"{fault} It is damaged there. Upload it again.") from None
+            log.add([LogEntry(item.path, stamps[item.path], item.objects[0].tag or "", sha256)])
+
+        for _ in parallel_map(add_to_log, unread, io_threads(), ahead=1000):
+            pass
+    return {item.path: log.objects[item.path].sha256 for item in items}
+
+
+def _stamp(item: Item, data_url: str) -> str:
+    """With the tag, it tells one version of an object. A local file's mtime can be set back."""
+    changed_at = 0
+    if protocol_of(data_url) == LOCAL:
+        with source_errors(path := os.path.join(data_url, item.path)):
+            changed_at = os.stat(path).st_ctime_ns
+    return f"{redact(data_url)}:{item.size}:{changed_at}"
+
+
+def _sha256(item: Item, context: TransferContext) -> str:
+    """Also checks the store's own checksum, so that a damaged download is never vouched for."""
+    [stored] = item.objects
+    stated = replace(stored, digests=stored.digests or context.source.stated_digests(stored))
+    digests = StreamDigests(replace(item, objects=(stated,)))
+    nothing_kept = PieceLog(None, ""), LocalParts({})
+    with closing(Stream(item, digests, context, lambda _: None, *nothing_kept)) as stream:
+        stream.finish()
+    return str(digests.sha256)
