@@ -37,20 +37,20 @@ def find_groups(sizes: Mapping[str, int], stated: Mapping[str, str]) -> dict[str
 
     `stated` gives the group of each file that is known to be part of a shard.
     """
-    stems = {stem_of(path): group for path, group in stated.items()}
-    stems |= stated  # 7.tar.idx goes with 7.tar
-    others = [path for path in sizes if path not in stated and not is_index(path)]
+    of_stated = {stem_of(path): group for path, group in stated.items()} | dict(stated)
+    others = {path: stem_of(path) for path in sizes if path not in stated and not is_index(path)}
     groups: dict[str, list[str]] = {}
     for is_data in _rules(sizes):
-        chosen = [path for path in others if sizes[path] > LARGE_BYTES or is_data(path)]
-        known = {stem_of(path): stem_of(path) for path in chosen}
-        known |= {path: stems.get(stem_of(path), stem_of(path)) for path in chosen} | stems
+        chosen = {p: stem for p, stem in others.items() if sizes[p] > LARGE_BYTES or is_data(p)}
+        by_stem = {stem: stem for stem in chosen.values()}
+        # A whole path is a stem too, for 7.tar.idx.
+        by_stem |= {path: of_stated.get(stem, stem) for path, stem in chosen.items()} | of_stated
         groups = defaultdict(list)
         for path, group in stated.items():
             groups[group].append(path)
-        for path in others:
-            if (stem := stem_of(path)) in known:
-                groups[known[stem]].append(path)
+        for path, stem in others.items():
+            if stem in by_stem:
+                groups[by_stem[stem]].append(path)
         divided = sum(sizes[path] for paths in groups.values() for path in paths)
         if groups and 2 * divided >= sum(sizes[path] for path in (*stated, *others)):
             break
