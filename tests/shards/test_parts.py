@@ -83,6 +83,18 @@ def test_a_packed_set_is_decompressed_and_proven(workers, sync, stagein, dest, t
 
 
 @slow
+def test_lists_without_sizes_give_the_shares_of_the_folder(workers, nginx, sync, tmp_path):
+    hashes = tree_of(folder := shutil.copytree(workers, tmp_path / "served"))
+    put(folder / "SHA256SUMS", "".join(f"{hashes[name]}  {name}\n" for name in hashes).encode())
+    url = nginx.serve(folder).rstrip("/")
+    urls = put(tmp_path / "urls.txt", "".join(f"{url}/{n}\n out={n}\n" for n in hashes).encode())
+    sources = {"folder": [workers, "--no-manifest"], "sums": [url], "urls": [urls]}
+    for name, source in sources.items():
+        sync(*source, "--decompress", "--split", "1/3", to=tmp_path / name)
+    assert tree_of(tmp_path / "folder") == tree_of(tmp_path / "sums") == tree_of(tmp_path / "urls")
+
+
+@slow
 def test_decompressing_needs_an_index(workers, sync, tmp_path):
     (shutil.copytree(workers / "w1", tmp_path / "set") / "index.json").unlink()
     error = sync(tmp_path / "set", "--no-manifest", "--decompress", expect=2).stderr
