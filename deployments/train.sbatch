@@ -12,6 +12,8 @@
 # Each task waits until its own node's copy is ready, and no update is published there until the
 # task ends. This is no prolog, since a prolog that fails drains the node.
 #
+# With SPLIT_FROM=URL, the job first stages into DATA, on each node, that node's share of the shards.
+#
 # One task drives all 8 GPUs and their loaders: set --cpus-per-task to your nodes' cores.
 # --mem=0 is all of a node's memory.
 set -euo pipefail
@@ -21,7 +23,20 @@ export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}
 
 data=${DATA:-/scratch/data/nemotron}
 options=(--wait "${WAIT_SECONDS:-1800}")
+stagein=(stagein)
+
+if [[ -n ${SPLIT_FROM:-} ]]; then
+  if [[ -z ${DATA:-} || -n ${VERSION:-} ]]; then
+    echo "With SPLIT_FROM, set DATA to a folder for the shares, and unset VERSION." >&2
+    exit 2
+  fi
+  # A node's number is known only on that node, so a shell there fills it in.
+  stagein=(sh -c 'exec stagein "$0" --split "$SLURM_NODEID/$SLURM_JOB_NUM_NODES" "$@"')
+  srun --kill-on-bad-exit=1 --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 \
+    "${stagein[@]}" sync "$SPLIT_FROM" "$data" "${options[@]}" --prune --no-prefect
+fi
+
 # With VERSION set, as `stagein fleet status` shows it, every node must hold that very version.
 [[ -z ${VERSION:-} ]] || options+=(--expect "$VERSION")
 
-exec srun --kill-on-bad-exit=1 stagein hold "$data" "${options[@]}" -- "$@"
+exec srun --kill-on-bad-exit=1 "${stagein[@]}" hold "$data" "${options[@]}" -- "$@"

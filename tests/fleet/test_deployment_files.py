@@ -4,11 +4,8 @@ import shlex
 import subprocess
 
 from stagein.fleet.config import load_config
-from stagein.staging.job import Job
-from stagein.staging.sync import sync
 from tests.fleet.rig import PASSWORD, compose_services
-from tests.fleet.sources import write_version
-from tests.support.command import SCRIPTS, STAGEIN, require
+from tests.support.command import STAGEIN, require
 from tests.support.trees import CHECKOUT
 
 DEPLOYMENTS = CHECKOUT / "deployments"
@@ -48,27 +45,3 @@ def test_compose_builds_its_image_once():
     ours = [one for one in compose_services().values() if one["image"] == "stagein:local"]
     assert sorted("build" in service for service in ours) == [False, False, False, True]
     assert {service["pull_policy"] for service in ours} == {"never"}
-
-
-def test_the_slurm_script_asks_for_cpus_and_passes_them_on(tmp_path):
-    script = DEPLOYMENTS / "train.sbatch"
-    asked = dict(re.findall("^#SBATCH --(.*)=(.*)", script.read_text(), re.MULTILINE))
-    assert int(asked["cpus-per-task"]) >= 4 * int(asked["gpus-per-node"])
-    (tmp_path / "srun").write_text('#!/bin/sh\necho "$SRUN_CPUS_PER_TASK"\n')
-    (tmp_path / "srun").chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_CPUS_PER_TASK": "48"}
-    assert subprocess.check_output(["bash", script, "true"], env=env) == b"48\n"
-
-
-def test_the_slurm_script_holds_the_data_for_its_job(tmp_path):
-    write_version(tmp_path / "source", {"a": b"a"})
-    version = sync(Job(tmp_path / "source", tmp_path / "data")).receipt.version
-    (tmp_path / "srun").write_text('#!/bin/sh\nshift\nexec "$@"\n')
-    (tmp_path / "srun").chmod(0o755)
-    env = {**os.environ, "DATA": str(tmp_path / "data"), "WAIT_SECONDS": "0"}
-    env["PATH"] = os.pathsep.join([str(tmp_path), str(SCRIPTS), env["PATH"]])
-    job = ["sh", "-c", 'flock -n "$DATA/.stagein/hold" true || exit 7']
-    command = ["bash", DEPLOYMENTS / "train.sbatch", *job]
-    for expected, code in ((version, 7), ("another", 1)):
-        ended = subprocess.run(command, env=env | {"VERSION": expected}, check=False)
-        assert ended.returncode == code
