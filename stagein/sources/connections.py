@@ -119,8 +119,10 @@ class Response:
 
 
 class Connections:
-    def __init__(self, policy: ReadPolicy, ca_bundle: str | None = None) -> None:
-        self._policy = policy
+    def __init__(
+        self, policy: ReadPolicy, ca_bundle: str | None = None, uses_proxies: bool = True
+    ) -> None:
+        self._policy, self._uses_proxies = policy, uses_proxies
         self._ca_bundle = named_bundle(ca_bundle)
         self._idle: dict[HttpOrigin, list[HTTPConnection]] = defaultdict(list)
         self._proxies: dict[HttpOrigin, SplitResult | None] = {}
@@ -128,17 +130,19 @@ class Connections:
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def send(self, method: str, url: SplitResult, headers: Mapping[str, str]) -> Response:
+    def send(
+        self, method: str, url: SplitResult, headers: Mapping[str, str], body: bytes = b""
+    ) -> Response:
         """One request. `url` is escaped, and has no user or password."""
         origin = HttpOrigin.of(url)
         if origin not in self._proxies:
-            self._proxies[origin] = proxy_for(*origin)
+            self._proxies[origin] = proxy_for(*origin) if self._uses_proxies else None
         proxy = self._proxies[origin]
         target = (url.path or "/") + (f"?{url.query}" if url.query else "")
         headers = {**headers, **self._cookies.headers_for(url)}
         if proxy and origin.scheme == "http":
             target, headers = url.geturl(), headers | _proxy_headers(proxy)
-        head = _request_head(method, target, {"Host": origin.authority, **headers})
+        head = _request_head(method, target, {"Host": origin.authority, **headers}) + body
         kept = None
 
         def attempt() -> Response:

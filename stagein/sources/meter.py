@@ -14,10 +14,10 @@ STEP_SECONDS = 0.05
 
 
 class Meter:
-    def __init__(self, policy: ReadPolicy) -> None:
+    def __init__(self, policy: ReadPolicy, largest_step: int = LARGEST_STEP) -> None:
         self.policy = policy
-        step = int(policy.limit_rate * STEP_SECONDS) if policy.limit_rate else LARGEST_STEP
-        self._step = max(SMALLEST_STEP, min(LARGEST_STEP, step))
+        step = int(policy.limit_rate * STEP_SECONDS) if policy.limit_rate else largest_step
+        self._step = max(SMALLEST_STEP, min(largest_step, step))
         self._next_read_at = 0.0
         self._lock = threading.Lock()
 

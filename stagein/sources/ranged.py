@@ -63,9 +63,10 @@ class RangedReader(ObjectReader):
         self._whole: Response | None = None  # an answer that ignored Range, for the stream to use
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        retrying(lambda: self._read_once(offset, buffer), self._subject)
+        retrying(lambda: self.read_once(offset, buffer), self._subject)
 
-    def _read_once(self, offset: int, buffer: memoryview) -> None:
+    def read_once(self, offset: int, buffer: memoryview) -> None:
+        """One attempt, for a caller that has somewhere else to turn."""
         if not self._size:
             self._open_whole().close()
         while buffer:

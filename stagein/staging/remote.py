@@ -16,6 +16,7 @@ from stagein.runtime.processes import Processes
 from stagein.runtime.threads import result_of
 from stagein.sources import open_source
 from stagein.staging.job import SyncOptions
+from stagein.staging.peering import NamedFolders
 from stagein.staging.plan import Pending
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step
@@ -35,6 +36,7 @@ class RemoteRunner:
     destination: Destination
     options: SyncOptions
     data_urls: tuple[str, ...] = field(repr=False)
+    folders: NamedFolders = field(default=NamedFolders(), repr=False)
 
     def run(self, step: Step) -> int:
         """Returns the bytes fetched."""
@@ -48,9 +50,14 @@ class RemoteRunner:
         tally = Tally()
         policy = self.options.read_policy(tally.add)
         space = DiskSpace(self.destination.work, self.options.min_free)
-        with closing(open_source(self.data_urls, policy)) as source, closing(Window()) as window:
+        with (
+            closing(open_source(self.data_urls, policy)) as source,
+            closing(Window()) as window,
+            closing(self.folders.parents(policy)) as parents,
+        ):
+            how = raise_if_cancelled, None, self.options.keep_mtimes
             context = TransferContext(
-                source, window, space, raise_if_cancelled, keep_mtimes=self.options.keep_mtimes
+                source, window, space, *how, parents if self.folders.urls else None
             )
             yield StepRunner(self.destination, context, Progress(), lambda _: False), tally
 
@@ -65,7 +72,8 @@ class BatchProcesses:
     def __init__(
         self, remote: RemoteRunner, context: TransferContext, tally: Tally, steps: Sequence[Step]
     ) -> None:
-        self._remote = replace(remote, data_urls=(remote.data_urls[context.source.leading_mirror],))
+        leading = remote.data_urls[context.source.leading_mirror]
+        self._remote = replace(remote, data_urls=(leading,), folders=NamedFolders())
         self._context, self._tally = context, tally
         items = sum(len(step.pending) for step in steps if len(step.pending) > 1)
         wanted = min(MOST_PROCESSES, items // ITEMS_FOR_A_PROCESS)

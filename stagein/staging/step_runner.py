@@ -11,6 +11,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.work import Attempt, missing_work
 from stagein.errors import ItemsFailed, StageinError
 from stagein.model import Item
+from stagein.peers.feed import Feed, read_small_files
 from stagein.progress import Bar, Progress
 from stagein.staging.concurrency import AdaptiveConcurrency
 from stagein.staging.plan import Pending
@@ -57,7 +58,10 @@ class StepRunner:
             raise ItemsFailed(failures)
 
     def _stage(self, left: list[Pending], bar: Bar, failures: dict[str, StageinError]) -> None:
-        if len(left) > 1:
+        parents, small = self._context.parents, {}
+        if len(left) > 1 and parents and parents.has_peers():
+            small = read_small_files(parents, (t.item for t in left if not (t.refusal or t.local)))
+        elif len(left) > 1:
             with disk_errors(left[0].item.path):
                 self.committed.update(self._children([t for t in left if not t.refusal]))
             done = (todo.item for todo in left if todo.item.identity in self.committed)
@@ -66,7 +70,7 @@ class StepRunner:
         if left:
             resumable = len(left) == 1 and self._resumes(left[0].item)
             resumes = left[0].item.identity if resumable else None
-            self._attempt(left, partial(self._fetch, bar), failures, resumes)
+            self._attempt(left, partial(self._fetch, bar, small), failures, resumes)
 
     def _from_original(self, todo: Pending) -> Pending:
         """Points an item at the finished file that has its bytes. If that failed, it is fetched."""
@@ -128,7 +132,9 @@ class StepRunner:
         if todo.found and adopt(todo.item, todo.found, self._destination.root, attempt):
             self._progress.advance(todo.found.size, bar)
 
-    def _fetch(self, bar: Bar, attempt: Attempt, todo: Pending) -> None:
+    def _fetch(
+        self, bar: Bar, small: dict[str, memoryview], attempt: Attempt, todo: Pending
+    ) -> None:
         def advance(count: int) -> None:
             self._progress.advance(count, bar)
             for folder, error in todo.obstacles if count > 0 else ():
@@ -137,4 +143,6 @@ class StepRunner:
 
         if todo.refusal:
             raise todo.refusal
-        Fetch(todo.item, attempt, self._context, advance, LocalParts(todo.local)).run()
+        context, content = self._context, small.pop(todo.item.identity, None)
+        feed = Feed(todo.item, context.parents, context.relay, content)
+        Fetch(feed, attempt, context, advance, LocalParts(todo.local)).run()

@@ -14,10 +14,15 @@ from stagein.destination.records import EntryList, RecordHeader
 from stagein.destination.work import Attempt
 from stagein.errors import DataError, HashMismatch, SourceChanged
 from stagein.model import CutSamples, Decompress, Digests, FileEntry, Item, Untar
+from stagein.peers.feed import Feed
+from stagein.peers.parents import NoPeer
+from stagein.peers.protocol import Unpacked
+from stagein.peers.staged import StagedItem, proof_at_peer
 from stagein.runtime.retry import retry
 from stagein.shards import check_shard
 from stagein.transfer import sinks
 from stagein.transfer.digests import BadParts, StreamDigests
+from stagein.transfer.from_records import copy_from_records
 from stagein.transfer.resume import PieceLog
 from stagein.transfer.reuse import LocalParts
 from stagein.transfer.stream import Stream, TransferContext
@@ -29,6 +34,9 @@ MOST_PASSES = 4
 
 def _header_for(item: Item, proofs: Sequence[Digests] = (), tag_name: str = "") -> RecordHeader:
     """`proofs` has the digests that each part passed, if they are more than the manifest's."""
+    if isinstance(item, StagedItem):
+        proof, archive = proof_at_peer(item.header.verified_by), item.header.archive_sha256
+        return RecordHeader(item.path, item.identity, "data", proof, int(time.time()), archive)
     proofs = proofs or [part.digests for part in item.objects]
     algorithms = {algorithm for digests in proofs for algorithm, _ in digests if all(proofs)}
     if isinstance(item.sink, Decompress):
@@ -49,12 +57,16 @@ class _UnhashedFault(DataError):
 
 @dataclass
 class Fetch:
-    item: Item
+    feed: Feed
     attempt: Attempt
     context: TransferContext
     on_progress: Callable[[int], None]
     local: LocalParts
     _progress: int = 0
+
+    @property
+    def item(self) -> Item:
+        return self.feed.item
 
     def run(self) -> None:
         """Leaves the item's record in the attempt, or else nothing but resumable pieces."""
@@ -78,6 +90,10 @@ class Fetch:
         seen: list[str] = []
 
         def may_be_the_download(fault: Exception) -> bool:
+            if isinstance(fault, Unpacked):
+                self.feed.wants_files = True
+                self._advance(-self._progress)
+                return True
             if isinstance(fault, BadParts):
                 log.distrusted = fault.parts
                 if self.local.drop(fault.parts):  # the old file has rotted; the source is untried
@@ -87,6 +103,11 @@ class Fetch:
                 log.distrusted = range(len(self.item.objects))
             elif not (isinstance(fault, SourceChanged) and self.item.is_hashed):
                 return False
+            if self.feed.has_supplied and not isinstance(fault, SourceChanged):
+                if self.feed.correct(log.hashes, self.attempt.folder):
+                    log.distrusted = ()
+                self._advance(-self._progress)
+                return True
             is_sure = str(fault) in seen or len(seen) + 1 >= MOST_PASSES
             seen.append(str(fault))
             self._advance(-self._progress)
@@ -108,9 +129,11 @@ class Fetch:
         return bool(names) and all(map(self.context.source.switch_copy, names))
 
     def _one_pass(self, file: str, log: PieceLog) -> None:
-        item, source = self.item, self.context.source
+        item, source, feed = self.item, self.context.source, self.feed
+        if feed.wants_files and self._copy_from_records():
+            return
         if sinks.is_tiny(item) and not self.local:
-            entry, digests = sinks.copy_tiny(item, file, self.context)
+            entry, digests = sinks.copy_tiny(feed, file, self.context)
             sinks.set_execute_bits(item, file)
             self._advance(entry.size)
             self.attempt.record_files(_header_for(item, [digests], source.tag_name), [entry])
@@ -119,7 +142,7 @@ class Fetch:
         hashes = StreamDigests(expected)
         with (
             closing(EntryList(self.attempt.folder)) as entries,
-            closing(Stream(item, hashes, self.context, self._advance, log, self.local)) as stream,
+            closing(Stream(feed, hashes, self.context, self._advance, log, self.local)) as stream,
         ):
             try:
                 self._sink(stream, Path(file), log, entries)
@@ -131,6 +154,17 @@ class Fetch:
                 raise
             proofs = [part.digests for part in expected.objects]
             self.attempt.record(_header_for(item, proofs, source.tag_name), entries)
+
+    def _copy_from_records(self) -> bool:
+        """False if no peer can give the item's files, so that the origin is next."""
+        try:
+            copy_from_records(self.feed, self.attempt, self.context, self._advance)
+        except NoPeer as nobody:
+            self.feed.turn_to_origin(nobody)
+            self._advance(-self._progress)
+            return False
+        self._advance((self.item.size or 0) - self._progress)
+        return True
 
     def _with_stated_digests(self) -> Item:
         """The item with the checksums of its store, which its identity does without."""

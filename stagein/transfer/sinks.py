@@ -19,6 +19,7 @@ from stagein.model import (
     FileEntry,
     Item,
 )
+from stagein.peers.feed import Feed
 from stagein.shards import cut_samples
 from stagein.transfer.digests import BadParts, impostor_note, mismatch
 from stagein.transfer.resume import PieceLog
@@ -56,14 +57,15 @@ def is_tiny(item: Item) -> bool:
     )
 
 
-def copy_tiny(item: Item, file: str, context: TransferContext) -> tuple[FileEntry, Digests]:
+def copy_tiny(feed: Feed, file: str, context: TransferContext) -> tuple[FileEntry, Digests]:
     """Copies without a stream, which for tiny files would cost more than their bytes.
 
     Also returns the digests that proved it.
     """
+    item = feed.item
     [stored] = item.objects
     content = memoryview(bytearray(stored.size or 0))
-    if content:
+    if content and not feed.read_into(0, content):
         with closing(context.open(stored)) as reader:
             reader.read_into(0, content)
     digests = stored.digests or context.source.stated_digests(stored)

@@ -11,7 +11,10 @@ from functools import partial
 from typing import NamedTuple
 
 from stagein.destination.disk_space import DiskSpace
-from stagein.model import PIECE_BYTES, SMALL_BYTES, Item, SourceObject
+from stagein.model import PIECE_BYTES, SMALL_BYTES, SourceObject
+from stagein.peers.feed import Feed
+from stagein.peers.offer import Relay
+from stagein.peers.parents import Parents
 from stagein.runtime.cancellation import POLL_SECONDS
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import ThreadPool
@@ -35,6 +38,8 @@ class TransferContext:
     checkpoint: Callable[[], None]  # raises if the run must not go on
     processes: Processes | None = None
     keep_mtimes: bool = False
+    parents: Parents | None = None
+    relay: Relay | None = None
 
     def open(self, stored: SourceObject) -> ObjectReader:
         """Opens an object. Where a hash decides, any version of it is worth a try."""
@@ -56,15 +61,15 @@ class Stream:
 
     def __init__(
         self,
-        item: Item,
+        feed: Feed,
         digests: StreamDigests,
         context: TransferContext,
         on_piece: Callable[[int], None],
         kept: PieceLog,
         local: LocalParts,
     ) -> None:
-        self.digests, self.local = digests, local
-        self._item, self._context, self._on_piece, self._kept = item, context, on_piece, kept
+        self.digests, self.local, self._feed, self._item = digests, local, feed, feed.item
+        self._context, self._on_piece, self._kept = context, on_piece, kept
         self._readers: dict[int, ObjectReader] = {}
         self._mutex = threading.Lock()
         self._is_verified = False
@@ -151,16 +156,20 @@ class Stream:
         wanted = [segment for segment in piece.segments if segment.end > segment.start]
         if self._kept.load(piece.number, piece.data):
             wanted = [segment for segment in wanted if segment.part in self._kept.distrusted]
-        piece.on_disk = True
-        for part, offset, start, end, _ in wanted:
+        piece.on_disk, missing = True, []
+        for segment in wanted:
+            part, offset, start, end, _ = segment
             is_local = self.local.read_into(part, offset, piece.data[start:end])
             piece.on_disk &= is_local and part in self.local.cloned
-            if is_local:
-                continue
-            began = time.monotonic()
-            self._reader(part).read_into(offset, piece.data[start:end])
-            if end - start == PIECE_BYTES:
-                self._context.window.note_piece(time.monotonic() - began)
+            if not is_local:
+                missing.append(segment)
+        began = time.monotonic()
+        if missing and not self._feed.read_into(piece.number, piece.data):
+            for part, offset, start, end, _ in missing:
+                self._reader(part).read_into(offset, piece.data[start:end])
+        if [segment.end - segment.start for segment in missing] == [PIECE_BYTES]:
+            self._context.window.note_piece(time.monotonic() - began)
+        self._feed.pass_on(piece.number, piece.data)
 
     def _reader(self, part: int) -> ObjectReader:
         with self._mutex:

@@ -1,0 +1,176 @@
+"""A staged folder, on a disk or behind a share, as SOURCE and as --from."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from stagein.destination.layout import Destination
+from stagein.destination.part import Part
+from stagein.destination.receipt import Origin, Receipt, read_receipt
+from stagein.errors import DataError, SourceError, UsageError, bullets
+from stagein.manifests.locate import digest_of
+from stagein.model import Item, Manifest, Untar
+from stagein.peers.peer import is_staged
+from stagein.peers.staged import Holding, StagedItem, StagedManifest, read_holding
+from stagein.shards.files import STATED_KINDS, is_index
+from stagein.sources import redact
+from stagein.sources.redaction import host_label
+from stagein.sources.urls import LOCAL, protocol_of
+from stagein.staging.job import SyncOptions, source_url
+
+_AS_MIRROR = "Give its manifest as SOURCE, and this folder with --from."
+_log = logging.getLogger(__name__)
+
+
+def with_staged_folders(
+    source: str,
+    options: SyncOptions,
+    destination: Destination | None,
+    read: Callable[[SyncOptions], Manifest],
+) -> Manifest:
+    """Reads a staged SOURCE by its records, and any other with `read`, given the plain mirrors."""
+    policy, source = options.read_policy(), source_url(source)
+    mirrors = [source_url(url) for url in options.mirrors]
+    folders = [url for url in mirrors if is_staged(url, policy)]
+    if not options.no_manifest and is_staged(source, policy):
+        holding = read_holding(source, policy)
+        if not _is_read_by_its_index(source, holding, options, destination):
+            if destination and protocol_of(source) == LOCAL:
+                _require_apart(source, destination)
+            if plain := [url for url in mirrors if url not in folders]:
+                raise UsageError(
+                    f"{redact(source)} is a staged folder, so --from must name other staged "
+                    f"folders, and {redact(plain[0])} is none. Give the manifest as SOURCE."
+                )
+            return _copy_of(source, holding, options, folders)
+    manifest = read(replace(options, mirrors=tuple(u for u in mirrors if u not in folders)))
+    return _with_mirrors(manifest, folders, options) if folders else manifest
+
+
+def manifest_digest(manifest: Manifest) -> str:
+    return manifest.digest if isinstance(manifest, StagedManifest) else digest_of(manifest)
+
+
+def original_of(manifest: Manifest) -> Receipt | None:
+    """The receipt of the staged folder that is SOURCE, if one is."""
+    return manifest.receipt if isinstance(manifest, StagedManifest) else None
+
+
+def at_origin(manifest: Manifest, items: Sequence[Item]) -> list[Item]:
+    """Those that the origin must have, since no staged folder that was named does."""
+    offered = manifest.offered if isinstance(manifest, StagedManifest) else frozenset()
+    return [item for item in items if item.identity not in offered]
+
+
+def _is_read_by_its_index(
+    url: str, holding: Holding, options: SyncOptions, destination: Destination | None
+) -> bool:
+    """Whether a staged MDS folder is an origin of its own, with index.json for its manifest.
+
+    It is for another part or form of its shards, and for a destination that was staged that way.
+    """
+    origin = holding.receipt and holding.receipt.origin
+    if not (origin and protocol_of(url) == LOCAL and os.path.isfile(f"{url}/index.json")):
+        return False
+    last = read_receipt(destination) if destination else None
+    if last and last.origin.host == host_label(url) != origin.host:
+        return True
+    is_other_form = options.decompress and origin.keep_compressed
+    return origin.kind == "mds" and not holding.problems and bool(_part(options) or is_other_form)
+
+
+def _part(options: SyncOptions) -> Part:
+    return Part.of(options.only, options.exclude, options.split)
+
+
+def _require_apart(source: str, destination: Destination) -> None:
+    if Destination.at(source) == destination:
+        raise UsageError(f"{source} is both SOURCE and DEST. Give the place that it came from.")
+
+
+def _copy_of(
+    url: str, holding: Holding, options: SyncOptions, mirrors: Sequence[str]
+) -> StagedManifest:
+    receipt, shown = holding.receipt, redact(url)
+    if holding.problems or not receipt:
+        raise SourceError(
+            f"{shown} is not ready, so it cannot be copied. Run `stagein sync` on it first."
+            + bullets(holding.problems)
+        )
+    origin, items = receipt.origin, tuple(holding.items)
+    if origin.part:
+        raise SourceError(
+            f"{shown} holds only a part, staged with {origin.part.flags}. {_AS_MIRROR}"
+        )
+    _require_usable(options, url, origin, items)
+    return StagedManifest(
+        *(origin.kind, origin.host, origin.created, items, (url,)),
+        samples=receipt.samples if receipt.shards else None,
+        folders=(url, *mirrors),
+        offered=frozenset(item.identity for item in items),
+        digest=origin.manifest_digest,
+        receipt=receipt,
+    )
+
+
+def _require_usable(
+    options: SyncOptions, url: str, origin: Origin, items: Sequence[StagedItem]
+) -> None:
+    """Raises for options that need more than the records have."""
+    shown, has_indexes = redact(url), any(is_index(item.path) for item in items)
+    if set(options.extract) - set(origin.extract) or options.decompress > origin.decompress:
+        raise UsageError(
+            f"{shown} is a staged folder, which is copied as it is. To unpack its files, add "
+            "--no-manifest."
+        )
+    needs_manifest = origin.kind in STATED_KINDS or (has_indexes and protocol_of(url) != LOCAL)
+    if (_part(options) or options.first) and needs_manifest:
+        raise UsageError(f"A part of {shown} needs indexes of its own. {_AS_MIRROR}")
+    unproven = [
+        item.path for item in items if item.header.verified_by.startswith(("size", "count"))
+    ]
+    if options.require_hashes and unproven:
+        raise DataError(
+            f"No hash of its origin has proven these items of {shown}, and --require-hashes "
+            f"refuses those:{bullets(unproven)}"
+        )
+
+
+def _with_mirrors(manifest: Manifest, folders: Sequence[str], options: SyncOptions) -> Manifest:
+    digest, offered, copies = digest_of(manifest), set[str](), dict[str, StagedItem]()
+    for url in reversed(folders):
+        try:
+            holding = read_holding(url, options.read_policy())
+        except SourceError as error:
+            _log.warning("A mirror failed: %s", error)
+            continue
+        offered.update(holding.coming)
+        origin = holding.receipt and holding.receipt.origin
+        if holding.problems:
+            _log.warning("%s is not ready: %s", redact(url), holding.problems[0])
+            continue
+        offered.update(item.identity for item in holding.items)
+        if origin and (origin.manifest_digest, origin.created) == (digest, manifest.created):
+            copies |= {item.path: item for item in holding.items}
+        if origin and origin.part and origin.part != _part(options):
+            _log.warning("%s holds only a part, staged with %s.", redact(url), origin.part.flags)
+
+    items = tuple(_as_staged(item, copies.get(item.path)) for item in manifest.items)
+    places = manifest.data_urls
+    if any(item.identity not in offered for item in items):  # they may be there under their names
+        places += tuple(url for url in folders if protocol_of(url) == LOCAL)
+    stated: dict[str, Any] = {each.name: getattr(manifest, each.name) for each in fields(manifest)}
+    stated |= {"items": items, "data_urls": places}
+    return StagedManifest(
+        **stated, folders=tuple(folders), offered=frozenset(offered), digest=digest
+    )
+
+
+def _as_staged(item: Item, copy: StagedItem | None) -> Item:
+    """An item with no hash goes by the origin's tags, which only the staged folder may know."""
+    if item.is_identifiable or not copy:
+        return item
+    sink = item.sink if isinstance(item.sink, Untar) else copy.sink
+    return replace(copy, sink=sink, shard=item.shard)
