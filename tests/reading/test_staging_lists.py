@@ -19,6 +19,7 @@ from tests.support.command import require
 from tests.support.faulty import FileServer
 from tests.support.handmade import noise
 from tests.support.make_shards import tar_of
+from tests.support.mock_hub import MockHub
 from tests.support.trees import tree_of
 
 SECRET = "MARKED-5ecret"
@@ -167,6 +168,18 @@ def test_signed_urls_of_several_hosts_reach_child_processes_and_not_prefect(
     assert str(dest).encode() in bytes_under(home)
     for secret in (SECRET, signed.partition("Signature=")[2][:12]):
         assert secret.encode() not in kept + (result.stdout + result.stderr).encode()
+
+
+def test_a_list_may_name_many_hosts_and_the_hub(source, web, dest, tmp_path):
+    for number in range(43):
+        put(source / str(number), b"%d" % number)
+    logins = "".join(f"{web.url.replace('//', f'//u{n}:p@')}/{n}\n" for n in range(40))
+    with MockHub() as hub:
+        os.environ.update(hub.env)
+        hub.commit("o/r", {f"sub/{n}": b"%d" % n for n in range(40, 44)})
+        sync(put(tmp_path / "urls", f"{logins}hf://o/r/sub/{{40..42}}".encode()), dest)
+    assert tree_of(dest) == tree_of(source)
+    assert len({request.headers["authorization"] for request in web.script.log}) == 40
 
 
 def test_a_lines_mirrors_stand_in_for_a_missing_and_a_damaged_copy(source, web, dest, tmp_path):
