@@ -10,13 +10,14 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stagein.destination import readiness
 from stagein.destination.hold import take_hold
 from stagein.destination.holders import held_here
 from stagein.destination.layout import Destination
-from stagein.destination.readiness import DRAINING, Problem, Readiness
+from stagein.destination.readiness import Problem, Readiness
 from stagein.destination.waiting import must_wait_for_update
 from stagein.errors import Cancelled, UsageError
 from stagein.runtime.cancellation import poll
@@ -138,27 +139,27 @@ def acquire_hold(
     Each comes with the version to expect. While it waits for one, it holds none: else it would
     keep their updates waiting, and the jobs behind those.
     """
-    destinations = [destination for destination, _ in wanted]
     held: list[tuple[int, list[Readiness]]] = []
-    is_first_try = True
+    awaited: dict[Path, tuple[Destination, str | None]] = {}  # those that were not ready
 
-    def looks() -> list[Readiness]:
-        return [readiness.check(each, expect=expect, **options) for each, expect in wanted]
+    def look(destination: Destination, expect: str | None) -> Readiness:
+        if found := readiness.check(destination, expect=expect, **options):
+            awaited.pop(destination.root, None)
+        else:
+            awaited[destination.root] = destination, expect
+        return found
 
     def try_to_hold() -> Readiness:
-        nonlocal is_first_try
-        drained = [must_wait_for_update(each) for each in destinations]
-        if any(drained) or not is_first_try:
-            for found, is_drained in zip(looks(), drained, strict=True):
-                if found and is_drained:
-                    found.problems.append(Problem(".", DRAINING))
-                if not found:
-                    return found
-        is_first_try = False
+        for destination, _ in wanted:
+            if must_wait_for_update(destination):
+                return readiness.drained(destination)
+        for each in list(awaited.values()):
+            if not (found := look(*each)):
+                return found
         with ExitStack() as unless_ready:
-            if (descriptor := take_hold(*destinations)) is not None:
+            if (descriptor := take_hold(*(destination for destination, _ in wanted))) is not None:
                 unless_ready.callback(os.close, descriptor)
-            seen = looks()
+            seen = [look(*each) for each in wanted]
             found = min(seen, key=bool)
             if found and descriptor is None:
                 found.problems.append(Problem(".", "an update is being published"))

@@ -23,7 +23,6 @@ from stagein.errors import DestinationError
 
 HELD_VARIABLE = "STAGEIN_HELD"  # JSON: from each folder that the job holds to its version
 _HELD_IN_VARIABLE = "STAGEIN_HELD_IN_JOB"
-_NOTES = "holder-*.json"
 _NOTES_SWEPT = 16  # by each new holder: a thousand ranks must not each look at a thousand
 held_here: list[Destination] = []  # by `stagein.hold` in this process
 
@@ -34,28 +33,30 @@ class Holder(NamedTuple):
     user: str | None = None
     slurm_job: str | None = None
     command: str | None = None  # without its arguments, which may hold secrets
+    has_ended: bool = False  # or is hidden from this user
 
     def __str__(self) -> str:
         text = f"process {self.pid}" + f" ({self.command})" * bool(self.command)
         text += f" on {self.host}" + f", Slurm job {self.slurm_job}" * bool(self.slurm_job)
-        return f"{self.user}, {text}" if self.user else f"{text}, or a child that it left"
+        text += ", or a child that it left" * self.has_ended
+        return f"{self.user}, {text}" if self.user else text
 
 
 def holders_of(destination: Destination) -> list[Holder]:
     found = {(one.host, one.pid): one for one in _signed(destination)}
     for one in map(_described, _locking_pids(destination)):
-        if one.user or (one.host, one.pid) not in found:
-            found[one.host, one.pid] = one
+        noted = found.get((one.host, one.pid)) if one.has_ended else None
+        found[one.host, one.pid] = noted._replace(has_ended=True) if noted else one
     return [found[key] for key in sorted(found)]
 
 
 def sign(destination: Destination, stack: ExitStack) -> list[int]:
     """Leaves a note if this user may. Returns its descriptor: the note counts while it is open."""
-    for _ in _signed(destination, _NOTES_SWEPT):
+    for _ in _signed(destination, most=_NOTES_SWEPT):
         pass
     me = Holder(socket.gethostname(), os.getpid(), _user(os.getuid()), _slurm_job())
     with suppress(OSError):
-        file = destination.state / _NOTES.replace("*", secrets.token_hex(8))
+        file = destination.state / f"holder-{me.slurm_job or 'none'}-{secrets.token_hex(8)}.json"
         note = stack.enter_context(opened(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
         try_flock(note, fcntl.LOCK_EX)
         os.write(note, encode_state(me._asdict()))
@@ -77,11 +78,11 @@ def is_this_jobs(destination: Destination) -> bool:
     """Whether this process, one above it, or another rank of its Slurm job holds it."""
     if destination in held_by_this_job():
         return True
-    host, above, job = socket.gethostname(), set(_ancestors()), _slurm_job()
-    return any(
-        (job and one.slurm_job == job) or (one.host == host and one.pid in above)
-        for one in holders_of(destination)
-    )
+    pids, job = _locking_pids(destination), _slurm_job()
+    if not pids.isdisjoint(_ancestors()):
+        return True
+    holders = itertools.chain(map(_described, pids), _signed(destination, job or "*"))
+    return job is not None and any(one.slurm_job == job for one in holders)
 
 
 def _inherited() -> dict[str, str]:
@@ -92,9 +93,9 @@ def _inherited() -> dict[str, str]:
     return {}
 
 
-def _signed(destination: Destination, most: int | None = None) -> Iterator[Holder]:
+def _signed(destination: Destination, job: str = "*", most: int | None = None) -> Iterator[Holder]:
     """The holders that left notes. Removes the notes of those that have ended."""
-    for file in itertools.islice(destination.state.glob(_NOTES), most):
+    for file in itertools.islice(destination.state.glob(f"holder-{job}-*.json"), most):
         with suppress(OSError, DestinationError, KeyError), opened(file) as note:
             if try_flock(note, fcntl.LOCK_SH):
                 file.unlink()
@@ -124,8 +125,8 @@ def _name_in_locks(path: Path) -> str:
 def _described(pid: int) -> Holder:
     process = f"/proc/{pid}"
     uid = _first(r"(?ms)^State:\s*[^Z\s].*^Uid:\s*(\d+)", f"{process}/status")
-    if uid is None:  # it has ended, or is hidden
-        return Holder(socket.gethostname(), pid)
+    if uid is None:
+        return Holder(socket.gethostname(), pid, has_ended=True)
     # Anyone may read a process's cgroup, but only its user its environment.
     job = _first(r"(?:^|\0)SLURM_JOB_ID=(\w+)", f"{process}/environ")
     job = job or _first(r"slurm.*/job_(\d+)", f"{process}/cgroup")
@@ -140,7 +141,7 @@ def _ancestors() -> Iterator[int]:
 
 
 def _slurm_job() -> str | None:
-    return os.environ.get("SLURM_JOB_ID") or None
+    return job if (job := os.environ.get("SLURM_JOB_ID", "")).isdecimal() else None
 
 
 def _user(uid: int) -> str:

@@ -21,10 +21,10 @@ from stagein.units import counted
 
 MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
 LEFT_OVER = "left over from another version or part"
-DRAINING = "an update goes first, once the jobs that hold it have ended"
+_DRAINING = "an update goes first, once the jobs that hold it have ended"
 _ADVICE = {
     LEFT_OVER: "`stagein sync --prune` removes what the manifest no longer names.",
-    DRAINING: "Wait for it.",
+    _DRAINING: "Give it a longer --wait.",
 }
 _SHORTEST_PREFIX = 4  # a version's first few digits are enough, as with a git commit
 _SECOND_NS = 10**9
@@ -172,6 +172,14 @@ def check(
     if exact:
         readiness.problems.extend(Problem(path, LEFT_OVER) for path in readiness.leftovers)
     return readiness
+
+
+def drained(destination: Destination) -> Readiness:
+    """What a job is told while a drain keeps it waiting. The files are not looked at."""
+    problems = [Problem(".", _DRAINING)]
+    with disk_errors(destination.root):
+        receipt = read_receipt(destination)
+    return Readiness(destination.root, receipt, problems, waiting=waiting_update(destination))
 
 
 def _publish_stamp(destination: Destination) -> tuple[bool, int]:

@@ -1,10 +1,11 @@
 """The fleet at one moment: node by data set."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from stagein.destination.readiness import Problem
 from stagein.errors import NotReady, bullets
@@ -13,6 +14,8 @@ from stagein.reports.model import utc
 from stagein.units import counted
 
 OFFLINE, FAILED, WAITING = "offline", "failed", "held"
+K = TypeVar("K")
+_share_of = attrgetter("dataset", "split")
 
 
 @dataclass(frozen=True)
@@ -46,15 +49,25 @@ class Overview:
     @cached_property
     def versions(self) -> dict[str, list[tuple[str, int]]]:
         """Each data set's versions with their numbers of nodes: most held first, then newest."""
-        counts: dict[str, Counter[str]] = {one.dataset: Counter() for _, one in self.cells()}
+        names = dict.fromkeys(one.dataset for _, one in self.cells())
+        return {name: [] for name in names} | self._versions_by(attrgetter("dataset"))
+
+    @cached_property
+    def _versions_of_shares(self) -> dict[object, list[tuple[str, int]]]:
+        """Each share has a version of its own, so only nodes with the same one are compared."""
+        return self._versions_by(_share_of)
+
+    def _versions_by(self, key: Callable[[DatasetStatus], K]) -> dict[K, list[tuple[str, int]]]:
+        counts: dict[K, Counter[str]] = defaultdict(Counter)
         for _, one in sorted(self.cells(), key=lambda cell: -(cell[1].published_at or 0)):
             if one.version:
-                counts[one.dataset][one.version] += 1
-        return {dataset: count.most_common() for dataset, count in counts.items()}
+                counts[key(one)][one.version] += 1
+        return {group: count.most_common() for group, count in counts.items()}
 
     @property
     def split_datasets(self) -> list[str]:
-        return [dataset for dataset, versions in self.versions.items() if len(versions) > 1]
+        differing = {one.dataset for _, one in self.cells() if self.differs(one)}
+        return [dataset for dataset in self.versions if dataset in differing]
 
     @property
     def troubled(self) -> list[NodeReport]:
@@ -81,8 +94,9 @@ class Overview:
         return ((report, status) for report in self.nodes for status in report.datasets)
 
     def differs(self, status: DatasetStatus) -> bool:
-        """From the version that most nodes hold."""
-        return bool(status.version and status.version != self.versions[status.dataset][0][0])
+        """From the version that most nodes with its share hold."""
+        held = self._versions_of_shares.get(_share_of(status))
+        return bool(held and status.version and status.version != held[0][0])
 
     def findings(self) -> Iterator[tuple[str, str, str]]:
         """Node, data set, and what is wrong there."""

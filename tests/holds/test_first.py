@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -12,7 +14,7 @@ from tests.holds.conftest import ask
 from tests.support import faults, loaders
 from tests.support.faulty import FileServer, S3Proxy
 from tests.support.make_shards import make_shards
-from tests.support.trees import tree_of
+from tests.support.trees import CHECKOUT, tree_of
 
 pytestmark = pytest.mark.slow
 
@@ -142,3 +144,8 @@ def test_the_flow_publishes_twice(stagein, prefect_server, source, dest):
     assert run.json["flow_run_id"]
     assert (run.json["staged"], run.json["bytes_fetched"]) == (2, 3)
     assert package.check(dest)
+
+
+def test_after_a_crash_the_next_run_adds_the_rest_under_the_job(tmp_path):
+    command = [sys.executable, "-m", "tests.holds.crash_first", tmp_path, "13"]
+    assert int(subprocess.check_output(command, cwd=CHECKOUT)) > 5

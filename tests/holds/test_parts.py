@@ -6,6 +6,11 @@ import pytest
 
 import stagein as package
 from stagein.destination.part import Part, parse_split
+from stagein.fleet.config import Dataset
+from stagein.fleet.overview import NodeReport, Overview
+from stagein.fleet.report import as_text
+from stagein.fleet.status import read_status
+from stagein.staging.job import Job
 from tests.support.make_shards import tar_of
 from tests.support.trees import tree_of
 
@@ -152,3 +157,24 @@ def test_a_sync_of_a_part_leaves_a_whole_destination_whole(stage, source, dest, 
     stage(**part, replace=True)
     assert not package.check(dest)
     assert package.check(dest, **part)
+
+
+def test_fleet_status_reports_leftovers_and_compares_versions_within_a_share(stage, source, dest):
+    def node(name, split):
+        job = Job.from_keywords(source.folder, dest / name, split=split)
+        stage(dest / name, split=split)
+        return NodeReport(name, "ready", None, 0, None, [read_status(Dataset("set", job))])
+
+    source.file("0.tar", shard(0)).file("1.tar", shard(1)).file("dropped", b"d")
+    outdated = node("outdated", "0/2")
+    node("untidy", "0/2")
+    source.drop("dropped")
+    nodes = [node("untidy", "0/2"), node("tidy", "0/2"), node("other", "1/2")]
+    assert all(one.datasets[0].ready for one in nodes)
+    text = as_text(Overview("status", 0, nodes))
+    assert "set has leftovers on untidy;" in text
+    assert "differ" not in text.lower()
+    overview = Overview("status", 0, [*nodes, outdated])
+    assert [one.node for one, status in overview.cells() if overview.differs(status)] == [
+        "outdated"
+    ]
