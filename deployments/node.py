@@ -5,7 +5,7 @@ from typing import Any
 from prefect.client.schemas.actions import DeploymentScheduleCreate
 
 from stagein import __version__
-from stagein.fleet.client import NODE_TAG
+from stagein.fleet.client import NODE_TAG, SHARE_TAG
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.request import Action
 from stagein.flows.node import NODE_FLOWS
@@ -30,7 +30,7 @@ def node_deployment(
         "name": config.node,
         "version": __version__,
         "description": f"{purpose} The data sets of `{config.node}`:\n{listing}",
-        "tags": [NODE_TAG],
+        "tags": [NODE_TAG, SHARE_TAG] if config.share else [NODE_TAG],
         # Only shown: a node runs its own code. Without one, the UI calls a deployment deprecated.
         "entrypoint": f"{flow.fn.__module__}:{flow.fn.__name__}",
         "paused": paused,

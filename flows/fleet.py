@@ -13,6 +13,13 @@ from stagein.orchestration.tasks import errors_as_states
 Nodes = Annotated[Sequence[str], Field(description="Which nodes. None chosen means all.")]
 Datasets = Annotated[Sequence[str], Field(description="Which data sets. None chosen means all.")]
 AtATime = Annotated[int, Field(ge=1, description="How many nodes work at once.")]
+SyncsAtATime = Annotated[
+    int | None,
+    Field(
+        ge=1,
+        description=f"How many nodes work at once. By default {AT_A_TIME}, and all that share.",
+    ),
+]
 
 
 @flow(name="fleet-sync", flow_run_name=fleet_run_name, persist_result=False)
@@ -22,7 +29,7 @@ def fleet_sync(
     datasets: Datasets = (),
     force: bool = False,
     dry_run: bool = False,
-    at_a_time: AtATime = AT_A_TIME,
+    at_a_time: SyncsAtATime = None,
 ) -> State[Any]:
     """Bring all or chosen nodes up to date.
 

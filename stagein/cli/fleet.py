@@ -36,9 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--at-a-time",
         type=int,
-        default=AT_A_TIME,
         metavar="N",
-        help="how many nodes work at once (default: %(default)s)",
+        help=f"how many nodes work at once (default: {AT_A_TIME}, and for sync all that share)",
     )
     add("--timeout", type=seconds_argument, metavar="S", help="cancel a node's run after this long")
     add(
@@ -83,7 +82,7 @@ def _request(args: argparse.Namespace) -> FleetRequest:
         for switch in FLAGS[action]:
             if getattr(args, switch) and verb != args.verb:
                 raise UsageError(f"{_flag(switch)} is an option of `stagein fleet {verb}` only.")
-    if args.at_a_time < 1:
+    if args.at_a_time is not None and args.at_a_time < 1:
         raise UsageError("--at-a-time must be 1 or more.")
     if args.verb == "forget" and (not args.node or args.dataset):
         raise UsageError("Name whole nodes to forget: stagein fleet forget --node NAME")

@@ -23,17 +23,25 @@ from stagein.launch.settings import configured_server
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", metavar="CONFIG", help="a TOML file that names the data sets")
     parser.add_argument("--node", metavar="NAME", help="this node (default: the host name)")
+    parser.add_argument("--share-url", metavar="URL", help="where peers reach this node")
     parser.add_argument("--check", action="store_true", help="read the config, show it, and end")
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    config = load_config(args.config, args.node)
+    config = load_config(args.config, args.node, args.share_url)
     datasets = _datasets(config)
-    fields = {"node": config.node, "datasets": datasets}
+    fields = {
+        "node": config.node,
+        "datasets": datasets,
+        "share": config.share and config.share.listen,
+        "share_url": config.share and config.share.url,
+    }
     if args.check:
         lines = [
             "  {name}: {source} -> {dest}, {when}".format(when=_when(d), **d) for d in datasets
         ]
+        if share := config.share:
+            lines.append(f"It serves its peers at {share.url or share.listen}.")
         return Outcome("\n".join([f"Node {config.node} stages:", *lines]), fields)
     has_server = bool(configured_server())
     from stagein.node.loop import Node  # only now can Prefect be imported

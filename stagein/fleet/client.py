@@ -4,6 +4,7 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -31,6 +32,8 @@ from stagein.sources import redact
 T = TypeVar("T")
 NODE_TAG = "stagein-node"
 FLEET_TAG = "stagein-fleet"
+SHARE_TAG = "stagein-share"  # of the deployments of a node that feeds others
+OFFER_TAG = "stagein-peer"
 PAGE = 200  # the most that the server gives at once
 _STATUS_KEY = "stagein-node-"
 
@@ -46,6 +49,7 @@ class KnownNode:
     datasets: Sequence[str]
     last_seen: float
     silent_for: float  # by the server's clock
+    shares: bool
 
 
 class FleetClient:
@@ -64,11 +68,15 @@ class FleetClient:
         }
         self._prefect = get_client(sync_client=True, httpx_settings=http)
         self._actions: dict[UUID, str] = {}  # by the id of their flow
+        self._status_id: UUID | None = None
 
     @property
     def clock(self) -> float:
         """The server's time, to a second."""
         return time.time() + self._clock_ahead
+
+    def close(self) -> None:
+        self._prefect._client.close()
 
     def register(self, flow: str, deployment: Mapping[str, Any]) -> UUID:
         flow_id = self._call(self._prefect.create_flow_from_name, flow)
@@ -77,14 +85,38 @@ class FleetClient:
     def deployments_of(self, node: str) -> dict[Action, DeploymentResponse]:
         return self._deployments(name={"any_": [node]}).get(node, {})
 
-    def nodes(self) -> dict[str, KnownNode]:
-        return {name: self._node(name, found) for name, found in self._deployments().items()}
+    def nodes(self, names: Sequence[str] = ()) -> dict[str, KnownNode]:
+        """Those with these names, or else all."""
+        by_node = self._deployments(name={"any_": names}) if names else self._deployments()
+        return {name: self._node(name, found) for name, found in by_node.items()}
 
     def forget(self, node: KnownNode) -> None:
         for deployment_id in node.deployment_ids.values():
             self._call(self._prefect.delete_deployment, deployment_id)
         for artifact in self._artifacts(key={"any_": [_key(node.name)]}):
             self._call(self._prefect.delete_artifact, artifact.id)
+        self.withdraw_offers(node.name)
+
+    def withdraw_offers(self, node: str) -> None:
+        wanted = {"variables": {"tags": {"all_": [offer_tag(node)]}}}
+        while found := self.variables("POST", "filter", wanted):
+            for variable in found:
+                self.variables("DELETE", variable["id"], unless=404)
+
+    def variables(self, method: str, path: str, body: object = None, unless: int = 0) -> Any:
+        """Calls the API of variables, which Prefect's client cannot filter. None for `unless`."""
+
+        def call() -> Any:
+            try:
+                route: Any = method, f"/variables/{path}"
+                response = self._prefect.request(*route, json=body)
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code == unless:
+                    return None
+                raise
+            return response.json() if response.content else None
+
+        return self._call(call)
 
     def due_runs(self, deployment_ids: list[UUID]) -> list[FlowRun]:
         """The runs that are due, oldest first. Asking is also how a node shows that it lives."""
@@ -137,13 +169,20 @@ class FleetClient:
     def post_statuses(self, node: str, statuses: Sequence[DatasetStatus]) -> None:
         """Writes the node's one artifact, in place."""
         description, data = node_artifact(node, statuses)
+        update = ArtifactUpdate(data=data, description=description)
+        if known := self._status_id:
+            self._status_id = None
+            with suppress(ServerError):  # it may have been deleted
+                self._call(self._prefect.update_artifact, known, update)
+                self._status_id = known
+                return None
         for artifact in self._artifacts(key={"any_": [_key(node)]}):
             if artifact.type == "markdown":
-                update = ArtifactUpdate(data=data, description=description)
+                self._status_id = artifact.id
                 return self._call(self._prefect.update_artifact, artifact.id, update)
             self._call(self._prefect.delete_artifact, artifact.id)  # an older node's table
         new = ArtifactCreate(data=data, description=description, type="markdown", key=_key(node))
-        self._call(self._prefect.create_artifact, new)
+        self._status_id = self._call(self._prefect.create_artifact, new).id
         return None
 
     def statuses(self, nodes: Sequence[str]) -> dict[str, list[DatasetStatus]]:
@@ -180,7 +219,8 @@ class FleetClient:
         schema = next(iter(found.values())).parameter_openapi_schema or {}
         datasets = schema.get("properties", {}).get("datasets", {}).get("items", {}).get("enum", [])
         ids = {action: one.id for action, one in found.items()}
-        return KnownNode(name, ids, datasets, seen, self.clock - seen)
+        shares = any(SHARE_TAG in one.tags for one in found.values())
+        return KnownNode(name, ids, datasets, seen, self.clock - seen, shares)
 
     def _runs(self, **where: object) -> Iterator[FlowRun]:
         wanted = filters.FlowRunFilter.model_validate(where)
@@ -219,6 +259,10 @@ class FleetClient:
     def _read_clock(self, response: httpx.Response) -> None:
         if date := response.headers.get("date"):
             self._clock_ahead = parsedate_to_datetime(date).timestamp() - time.time()
+
+
+def offer_tag(node: str) -> str:
+    return f"{OFFER_TAG}:{node}"
 
 
 def _key(node: str) -> str:

@@ -28,10 +28,22 @@ class Dataset:
 
 
 @dataclass(frozen=True)
+class Share:
+    """How a node serves its peers."""
+
+    listen: str  # HOST:PORT
+    url: str | None = None
+    rate: int | None = None
+    certificate: str | None = None
+    key: str | None = None
+
+
+@dataclass(frozen=True)
 class Config:
     node: str
     datasets: Mapping[str, Dataset]  # in the file's order
     export: str | None = field(default=None, repr=False)
+    share: Share | None = None
 
 
 _SPELLINGS = AliasGenerator(validation_alias=lambda key: AliasChoices(key, key.replace("_", "-")))
@@ -82,6 +94,11 @@ class _TopTable(_SharedKeys):  # type: ignore[misc]
 
     root: values.Folder | None = None
     export: values.WritableUrl | None = None
+    share: values.Address | None = None
+    share_url: values.PeerUrl | None = None
+    share_rate: values.Rate | None = None
+    share_certificate: values.File | None = None
+    share_key: values.File | None = None
     datasets: dict[values.Name, _DatasetTable] = Field({})
 
 
@@ -96,8 +113,10 @@ _CAUSES = {
 }
 
 
-def load_config(path: str | os.PathLike[str], node: str | None = None) -> Config:
-    """Reads and checks a config. `node` goes before the config's own."""
+def load_config(
+    path: str | os.PathLike[str], node: str | None = None, share_url: str | None = None
+) -> Config:
+    """Reads and checks a config. `node` and `share_url` go before the config's own."""
     file = Path(os.path.abspath(os.path.expanduser(path)))
     try:
         node = node if node is None else values.require_name(node)
@@ -106,17 +125,31 @@ def load_config(path: str | os.PathLike[str], node: str | None = None) -> Config
     try:
         document = values.read_toml(file)
         document["node"] = node or document.get("node", socket.gethostname())
+        if share_url is not None:
+            document.pop("share-url", None)
+            document["share_url"] = share_url
         top = _TopTable.model_validate(document, context=file.parent)
         if not top.datasets:
             raise UsageError('it names no data set. Add [datasets.NAME] with source = "URL".')
         datasets = {name: _dataset(name, top, table) for name, table in top.datasets.items()}
         _require_apart(datasets)
+        share = _share(top)
     except pydantic.ValidationError as invalid:
         causes = list(dict.fromkeys(map(_explain, invalid.errors())))
         raise UsageError(f"{file}:{bullets(causes) if causes[1:] else ' ' + causes[0]}") from None
     except UsageError as error:
         raise UsageError(f"{file}: {error}") from None
-    return Config(top.node, datasets, top.export)
+    return Config(top.node, datasets, top.export, share)
+
+
+def _share(top: _TopTable) -> Share | None:
+    if not top.share:
+        if given := sorted(key for key in top.model_fields_set if key.startswith("share_")):
+            raise UsageError(f'{given[0]}: it needs share = "HOST:PORT". Add that, or remove it.')
+        return None
+    if top.share_key and not top.share_certificate:
+        raise UsageError("share_key: it needs share_certificate. Add that, or remove it.")
+    return Share(top.share, top.share_url, top.share_rate, top.share_certificate, top.share_key)
 
 
 def _dataset(name: str, top: _TopTable, own: _DatasetTable) -> Dataset:
@@ -152,7 +185,7 @@ def _unknown_key(path: list[str], value: object) -> str:
     hint = f"The keys are {', '.join(known)}."
     if key in ("source", "dest", "from"):
         hint = "It belongs below a [datasets.NAME] line."
-    elif key in ("root", "export"):
+    elif path[1:] and key in _TopTable.model_fields:
         hint = "It belongs above the first [datasets.NAME] line."
     elif close := difflib.get_close_matches(key.lower(), known, 1):
         hint = f"Did you mean {close[0]}?"

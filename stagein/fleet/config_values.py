@@ -81,6 +81,27 @@ def _writable(url: str) -> str:
     return url
 
 
+def _address(value: object) -> str:
+    found = re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", str(value).strip())
+    if not found or int(found[2]) > 65535:
+        raise UsageError('it must be "HOST:PORT", such as "0.0.0.0:7070" for every interface.')
+    return found[0]
+
+
+def _peer_url(url: str) -> str:
+    """It is posted on the server, so it may hold no login and no query."""
+    if not re.fullmatch(r"https?://[^\s/@?#]+[^\s@?#]*", url):
+        raise UsageError('it must be like "http://gpu-017:7070", with no login and no query.')
+    return url.rstrip("/")
+
+
+def _file(text: str, info: ValidationInfo) -> str:
+    path = os.path.join(str(info.context), os.path.expanduser(text))
+    if not os.path.isfile(path):
+        raise UsageError(f"there is no file {path}. Give the path of a PEM file.")
+    return path
+
+
 _one_or_more = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 Text = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]+$")]
 Texts = Annotated[tuple[Text, ...], _one_or_more]
@@ -94,4 +115,7 @@ Cron = Annotated[Text, AfterValidator(parse_cron)]
 Url = Annotated[Text, AfterValidator(_url)]
 Urls = Annotated[tuple[Url, ...], _one_or_more]
 WritableUrl = Annotated[Url, AfterValidator(_writable)]
+Address = Annotated[str, BeforeValidator(_address)]
+PeerUrl = Annotated[Text, AfterValidator(_peer_url)]
+File = Annotated[Text, AfterValidator(_file)]
 Folder = Annotated[Text, AfterValidator(_folder)]

@@ -17,11 +17,14 @@ from stagein.audit.wording import outcome
 from stagein.errors import SHOWN_IN_A_MESSAGE, Cancelled, Held, SourceError, StageinError
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.export import export
+from stagein.fleet.offers import Offers
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import PAUSED, DatasetResult, DatasetStatus, read_status
+from stagein.fleet.status import PAUSED, STAGING, DatasetResult, DatasetStatus, read_status
+from stagein.fleet.tracker import PrefectTracker
 from stagein.orchestration.artifacts import report_artifact
 from stagein.orchestration.client import quick_client, retry_busy, server_answers
 from stagein.paths import printable
+from stagein.peers.tracker import tracker_scope
 from stagein.reports.markup import text_report
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
 from stagein.sources import redact
@@ -47,6 +50,7 @@ class NodeRun:
     config: Config
     request: RunRequest
     send: Callable[[Update], None]
+    offers: Offers | None = None  # if it shares
     is_paused: bool = False  # and so stopped
     _results: list[DatasetResult] = field(default_factory=list)
 
@@ -78,10 +82,11 @@ class NodeRun:
 
     def stage(self, name: str, force: bool, in_flow: Callable[[Job], SyncResult]) -> None:
         dataset = self.config.datasets[name]
-        with self._working_on(name, "staging") as result:
+        with self._working_on(name, STAGING) as result:
             done = (in_flow if _is_recorded(dataset) else sync)(self._job(name, force))
             fetched = format_size(done.bytes_fetched)
             result.summary = f"{done.staged:,} staged, {done.cached:,} cached, {fetched} fetched"
+            result.note_bytes(done.bytes_fetched, getattr(done, "bytes_from_peers", 0))
             result.details = [f"{one.path}: {one.reason}" for one in done.changes]
             self._export(dataset, done.error)
 
@@ -101,6 +106,7 @@ class NodeRun:
             done = (in_flow if _is_recorded(dataset) else audit)(job)
             result.summary = f"audit: {outcome(done.summary)}, {format_size(done.bytes_read)} read"
             result.details = [f"repaired {one.path}: {one.problem}" for one in done.repaired]
+            result.note_bytes(done.bytes_fetched, getattr(done, "bytes_from_peers", 0))
             error = done.error
             if isinstance(error, DamageFound) and not repair:
                 advice = f"To mend it, run audit/{node} again with `repair` switched on."
@@ -129,7 +135,8 @@ class NodeRun:
         dataset, result = self.config.datasets[name], DatasetResult(name)
         self.send(Update(replace(read_status(dataset), activity=activity)))
         try:
-            yield result
+            with tracker_scope(PrefectTracker(self.offers, name) if self.offers else None):
+                yield result
         except (Exception, Pause) as error:
             self.is_paused |= isinstance(error, Pause)
             if self.is_paused:

@@ -10,7 +10,7 @@ from stagein.fleet.overview import OFFLINE, NodeReport, Overview, judge
 from stagein.fleet.status import READY, DatasetStatus, to_markdown
 from stagein.reports.markup import html_report, markdown_report, text_report, text_table
 from stagein.reports.model import Cell, Report, Span, Table, Tone, code, number, size, utc
-from stagein.units import counted
+from stagein.units import counted, format_size
 
 _MOST_FINDINGS = 100
 _TONES: dict[str, Tone] = {"ready": "good", "held": "warn", "unknown": "warn"}
@@ -90,13 +90,31 @@ def _report(overview: Overview) -> Report:
         "Dry run: " * overview.is_dry_run + overview.headline,
         "bad" if troubled else "warn" if split or unwell else "good",
         f"stagein fleet {overview.command}",
-        said or ["All hold the same versions."],
+        [*(said or ["All hold the same versions."]), *_provenance(overview)],
         tables=[
             _by_dataset("Problems", "Problem", list(overview.findings())),
             _by_dataset("Files", "In this run", details),
             _versions(overview),
         ],
     )
+
+
+def _provenance(overview: Overview) -> list[str]:
+    """Where the bytes came from: in this command's runs or, for a status, in each node's last."""
+    is_status = overview.command == "status"
+    runs = [
+        status
+        for one, status in overview.cells()
+        if is_status or (one.flow_run_id and status.last_run_id == one.flow_run_id)
+    ]
+    fetched = sum(status.bytes_fetched for status in runs)
+    from_peers = sum(status.bytes_from_peers for status in runs)
+    said = (
+        f"{'The last runs fetched' if is_status else 'Fetched'} {format_size(fetched)}: "
+        f"{format_size(fetched - from_peers)} from the origin, "
+        f"{format_size(from_peers)} from peers."
+    )
+    return [said] if fetched else []
 
 
 def _by_dataset(title: str, heading: str, lines: Sequence[tuple[str, str, str]]) -> Table:

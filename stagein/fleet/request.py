@@ -8,6 +8,7 @@ from stagein.errors import UsageError
 from stagein.fleet.config import Config
 
 AT_A_TIME = 8
+POLL_SECONDS = 7.0  # how often a node asks for runs, so that one starts within 10 s
 OFFLINE_AFTER_SECONDS = 30.0
 Action = Literal["stage", "audit"]
 FLAGS: Mapping[Action, Mapping[str, str]] = {
@@ -74,6 +75,6 @@ class FleetRequest:
     nodes: Sequence[str] = ()  # none means all
     datasets: Sequence[str] = ()
     flags: Mapping[str, bool] = field(default_factory=dict)
-    at_a_time: int = AT_A_TIME
+    at_a_time: int | None = None  # by default AT_A_TIME, besides the nodes that sync from peers
     timeout: float | None = None  # for one node
     offline_after: float = OFFLINE_AFTER_SECONDS

@@ -19,7 +19,7 @@ from stagein.errors import Cancelled, NotReady, UsageError
 from stagein.fleet.client import FLEET_TAG, FleetClient, KnownNode, ServerError
 from stagein.fleet.overview import NodeReport, Overview, judge
 from stagein.fleet.report import as_markdown, conclusion, write_html
-from stagein.fleet.request import FleetRequest
+from stagein.fleet.request import AT_A_TIME, POLL_SECONDS, FleetRequest
 from stagein.fleet.status import DatasetStatus
 from stagein.orchestration.flows import run_parameters, unless_typed
 from stagein.runtime.cancellation import sleep
@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 REPORT_VARIABLE = "STAGEIN_FLEET_REPORT"
 _POLL_SECONDS = 1.0
 _STATUS_SECONDS = 10.0  # for a node to post its status after its run has ended
-_REFRESH_SECONDS = 3.0
 _SERVER_PATIENCE_SECONDS = 60.0
 
 
@@ -150,8 +149,10 @@ class _Rollout:
 
     def _begin(self) -> None:
         request = self._request
-        while self._queue and len(self._active) < request.at_a_time:
-            node = self._nodes[self._queue[0]]
+        limited = sum(self._is_limited(self._nodes[name]) for name in self._active)
+        for node in [self._nodes[name] for name in self._queue]:
+            if self._is_limited(node) and limited >= (request.at_a_time or AT_A_TIME):
+                continue
             if self._is_offline(node):
                 if request.action:
                     self._crash_runs_of(node)
@@ -160,7 +161,13 @@ class _Rollout:
                 self._report(node)
             else:
                 self._ask(node, node.deployment_ids.get(request.action, UUID(int=0)))
-            self._queue.pop(0)
+            limited += node.name in self._active and self._is_limited(node)
+            self._queue.remove(node.name)
+
+    def _is_limited(self, node: KnownNode) -> bool:
+        """Nodes that share all sync at once, unless told otherwise: only one uses the origin."""
+        request = self._request
+        return bool(request.at_a_time) or not (node.shares and request.action == "stage")
 
     def _ask(self, node: KnownNode, deployment_id: UUID) -> None:
         parameters = {"datasets": _datasets(node, self._request), **self._request.flags}
@@ -174,7 +181,7 @@ class _Rollout:
             self._active[node.name] = (run_id, deadline)
 
     def _follow(self) -> None:
-        if time.monotonic() - self._refreshed_at >= _REFRESH_SECONDS:
+        if time.monotonic() - self._refreshed_at >= POLL_SECONDS:
             known = self._server.nodes()
             self._nodes = {name: known.get(name, node) for name, node in self._nodes.items()}
             self._refreshed_at = time.monotonic()

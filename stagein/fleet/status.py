@@ -15,6 +15,7 @@ from stagein.errors import SHOWN_IN_A_MESSAGE, StageinError
 from stagein.fleet.config import Dataset
 from stagein.paths import printable
 from stagein.sources import redact
+from stagein.units import format_size
 
 FORMAT = 1
 READY, NOT_READY, UNKNOWN = "ready", "not ready", "unknown"
@@ -25,8 +26,11 @@ _OF_THE_LAST_RUN = (
     "error",
     "failing_since",
     "failed_on",
+    "bytes_fetched",
+    "bytes_from_peers",
 )
 _HIDDEN = re.compile(r'^\[stagein\]: # "([\w=-]*)"$', re.MULTILINE)
+STAGING = "staging"
 PAUSED = "paused in the UI"
 HELD = "an update waits for a job"
 
@@ -43,6 +47,12 @@ class DatasetResult:
     stopped: bool = False
     paused: bool = False
     details: list[str] = field(default_factory=list)  # which files, and what happened to them
+    bytes_fetched: int = 0
+    bytes_from_peers: int = 0
+
+    def note_bytes(self, fetched: int, from_peers: int) -> None:
+        self.bytes_fetched, self.bytes_from_peers = fetched, from_peers
+        self.summary += f", {format_size(from_peers)} from peers" * bool(from_peers)
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,8 @@ class DatasetStatus:
     failed_on: str | None = None  # the version that was staged at the last such failure
     last_run_id: str | None = None
     last_run_details: list[str] = field(default_factory=list)
+    bytes_fetched: int = 0  # by the last run
+    bytes_from_peers: int = 0  # a part of those
 
     @property
     def ready(self) -> bool:
@@ -88,6 +100,8 @@ class DatasetStatus:
             last_run=result.summary or None,
             last_run_id=run_id,
             last_run_details=list(map(printable, result.details[:SHOWN_IN_A_MESSAGE])),
+            bytes_fetched=result.bytes_fetched,
+            bytes_from_peers=result.bytes_from_peers,
             error=error,
             failing_since=since,
             failed_on=failed_on,

@@ -22,19 +22,24 @@ from stagein.deployments.node import node_deployment
 from stagein.errors import UsageError
 from stagein.fleet.client import FLEET_TAG, PAGE, FleetClient, ServerError
 from stagein.fleet.config import Config
-from stagein.fleet.request import FLAGS, Action, RunRequest, parse_request
+from stagein.fleet.request import FLAGS, POLL_SECONDS, Action, RunRequest, parse_request
 from stagein.fleet.status import UNKNOWN, DatasetStatus
+from stagein.node.name import VARIABLE, NameClaim, NameTaken
 from stagein.node.scheduler import Scheduler
 from stagein.node.schedules import DeploymentState, States, with_config
 from stagein.node.state import StateFile
-from stagein.runtime.cancellation import detached
+from stagein.orchestration.client import pause_between_looks
+from stagein.runtime.cancellation import detached, poll
 from stagein.runtime.threads import spawn
 
 log = logging.getLogger(__name__)
 
-POLL_SECONDS = 3.0
-_CANCEL_POLL_SECONDS = 0.5
-_REFRESH_SECONDS = 10.0
+_TICK_SECONDS = 0.5
+# For a while after its start and after each run, a node asks more often: more is likely to come.
+ALERT_FOR_SECONDS = 30.0
+_ALERT_POLL_SECONDS = 3.0
+_ALERT_REFRESH_SECONDS = 10.0
+_REFRESH_SECONDS = 60.0
 _REPOST_SECONDS = 60.0  # for a status of which only the time has changed
 _OWN_TAG = "stagein-own"  # of the runs that a node starts itself
 
@@ -48,10 +53,13 @@ class ServerConnection:
         self._saved = StateFile(f"schedules-{config.node}-{server}")
         seen = self._saved.content
         self.states: States = {name: with_config(config, name, seen.get(name)) for name in FLAGS}
-        self.is_up = False
+        self._name = NameClaim(config.node, server, self._client)
+        self.refusal: NameTaken | None = None  # after which it asks the server nothing more
+        self.is_up, self.registrations = False, 0
         self.paused_at_start: set[str] = set()  # data sets whose run waits for Resume
         self._ids: dict[Action, UUID] = {}
         self._refresh_at = self._poll_at = self._repost_at = self._valid_until = 0.0
+        self._watch_at = self._alert_since = self._current_since = 0.0
         self._has_warned = False
         self._statuses: list[DatasetStatus] = []
         self._posted: list[DatasetStatus] | None = None
@@ -65,7 +73,9 @@ class ServerConnection:
         """Waits that long for the first contact, so that the first run shows on the server."""
         with detached():  # it reports the last run after the node is told to stop
             spawn(self._keep)
-        self._tried.wait(timeout)
+        for _ in poll(0.05, timeout):
+            if self._tried.is_set():
+                return
 
     def report(self, statuses: Sequence[DatasetStatus], valid_until: float) -> None:
         """Has these posted. Past that time they are posted as unknown: the disk may hang."""
@@ -82,7 +92,7 @@ class ServerConnection:
             try:
                 request = action and parse_request(self._config, action, run.parameters)
                 if request and self._is_due(run, request, scheduler) and self._client.claim(run.id):
-                    self._current, self.interruption = run.id, None
+                    self._watch(run.id)
                     if run.start_time:  # it was paused, and what it fetched must count
                         request = replace(request, flags=request.flags - {"force"}, is_resumed=True)
                     return request, run.id
@@ -102,14 +112,13 @@ class ServerConnection:
         with suppress(ServerError):
             if self.is_up:
                 deployment, parameters = self._ids[request.action], request.parameters
-                self._current = self._client.create_run(
-                    deployment, parameters, _OWN_TAG, claimed=True
-                )
+                self._watch(self._client.create_run(deployment, parameters, _OWN_TAG, claimed=True))
         return self._current
 
     def end(self, run_id: UUID, state: State[Any] | None) -> None:
         """Lets go of a run, and gives it `state` as soon as possible, unless it has ended."""
-        self._current = None
+        self._current, self._alert_since = None, time.monotonic()
+        self._poll_at = min(self._poll_at, self._alert_since + _ALERT_POLL_SECONDS)
         if state:
             self._endings[run_id] = state
         self._wake.set()
@@ -118,6 +127,13 @@ class ServerConnection:
         deadline = time.monotonic() + timeout
         while self._endings and self.is_up and time.monotonic() < deadline:
             time.sleep(0.05)
+
+    def _watch(self, run_id: UUID) -> None:
+        self._current, self.interruption = run_id, None
+        self._current_since = self._watch_at = time.monotonic()
+
+    def _is_alert(self) -> bool:
+        return not self._current and time.monotonic() < self._alert_since + ALERT_FOR_SECONDS
 
     def _is_due(
         self,
@@ -131,7 +147,7 @@ class ServerConnection:
         if at is None:
             why = "Its schedule is paused or gone, or the node has just done the same."
             self.end(run.id, states.Cancelled(message=why))
-        elif at > self._client.clock + 2 * POLL_SECONDS:  # or the UI would call it late
+        elif at > self._client.clock + POLL_SECONDS:  # or the UI would call it late
             later = datetime.fromtimestamp(at, UTC)
             self.end(run.id, states.Scheduled(scheduled_time=later, message="This node's jitter."))
         return at is not None and at <= self._client.clock + 1
@@ -141,6 +157,10 @@ class ServerConnection:
             self._wake.clear()
             try:
                 self._exchange()
+            except NameTaken as error:
+                self.is_up, self.refusal = False, error
+                self._tried.set()
+                return
             except Exception as error:  # whatever a server answers, the node goes on
                 if not self._has_warned:
                     log.warning("%s Staging goes on, and the node registers when it can.", error)
@@ -150,14 +170,15 @@ class ServerConnection:
                     log.info("The Prefect server is back.")
                 self.is_up, self._has_warned = True, False
             self._tried.set()
-            is_watching = self._current and self.is_up
-            self._wake.wait(_CANCEL_POLL_SECONDS if is_watching else POLL_SECONDS / 3)
+            self._wake.wait(_TICK_SECONDS if self.is_up else _ALERT_POLL_SECONDS)
 
     def _exchange(self) -> None:
         if time.monotonic() >= self._refresh_at:
             self._refresh()
-        if current := self._current:
+        if (current := self._current) and (asked := time.monotonic()) >= self._watch_at:
             state = self._client.state_of(current)
+            age, took = asked - self._current_since, time.monotonic() - asked
+            self._watch_at = asked + pause_between_looks(age, took, _TICK_SECONDS, POLL_SECONDS)
             if (
                 state
                 and (state.is_cancelling() or state.is_cancelled() or state.is_paused())
@@ -173,11 +194,12 @@ class ServerConnection:
         for run_id, state in list(self._endings.items()):
             self._client.force_state(run_id, state)
             del self._endings[run_id]
-        if time.monotonic() >= self._poll_at:
+        if (asked := time.monotonic()) >= self._poll_at:
             waiting = self._due_runs()
             if not self._current and any(run.auto_scheduled for run in waiting):
                 self._refresh()  # it may have been paused or resumed just now
-            self._waiting, self._poll_at = waiting, time.monotonic() + POLL_SECONDS
+            pause = _ALERT_POLL_SECONDS if self._is_alert() else POLL_SECONDS
+            self._waiting, self._poll_at = waiting, asked + pause - _TICK_SECONDS / 2
 
     def _refresh(self) -> None:
         """Reads the schedules. Registers at the start, and if the server has lost the node."""
@@ -195,18 +217,23 @@ class ServerConnection:
             )
             for action, deployment in found.items()
         }
-        if not self._ids or self._ids != {action: one.id for action, one in found.items()}:
+        holder = (found["stage"].job_variables or {}).get(VARIABLE) if "stage" in found else None
+        ids = {action: one.id for action, one in found.items()}
+        if not self._ids or self._ids != ids or self._name.is_contested(holder):
             seen = {
                 name: with_config(self._config, name, (self.states | seen)[name]) for name in FLAGS
             }
-            self._register(seen)
+            self._register(seen, self._name.take(holder))
         self._saved.save(seen)
-        self.states, self._refresh_at = seen, time.monotonic() + _REFRESH_SECONDS
+        pause = _ALERT_REFRESH_SECONDS if self._is_alert() else _REFRESH_SECONDS
+        self.states, self._refresh_at = seen, time.monotonic() + pause
 
-    def _register(self, wanted: States) -> None:
+    def _register(self, wanted: States, variables: dict[str, Any]) -> None:
         config, client = self._config, self._client
         ids = {
-            name: client.register(name, node_deployment(config, name, **wanted[name]))
+            name: client.register(
+                name, node_deployment(config, name, **wanted[name]) | {"job_variables": variables}
+            )
             for name in FLAGS
         }
         if not self._ids:
@@ -216,7 +243,8 @@ class ServerConnection:
                     self.paused_at_start |= {
                         *parse_request(config, "stage", run.parameters).datasets
                     }
-        self._ids, self._posted = ids, None
+        self._ids, self._posted, self._alert_since = ids, None, time.monotonic()
+        self.registrations += 1
         log.info("Registered stage/%s and audit/%s at %s.", config.node, config.node, client.url)
 
     def _due_runs(self) -> list[FlowRun]:

@@ -4,26 +4,32 @@ import logging
 import math
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from uuid import UUID
 
 from stagein.errors import Cancelled
+from stagein.fleet.client import FleetClient
 from stagein.fleet.config import Config
 from stagein.fleet.execution import Update, final_state
+from stagein.fleet.offers import Offers
 from stagein.fleet.request import RunRequest
 from stagein.fleet.status import HELD, PAUSED, DatasetResult, DatasetStatus, read_status
 from stagein.node.connection import ServerConnection
 from stagein.node.scheduler import Scheduler
+from stagein.node.sharing import OfferKeeper, serving_peers
 from stagein.node.state import StateFile
 from stagein.node.worker import STOP_WITHIN_SECONDS, WorkerProcess
 from stagein.runtime.cancellation import is_cancelled, sleep
-from stagein.runtime.threads import repeating
+from stagein.runtime.threads import repeating, spawn
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
-_FIRST_CONTACT_SECONDS = 20.0  # for a slow server; one that is down fails at once
+_FIRST_CONTACT_SECONDS = 25.0  # for a slow server; one that is down fails at once
+_WITHDRAW_SECONDS = 2.0
 _CHECK_EVERY_SECONDS = 15.0
 _CHECK_OVERDUE_SECONDS = 600.0
 
@@ -33,6 +39,7 @@ class Node:
 
     def __init__(self, config: Config, has_server: bool) -> None:
         self._config = config
+        self._share_url: str | None = None
         self._statuses = {name: read_status(dataset) for name, dataset in config.datasets.items()}
         self._saved, self._lock = StateFile(f"runs-{config.node}"), threading.Lock()
         for name, status in self._statuses.items():
@@ -43,7 +50,16 @@ class Node:
         self._check_at = time.monotonic() + _CHECK_EVERY_SECONDS
 
     def serve(self) -> None:
-        """Runs until it is cancelled."""
+        """Runs until it is cancelled. Raises if another node has its name."""
+        with suppress(Cancelled), serving_peers(self._config) as self._share_url:
+            self._connect()
+            with repeating(self._check_if_due, 1.0, join=False), self._offering():
+                while True:
+                    sleep(0 if self._run_next() else _TICK_SECONDS)
+        if self._server:
+            self._server.flush(1.0)
+
+    def _connect(self) -> None:
         if server := self._server:
             self._report()
             server.start(_FIRST_CONTACT_SECONDS)
@@ -51,15 +67,26 @@ class Node:
             self._scheduler.leave_alone(server.paused_at_start.copy() if server.is_up else paused)
         else:
             log.warning("PREFECT_API_URL is not set, so this node only follows its schedules.")
-        with suppress(Cancelled), repeating(self._check_if_due, 1.0, join=False):
-            while True:
-                sleep(0 if self._run_next() else _TICK_SECONDS)
-        if server:
-            server.flush(1.0)
+
+    @contextmanager
+    def _offering(self) -> Iterator[None]:
+        if not (self._server and self._share_url):
+            yield
+            return
+        offers = Offers(FleetClient(), self._config.node, self._share_url)
+        keeper = OfferKeeper(self._config, offers, self._server, lambda: dict(self._statuses))
+        try:
+            with repeating(keeper.keep, 1.0, join=False):
+                yield
+        finally:
+            if self._server.is_up:
+                wait([spawn(offers.withdraw_all)], _WITHDRAW_SECONDS)
 
     def _run_next(self) -> bool:
         """Gives the server and the scheduler one turn each. False if neither had a run."""
         server = self._server
+        if server and server.refusal:
+            raise server.refusal
         if taken := server and server.take(self._current_scheduler):
             self._run(*taken)
         is_connected = bool(server and server.is_up)
@@ -78,7 +105,8 @@ class Node:
     def _run(self, request: RunRequest, run_id: UUID | None) -> None:
         results: dict[str, DatasetResult] = {}
         self._began, stop_by, is_paused = time.time(), math.inf, False
-        with closing(WorkerProcess(self._config, request, run_id)) as worker, suppress(EOFError):
+        worker = WorkerProcess(self._config, request, run_id, self._share_url)
+        with closing(worker), suppress(EOFError):
             while time.monotonic() < stop_by:
                 interruption = self._server.interruption if self._server else None
                 if stop_by == math.inf and (interruption or is_cancelled()):

@@ -17,10 +17,10 @@ class StateFile:
     def __init__(self, name: str) -> None:
         state_home = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "stagein")
         folder = Path(os.environ.get("STAGEIN_HOME") or state_home).expanduser()
-        self._file = folder / f"{name}.json"
+        self.file = folder / f"{name}.json"
         self.content: dict[Any, Any] = {}
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if (saved := json.loads(self._file.read_bytes()))["format"] == FORMAT:
+            if (saved := json.loads(self.file.read_bytes()))["format"] == FORMAT:
                 self.content = dict(saved["content"])
 
     def save(self, content: dict[Any, Any]) -> None:
@@ -28,9 +28,9 @@ class StateFile:
             return
         self.content = content
         try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self.file.parent.mkdir(parents=True, exist_ok=True)
             encoded = json.dumps({"format": FORMAT, "content": content}, indent=1).encode()
-            write_atomically(self._file, encoded)
+            write_atomically(self.file, encoded)
         except OSError as error:
             advice = "Set STAGEIN_HOME to a writable folder."
-            log.warning("A restart would forget %s: %s. %s", self._file, error.strerror, advice)
+            log.warning("A restart would forget %s: %s. %s", self.file, error.strerror, advice)

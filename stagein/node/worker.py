@@ -20,8 +20,10 @@ from uuid import UUID
 from prefect.exceptions import Pause
 
 from stagein.errors import Cancelled
+from stagein.fleet.client import FleetClient
 from stagein.fleet.config import Config
 from stagein.fleet.execution import NodeRun, Update
+from stagein.fleet.offers import Offers
 from stagein.fleet.request import RunRequest
 from stagein.flows.node import NODE_FLOWS
 from stagein.launch.embedded import ServerUnusable
@@ -35,7 +37,9 @@ _FLOW_START_SECONDS = 60.0
 
 
 class WorkerProcess:
-    def __init__(self, config: Config, request: RunRequest, run_id: UUID | None) -> None:
+    def __init__(
+        self, config: Config, request: RunRequest, run_id: UUID | None, share_url: str | None
+    ) -> None:
         self._pipe, far_end = Pipe()
         with far_end:
             self._process = subprocess.Popen(
@@ -46,7 +50,7 @@ class WorkerProcess:
                 start_new_session=True,
             )
         with suppress(OSError):  # not as arguments, since URLs may hold secrets
-            self._pipe.send((config, request, run_id))
+            self._pipe.send((config, request, run_id, share_url))
 
     def next_update(self, timeout: float) -> Update | None:
         """Raises EOFError once the worker has ended."""
@@ -71,7 +75,7 @@ class WorkerProcess:
 
 def _work(pipe: Connection) -> None:
     os.set_inheritable(pipe.fileno(), False)
-    config, request, run_id = pipe.recv()
+    config, request, run_id, share_url = pipe.recv()
     stop = threading.Event()
 
     def stop_when_told() -> None:
@@ -85,7 +89,9 @@ def _work(pipe: Connection) -> None:
         with suppress(OSError):
             pipe.send(update)
 
-    run = NodeRun(config, request, send)
+    # A run that the server does not know of began while that was out of reach.
+    offers = Offers(FleetClient(), config.node, share_url) if share_url and run_id else None
+    run = NodeRun(config, request, send, offers)
     spawn(stop_when_told)
     logger = logging.getLogger("stagein")
     logger.addHandler(logging.StreamHandler())

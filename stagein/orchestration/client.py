@@ -14,6 +14,7 @@ from stagein.sources import redact
 
 T = TypeVar("T")
 ANSWER_SECONDS = 10.0
+_LONGEST_PAUSE_SECONDS = 20.0
 _BUSY_DELAYS = (0.2, 0.5, 1.0)
 _ADVICE = {
     401: "check PREFECT_API_AUTH_STRING or PREFECT_API_KEY",
@@ -36,6 +37,14 @@ def retry_busy(method: Callable[..., T], /, *args: object, **kwargs: object) -> 
     """Calls the server again after a 503: its database was busy, and it did nothing."""
     with detached():  # a run that is cancelled has still to say so
         return retry(lambda: method(*args, **kwargs), _BUSY_DELAYS, lambda e: status_of(e) == 503)
+
+
+def pause_between_looks(age: float, took: float, shortest: float, longest: float) -> float:
+    """How long to leave the server alone after a look at a run that is `age` seconds old.
+
+    A young run is watched closely. A server that `took` long to answer is busy with other nodes.
+    """
+    return max(min(max(shortest, age / 10), longest), min(10 * took, _LONGEST_PAUSE_SECONDS))
 
 
 def server_answers() -> bool:

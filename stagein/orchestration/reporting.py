@@ -24,7 +24,13 @@ from prefect.logging.handlers import APILogHandler
 from stagein.audit import AuditJob
 from stagein.errors import StageinError
 from stagein.orchestration.artifacts import report_artifact, sync_summary
-from stagein.orchestration.client import ANSWER_SECONDS, explain, quick_client, retry_busy
+from stagein.orchestration.client import (
+    ANSWER_SECONDS,
+    explain,
+    pause_between_looks,
+    quick_client,
+    retry_busy,
+)
 from stagein.paths import printable
 from stagein.progress import current_progress, progress_scope
 from stagein.reports.markup import markdown_code
@@ -43,7 +49,7 @@ class Result(Protocol):
 
 
 R = TypeVar("R", bound=Result)
-_LOOK_EVERY_SECONDS = 1.0
+_LOOK_EVERY_SECONDS = (1.0, 7.0)  # at first, and in a long run
 _MISSES_TO_GIVE_UP = 3
 _CLOSE_POLL_SECONDS = 1.0
 _is_lost: dict[UUID, bool] = {}  # has the runs that were warned of
@@ -111,10 +117,14 @@ class RunReporter:
 
     def _keep(self) -> None:
         with quick_client() as client:
-            while not self._ended.wait(_LOOK_EVERY_SECONDS):
+            began, pause = time.monotonic(), _LOOK_EVERY_SECONDS[0]
+            while not self._ended.wait(pause):
+                asked, pause = time.monotonic(), _LOOK_EVERY_SECONDS[0]
                 with self._missing_at_most(_MISSES_TO_GIVE_UP):
                     self._obey_cancel(client)
+                    took = time.monotonic() - asked
                     self._show_progress(client)
+                    pause = pause_between_looks(asked - began, took, *_LOOK_EVERY_SECONDS)
             with self._missing_at_most(1):
                 self._show_summary(client)
 

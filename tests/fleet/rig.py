@@ -14,12 +14,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 import httpx
+import psutil
 
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import check
 from stagein.fleet.status import from_artifact
 from tests.support import servers
 from tests.support.command import STAGEIN, require
+from tests.support.environment import NOTHING_LISTENS
 from tests.support.trees import CHECKOUT
 
 PASSWORD = secrets.token_hex(12)
@@ -97,7 +99,8 @@ class Fleet:
         self._services = compose_services()
         self._port = servers.free_port()
         self.url = f"http://127.0.0.1:{self._port}"
-        self.env = self._services["node-1"]["environment"] | s3.env
+        self.env = self._services["node-1"]["environment"]
+        self.env |= s3.env if s3 else {"AWS_ENDPOINT_URL": NOTHING_LISTENS}
         self.env["PREFECT_API_URL"] = f"{self.url}/api"
         auth = tuple(self.env["PREFECT_API_AUTH_STRING"].split(":"))
         client = httpx.Client(base_url=f"{self.url}/api", auth=auth, timeout=60, trust_env=False)
@@ -149,6 +152,18 @@ class Fleet:
         process.send_signal(how)
         process.wait(60)
 
+    def kill(self, name):
+        """Ends a node and its worker at once, as a power cut would."""
+        workers = psutil.Process(self._processes[name].pid).children(recursive=True)
+        self.stop(name, signal.SIGKILL)
+        for worker in workers:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.kill()
+
+    @property
+    def running(self):
+        return list(self._processes)
+
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
 
@@ -174,9 +189,9 @@ class Fleet:
     def state(self, run_id):
         return self.api("GET", f"/flow_runs/{run_id}")["state"]
 
-    def ending(self, run_id):
+    def ending(self, run_id, seconds=150):
         final = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
-        return until(lambda: (state := self.state(run_id))["type"] in final and state)
+        return until(lambda: (state := self.state(run_id))["type"] in final and state, seconds)
 
     def runs(self, node, *states):
         wanted = {"deployments": {"name": {"any_": [node]}}, "sort": "EXPECTED_START_TIME_ASC"}

@@ -7,7 +7,7 @@ import pytest
 
 from stagein.cli import sync
 from stagein.errors import UsageError
-from stagein.fleet.config import load_config
+from stagein.fleet.config import Share, load_config
 from stagein.fleet.request import parse_request
 from stagein.fleet.schedule import Schedule
 from stagein.staging.job import SyncOptions
@@ -32,6 +32,15 @@ keep_mtimes = true
 requester-pays = true
 no-prefect = false
 dask = "tcp://scheduler:8786"
+no-manifest = true
+require-hashes = true
+extract = "*.tar"
+exclude = ["*.md"]
+split = "0/2"
+first = "val/*"
+decompress = false
+wait = "2h"
+drain = true
 """
 
 
@@ -65,7 +74,12 @@ def test_every_option_of_sync_is_a_key(load, tmp_path):
         keep_mtimes=True,
         requester_pays=True,
         dask="tcp://scheduler:8786",
-        **dict.fromkeys(flags, True),
+        extract=("*.tar",),
+        exclude=("*.md",),
+        split="0/2",
+        first=("val/*",),
+        wait=7200,
+        **dict.fromkeys((*flags, "no_manifest", "require_hashes", "drain"), True),
     )
 
 
@@ -75,6 +89,14 @@ def test_keys_at_the_top_are_defaults(load, tmp_path):
     assert (a.options.prune, a.destination.root) == (True, Path("/data/a").resolve())
     assert (b.options.prune, b.destination.root) == (False, tmp_path / "to")
     assert b.source == str(tmp_path / "b")
+
+
+def test_the_keys_of_sharing(load, tmp_path):
+    (pem := tmp_path / "node.pem").touch()
+    keys = 'share = "[::]:7070"\nshare-url = "https://gpu-1:7070/"\nshare_rate = "1G"\n'
+    config = load(f'{keys}share_certificate = "node.pem"\n{PLAIN}')
+    assert config.share == Share("[::]:7070", "https://gpu-1:7070", 10**9, str(pem))
+    assert load(PLAIN).share is None
 
 
 def test_the_name_comes_from_the_flag_then_the_config_then_the_host(load):
@@ -112,6 +134,14 @@ def test_it_is_read_however_it_was_saved(load, content):
         (PLAIN + "limit_rate = 0", "datasets.a.limit_rate"),
         (PLAIN + "stall_timeout = 0", "datasets.a.stall_timeout"),
         (PLAIN + 'retry_for = "long"', "datasets.a.retry_for: 'long' is not a length of time"),
+        (PLAIN + 'share = "h:1"', "datasets.a.share: there is no such key here. It belongs above"),
+        (f"share = true\n{PLAIN}", 'share: it must be "HOST:PORT"'),
+        (f'share = "http://h:1"\n{PLAIN}', 'share: it must be "HOST:PORT"'),
+        (f'share = "h:70000"\n{PLAIN}', 'share: it must be "HOST:PORT"'),
+        (f'share_rate = "1G"\n{PLAIN}', "share_rate: it needs share"),
+        (f'share = "h:1"\nshare_url = "http://me:secret@h"\n{PLAIN}', "with no login"),
+        (f'share = "h:1"\nshare_certificate = "no.pem"\n{PLAIN}', "there is no file"),
+        (f'share = "h:1"\nshare_key = "node.toml"\n{PLAIN}', "it needs share_certificate"),
         (PLAIN + "only = [1]", "datasets.a.only"),
         (PLAIN + 'dest = "s3://bucket"', "datasets.a.dest"),
         (PLAIN + 'dask = "tcp://x"\nno_prefect = true', "datasets.a.dask"),
