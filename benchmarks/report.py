@@ -73,7 +73,8 @@ def section(case: dict[str, Any]) -> str:
     )
     rows = list(map(figure_row, case["figures"]))
     figures = Table(["Figure", "Median", "Spread", "Target", ""], rows, case["title"])
-    return f"{markdown_table(figures)}\n\n{markdown_table(runners)}\n"
+    tables = [figures, runners] if case["runners"] else [figures]
+    return "\n\n".join(map(markdown_table, tables)) + "\n"
 
 
 def markdown(results: Results) -> str:
