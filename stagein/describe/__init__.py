@@ -58,7 +58,7 @@ def describe(
     items = [item for item in folder.items if is_wanted(item.objects[0].name)]
     _require_describable(items, source)
     tally = Tally(progress)
-    with open_log(file.url) as log:
+    with open_log(file.url, "manifest") as log:
         if force:
             log.keep_only([])
         hashes = sha256_of_each(items, data_url, policy, log, tally)

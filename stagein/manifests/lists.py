@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from stagein.destination.receipt import Origin
 from stagein.errors import SourceError, SourceUnavailable
 from stagein.manifests import checksums, text, url_list, wids
 from stagein.manifests.context import ReadContext
@@ -70,6 +71,17 @@ def in_folder(
     listing = source.list(recursive=True) or listing
     found = _checksum_lists(url, source, _named(listing, checksums.SIDECAR.fullmatch))
     return _warning_of(found, _named(listing, lambda name: not checksums.has_list_name(name)))
+
+
+def require_no_fallback(new: Origin, staged: Origin) -> None:
+    """Refuses a list that shows only since the folder's manifest has gone, as during an upload."""
+    is_lesser = new.kind in ("checksums", "wids") and staged.kind not in (new.kind, "wids")
+    if is_lesser and new.source == staged.source and not staged.no_manifest:
+        raise SourceError(
+            f"No manifest is at {new.source} of the kind that was staged ({staged.kind}), only a "
+            f"list ({new.kind}). Wait for the upload to end. To stage by that list from now on, "
+            "give its own path or URL as SOURCE. Nothing was changed."
+        )
 
 
 def _checksum_lists(url: str, source: Source, files: Sequence[SourceObject]) -> Found:

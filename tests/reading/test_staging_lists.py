@@ -182,6 +182,13 @@ def test_a_list_may_name_many_hosts_and_the_hub(source, web, dest, tmp_path):
     assert len({request.headers["authorization"] for request in web.script.log}) == 40
 
 
+def test_an_idle_sync_asks_for_no_file_of_a_checksum_list(source, web, dest):
+    put(source / "t-0.tar", pairs("a"))
+    sync(as_checksums(source, web.url), dest)
+    (source / "t-0.tar").unlink()
+    assert sync(web.url, dest).cached == 1
+
+
 def test_a_lines_mirrors_stand_in_for_a_missing_and_a_damaged_copy(source, web, dest, tmp_path):
     put(source / "bad/b", b"bad!")
     for name in "ab":
