@@ -1,6 +1,6 @@
 """Each case sets up a race. Its docstring is its line in `--help`."""
 
-from benchmarks.cases import growth, scaling, shards, staging, upkeep
+from benchmarks.cases import fleet, growth, scaling, shards, staging, upkeep
 
 CASES = {
     case.__name__.replace("_", "-"): case
@@ -21,5 +21,7 @@ CASES = {
         growth.grow_members,
         scaling.cores,
         scaling.lock,
+        fleet.peers,
+        fleet.tracker,
     )
 }
