@@ -4,13 +4,13 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import zip_longest
 from pathlib import Path
 
 from stagein.destination.layout import Destination
 from stagein.destination.receipt import Origin, read_receipt
-from stagein.errors import UsageError, bullets
+from stagein.errors import DestinationError, UsageError, bullets
 from stagein.model import STATE_FOLDER
 from stagein.pack import omissions, tree
 from stagein.pack.entries import TreeEntries
@@ -57,8 +57,10 @@ class Contents:
     @property
     def origin(self) -> Origin | None:
         """Where the folder was staged from, whether or not it is packed by its receipt."""
-        receipt = read_receipt(Destination(self.root))
-        return receipt.origin if receipt else None
+        with suppress(DestinationError, OSError):
+            if receipt := read_receipt(Destination(self.root)):
+                return receipt.origin
+        return None
 
     def require_unchanged(self) -> None:
         """Raises if a file has changed after its turn, since the pack would mix two versions."""

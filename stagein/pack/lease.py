@@ -5,6 +5,7 @@ A rival judges it by whether it changes, so no two clocks need agree.
 
 import json
 import logging
+import math
 import secrets
 import socket
 import threading
@@ -28,7 +29,7 @@ class PackLease:
     def __init__(self, store: Store, owner: str) -> None:
         self._store, self._owner, self._mutex = store, owner, threading.Lock()
         self._written: bytes | None = None
-        self._renewed_at = 0.0
+        self._run, self._renewed_at = secrets.token_hex(8), -math.inf
 
     def take(self) -> None:
         self._written = found = self._store.read(LEASE)
@@ -49,9 +50,9 @@ class PackLease:
     def renew(self) -> None:
         """Raises if another pack has taken over."""
         with self._mutex:
-            began, turn = time.monotonic(), secrets.token_hex(8)
-            new = {"format": 1, "owner": self._owner, "host": socket.gethostname(), "turn": turn}
-            content = json.dumps(new).encode()
+            began = time.monotonic()
+            holder = {"host": socket.gethostname(), "owner": self._owner, "run": self._run}
+            content = json.dumps({"format": 1, **holder, "renewed_at": time.time()}).encode()
             if not self._store.swap(LEASE, self._written, content):
                 # A renewal whose answer was lost may still have been stored.
                 found = self._store.read(LEASE)
@@ -70,7 +71,7 @@ class PackLease:
                 self._store.remove(LEASE)
 
     def _is_own(self, content: bytes | None) -> bool:
-        return content is not None and _field(content, "owner") == self._owner
+        return content is not None and _field(content, "run") == self._run
 
     def _lost(self) -> DestinationError:
         host = _field(self._store.read(LEASE) or b"", "host")

@@ -172,7 +172,7 @@ class _FolderStore(Store):
         scratch = self.folder / STATE_FOLDER
         with self._errors(name):
             scratch.mkdir(parents=True, exist_ok=True)
-            with opened(self.folder) as folder:
+            with opened(scratch) as folder:
                 with suppress(OSError):  # some file systems have no locks
                     fcntl.flock(folder, fcntl.LOCK_EX)
                 if self.read(name) != old:

@@ -100,8 +100,9 @@ class Uploader:
     def _write(self, name: str, size: int, chunks: Chunks) -> None:
         def while_leased() -> Chunks:
             for chunk in chunks:
-                yield chunk
                 self.lease.confirm()
+                yield chunk
+            self.lease.confirm()  # before the object appears
 
         raise_if_cancelled()
         self.lease.confirm()

@@ -19,11 +19,6 @@ def data(tmp_path):
 
 
 @pytest.fixture
-def dest(tmp_path):
-    return tmp_path / "dest"
-
-
-@pytest.fixture
 def pack_and_sync(stagein, tmp_path, data, dest):
     def run(**options):
         out, env = tmp_path / "out", {"XDG_CACHE_HOME": tmp_path}

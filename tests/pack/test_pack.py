@@ -1,4 +1,3 @@
-import json
 import os
 import random
 import shutil
@@ -12,15 +11,11 @@ from stagein.errors import Cancelled, SourceChanged
 from stagein.pack import pack
 from stagein.progress import Progress
 from stagein.runtime.cancellation import cancel_scope
-from tests.pack.folders import fill, whole_tree
+from tests.pack.folders import Meddler, fill, manifest_of, whole_tree
 from tests.support.command import require
 from tests.support.trees import CHECKOUT, tree_of
 
 NOISE = random.Random(1).randbytes(250_000)
-
-
-def manifest_of(out):
-    return json.loads((out / "manifest.json").read_text())
 
 
 @pytest.fixture
@@ -35,11 +30,6 @@ def data(tmp_path):
         ".stagein/receipt": b"left out",
     }
     return fill(tmp_path / "data", files)
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 def test_sync_and_stock_tools_stage_the_same_tree_from_s3(stagein, s3, data, tmp_path):
@@ -125,19 +115,6 @@ def test_a_link_in_out_never_leads_to_writing_over_the_data(stagein, data, out):
     assert tree_of(data) == before
 
 
-class Meddler(Progress):
-    """Acts once, when this many bytes have been packed."""
-
-    def __init__(self, after, action):
-        super().__init__()
-        self.left, self.action = after, action
-
-    def advance(self, count, bar=None):
-        if 0 < self.left <= count:
-            self.action()
-        self.left -= count
-
-
 def test_a_stopped_run_resumes_after_its_last_whole_part(stagein, s3, tmp_path):
     data, url, stop = fill(tmp_path / "data", {"big": NOISE}), s3.new_url(), threading.Event()
     with cancel_scope(stop), pytest.raises(Cancelled):
@@ -156,6 +133,7 @@ def test_a_stopped_run_resumes_after_its_last_whole_part(stagein, s3, tmp_path):
 def test_a_change_during_the_run_leaves_the_old_manifest(tarred, name, content, out, tmp_path):
     data = fill(tmp_path / "data", {"d/big": NOISE})
     pack(str(data), str(out), Progress(), part_bytes=99_999)
+    (data / "d/big").write_bytes(NOISE[1:])
     before = manifest_of(out)
     meddler = Meddler(100_000, lambda: (data / "d" / name).write_bytes(content))
     with pytest.raises(SourceChanged, match=r"data/d.* changed while"):
