@@ -8,8 +8,8 @@ from stagein.cli.command import seconds_argument, size_argument
 from stagein.staging.job import SyncOptions
 
 SOURCE_HELP = (
-    "a manifest or a list, a folder that holds one, or any folder with --no-manifest: "
-    "a path, s3://, https://, hf:// or fsspec URL"
+    "a manifest or a list, a folder that holds one, a staged folder, or any folder with "
+    "--no-manifest: a path, s3://, https://, hf:// or fsspec URL"
 )
 _GLOBS = {
     "--extract": "unpack the archives that match, each in its own folder",

@@ -53,6 +53,7 @@ def _fields(result: SyncResult) -> dict[str, Any]:
         "cached",
         "failed",
         "bytes_fetched",
+        "bytes_from_peers",
         "flow_run_id",
     )
     keys += ("pruned", "left_over", "unproven", "warnings")

@@ -15,12 +15,13 @@ from stagein.destination.receipt import Origin, Receipt, read_marks, read_receip
 from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, StageinError
 from stagein.manifests.created import is_older, is_unclear
-from stagein.manifests.locate import digest_of
+from stagein.manifests.lists import require_no_fallback
 from stagein.model import Copy, FileEntry, Item, Manifest
 from stagein.sources import Source, redact
 from stagein.staging.job import Job
 from stagein.staging.proofs import require_hashes
 from stagein.staging.selection import disk_estimate, select
+from stagein.staging.staged_source import at_origin, manifest_digest
 from stagein.staging.survey import Survey
 from stagein.transfer.reuse import LocalCopy
 from stagein.transfer.unzip import zip_sizes
@@ -76,6 +77,8 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     manifest, unselected, part = select(whole, job.options)
     origin = _origin(job, whole, part)
     receipt = read_receipt(job.destination)
+    if receipt:
+        require_no_fallback(origin, receipt.origin)
     if receipt and not job.options.allow_older:
         _require_not_older(origin, receipt.origin)
     is_same = receipt is not None and receipt.origin.manifest_digest == origin.manifest_digest
@@ -92,7 +95,7 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     present = {}
     if not job.options.force:
         present = _present(job.destination.root, items, inventory.finished(), intact, same_version)
-    survey.look_at([item for item in items if item.identity not in present])
+    survey.look_at(at_origin(whole, [item for item in items if item.identity not in present]))
     survey.require_all()
 
     if job.options.require_hashes:
@@ -113,12 +116,13 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
         receipt=read_receipt(job.destination),  # it changes with its records
         published=published,
         present=present,
-        pending=_with_zip_sizes(pending, source),
+        pending=_with_zip_sizes(pending, source, whole),
     )
 
 
-def _with_zip_sizes(pending: list[Pending], source: Source) -> list[Pending]:
-    sizes, refusals = zip_sizes(source, [todo.item for todo in pending if not todo.refusal])
+def _with_zip_sizes(pending: list[Pending], source: Source, whole: Manifest) -> list[Pending]:
+    fetched = at_origin(whole, [todo.item for todo in pending if not todo.refusal])
+    sizes, refusals = zip_sizes(source, fetched)
     return [
         replace(todo, unpacked_bytes=sizes.get(path), refusal=refusals.get(path))
         if (path := todo.item.path) in sizes or path in refusals
@@ -156,7 +160,7 @@ def _origin(job: Job, whole: Manifest, part: Part) -> Origin:
         kind=whole.kind,
         host=whole.host,
         created=whole.created,
-        manifest_digest=digest_of(whole),
+        manifest_digest=manifest_digest(whole),
         only=list(part.only),
         exclude=list(part.exclude),
         split=None if split is None else str(parse_split(split)),

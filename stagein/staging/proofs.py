@@ -11,9 +11,11 @@ from stagein.sources import Source
 from stagein.sources.base import STAT_THREADS
 from stagein.units import counted
 
+UNPROVEN = ("size", "count")  # how `verified_by` begins where no hash proved a file
+
 
 def is_unproven(record: Record) -> bool:
-    return record.header.verified_by.startswith(("size", "count"))
+    return record.header.verified_by.startswith(UNPROVEN)
 
 
 def unproven_files(records: Iterable[Record]) -> int:

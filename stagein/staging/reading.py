@@ -1,5 +1,8 @@
 """From SOURCE and the options to the items that they mean."""
 
+from functools import partial
+
+from stagein.destination.layout import Destination
 from stagein.destination.part import Part
 from stagein.errors import UsageError
 from stagein.manifests.folder import read_folder, require_unchanged
@@ -7,10 +10,18 @@ from stagein.manifests.locate import load
 from stagein.model import Manifest
 from stagein.paths import matches
 from stagein.staging.job import Job, SyncOptions, source_url
+from stagein.staging.staged_source import original_of, with_staged_folders
 
 
-def read_source(source: str, options: SyncOptions, alone: bool = False) -> Manifest:
+def read_source(
+    source: str, options: SyncOptions, alone: bool = False, destination: Destination | None = None
+) -> Manifest:
     """The whole manifest. With `alone`, nothing that it names is looked at."""
+    read = partial(_read_origin, source, alone=alone)
+    return with_staged_folders(source, options, destination, read)
+
+
+def _read_origin(source: str, options: SyncOptions, alone: bool) -> Manifest:
     manifest = _as_given(source, options, alone)
     if options.decompress:
         from stagein.manifests.mds_decompressed import decompressed
@@ -25,7 +36,7 @@ def read_source(source: str, options: SyncOptions, alone: bool = False) -> Manif
 
 def require_same_listing(job: Job, manifest: Manifest, part: Part) -> None:
     """Raises if a folder without a manifest has changed since, in names that the globs choose."""
-    if manifest.kind != "folder":
+    if manifest.kind != "folder" or original_of(manifest):
         return
     staged = {stored.name for item in manifest.items for stored in item.objects}
 

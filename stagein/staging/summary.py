@@ -44,6 +44,10 @@ def sync_report(root: Path, result: SyncResult) -> Report:
     items = f"{counted(result.staged, 'item')} staged, {result.cached:,} cached{failed}"
     fetched = f"{format_size(result.bytes_fetched)} in {format_duration(result.seconds)}"
     said: list[Cell] = [f"{items}. Fetched {fetched}."]
+    if result.peers:
+        places = [f"{format_size(count)} from {url}" for url, count in result.peers.items()]
+        rest = format_size(result.bytes_fetched - result.bytes_from_peers)
+        said.append(f"Of that, {', '.join(places)}, and {rest} from the origin.")
     if result.pruned:
         said.append(f"Pruned {counted(result.pruned, 'file')}.")
     if result.left_over:

@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -30,14 +30,16 @@ from stagein.errors import (
 )
 from stagein.model import Manifest
 from stagein.progress import Tally, current_progress
-from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.staging.catalog import catalog
 from stagein.staging.changes import Change, fetches
+from stagein.staging.copied_version import copied_version
 from stagein.staging.first import first_part_of, first_then_rest, require_first_items
 from stagein.staging.job import Job
+from stagein.staging.peering import NamedFolders, Peering
 from stagein.staging.plan import Plan, is_up_to_date
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
@@ -47,6 +49,7 @@ from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import named_items
+from stagein.staging.staged_source import original_of
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
 from stagein.staging.whole import plan_keeping_whole
@@ -69,6 +72,11 @@ class SyncResult:
     flow_run_id: str | None = None
     changes: Sequence[Change] = ()  # why an update had to fetch its first few items
     unproven: int = 0  # files that no hash of the source has proven
+    peers: Mapping[str, int] = field(default_factory=dict)  # the bytes from each, by its URL
+
+    @property
+    def bytes_from_peers(self) -> int:
+        return sum(self.peers.values())
 
     @property
     def ok(self) -> bool:
@@ -95,7 +103,7 @@ class SyncRun:
     def __init__(self, job: Job, flow_run_id: object = None) -> None:
         self._flow_run_id = str(flow_run_id) if flow_run_id else None
         self.job, self.progress = job, current_progress()
-        self.tally = Tally(self.progress)
+        self.tally, self.peering = Tally(self.progress), Peering()
         self.retries = RetryPolicy(job.options.retry_for, self.progress)
         self.width = io_threads()  # how many steps run at once
         self.is_up_to_date = False
@@ -185,6 +193,7 @@ class SyncRun:
 
     def require_complete(self, errors: Sequence[StageinError]) -> None:
         """Raises unless every item is on the disk. Whatever a task says, only a record counts."""
+        self.peering.is_complete = not (errors or is_cancelled())
         self._transferring.close()  # so that nothing writes while the records are read
         assert self._records is not None
         if wanted := {todo.item.identity for todo in self.plan.pending}:
@@ -216,8 +225,13 @@ class SyncRun:
         manifest = self.plan.manifest
         ordered = [self._records[item.identity] for item in manifest.items]
         require_same_listing(self.job, manifest, self.plan.origin.part)
+        destination, origin = self.job.destination, self.plan.origin
         with self._guard("Cannot write the catalogs"):
-            self._version = catalog(self.job.destination, self.plan.origin, manifest, ordered)
+            if (original := original_of(manifest)) and not origin.part:
+                with self.peering.reading(manifest, self._data_policy) as parents:
+                    self._version = copied_version(destination, origin, ordered, original, parents)
+            else:
+                self._version = catalog(destination, origin, manifest, ordered)
         return self._version
 
     def publish(self) -> None:
@@ -250,6 +264,7 @@ class SyncRun:
             receipt=self.plan.receipt,
             flow_run_id=self._flow_run_id,
             changes=self.changes,
+            peers=self.peering.received,
             unproven=unproven_files((self._records or self.plan.present).values()),
         )
         result = replace(result, **self._published._asdict()) if self._published else result
@@ -263,7 +278,8 @@ class SyncRun:
 
     def _make_plan(self, manifest: Manifest) -> None:
         self._started = time.monotonic()
-        source = open_source(manifest.data_urls, self.job.options.read_policy(self.tally.add))
+        self._data_policy = self.job.options.read_policy(self.tally.add)
+        source = open_source(manifest.data_urls, self._data_policy)
         self._source = self._resources.enter_context(closing(source))
         plan = plan_keeping_whole(self.job, manifest, self._source, self._inventory)
         self.plan = first_part_of(self.job, plan, self._source, self._inventory)
@@ -286,7 +302,9 @@ class SyncRun:
     def _open_transfer(self, steps: Sequence[Step]) -> None:
         job, keep = self.job, self._transferring.enter_context
         keep(sharing_progress(job.destination, self.progress))
-        remote = RemoteRunner(job.destination, job.options, self.plan.manifest.data_urls)
+        peers = keep(self.peering.fetching(job, self.plan, self._data_policy))
+        places = self.plan.manifest.data_urls, NamedFolders.of(self.plan.manifest)
+        remote = RemoteRunner(job.destination, job.options, *places)
         if job.options.dask is not None:
             from stagein.staging.dask import Cluster, dask_client
 
@@ -296,9 +314,8 @@ class SyncRun:
             self._run_step, self.width = cluster.run, cluster.width
             return
         window, processes = keep(closing(Window())), keep(closing(Processes()))
-        context = TransferContext(
-            self._source, window, self._space, self._checkpoint, processes, job.options.keep_mtimes
-        )
+        how = self._checkpoint, processes, job.options.keep_mtimes
+        context = TransferContext(self._source, window, self._space, *how, *peers)
         batches = keep(closing(BatchProcesses(remote, context, self.tally, steps)))
         runner = StepRunner(job.destination, context, self.progress, job.can_resume, batches.fetch)
         self._run_step = runner.run
@@ -317,7 +334,7 @@ class SyncRun:
 
 
 def read_manifest(job: Job) -> Manifest:
-    manifest = read_source(job.source, job.options)
+    manifest = read_source(job.source, job.options, destination=job.destination)
     named_items(manifest, job.options)  # so that a mistyped glob creates no destination
     require_first_items(manifest, job.options)
     return manifest
