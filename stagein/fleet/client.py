@@ -19,8 +19,9 @@ from prefect.client.schemas import filters
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate, DeploymentUpdate
 from prefect.client.schemas.objects import Artifact, FlowRun
 from prefect.client.schemas.responses import DeploymentResponse, SetStateStatus
+from prefect.context import SettingsContext, get_settings_context
 from prefect.exceptions import PrefectException
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings
 
 from stagein.errors import SourceUnavailable, UsageError
 from stagein.fleet.report import node_artifact
@@ -67,6 +68,8 @@ class FleetClient:
             "event_hooks": {"response": [self._read_clock]},
         }
         self._prefect = get_client(sync_client=True, httpx_settings=http)
+        # Made once: `temporary_settings` takes several times as long as a request.
+        self._settings = get_current_settings().copy_with_update({PREFECT_CLIENT_MAX_RETRIES: 0})
         self._actions: dict[UUID, str] = {}  # by the id of their flow
         self._status_id: UUID | None = None
 
@@ -241,7 +244,7 @@ class FleetClient:
     def _call(self, method: Callable[..., T], *args: object, **kwargs: object) -> T:
         """Calls the server. Callers retry in their own time: Prefect's back-off takes minutes."""
         try:
-            with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
+            with SettingsContext(profile=get_settings_context().profile, settings=self._settings):
                 return retry_busy(method, *args, **kwargs)
         except (
             httpx.HTTPError,
