@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import hashlib
+import os
 import subprocess
 from itertools import pairwise
 
@@ -16,6 +17,7 @@ from tests.archive.zips import entry, zip_of
 from tests.support.command import require
 from tests.support.faulty import FileServer
 from tests.support.handmade import Handmade, noise, sha256, tarball
+from tests.support.mock_hub import MockHub
 from tests.support.trees import tree_of
 
 # Each member takes two blocks, so in a plain tar every 1024th byte starts a header.
@@ -176,6 +178,24 @@ def test_pieces_of_a_checksum_list_have_no_sizes(extract, source, dest):
     with FileServer(source) as server:
         extract("*.zip", url=f"{server.url}/MD5SUMS")
     assert tree_of(dest) == TREE
+
+
+def test_pieces_of_a_brace_pattern(extract, source, dest):
+    cut(source, TAR, "x.tar.{:03}")
+    with FileServer(source) as server:
+        with pytest.raises(DataError, match=r"x\.tar\.004 is missing"):
+            extract("x.tar", url=f"{server.url}/x.tar.{{000..003}}")
+        extract("x.tar", url=f"{server.url}/x.tar.{{000..004}}")
+    assert tree_of(dest) == TREE
+
+
+def test_pieces_in_a_hub_repository(extract, source, dest):
+    pieces = cut(source, FORMS["gz"], "data_{:02}.tar.gz")
+    with MockHub() as hub:
+        os.environ.update(hub.env)
+        hub.commit("datasets/o/r", {f"raw/{piece.name}": piece.read_bytes() for piece in pieces})
+        extract("raw", url="hf://datasets/o/r")
+    assert tree_of(dest) == {f"raw/{name}": digest for name, digest in TREE.items()}
 
 
 def test_few_of_many_archives_are_read_to_plan(source):
