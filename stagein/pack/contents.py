@@ -44,6 +44,7 @@ class Contents:
         self._idle_globs = set(options.exclude)
         self.entries = TreeEntries(self._walk())
         self.left_out = [path for reason in _REMEDIES for path in self._omitted[reason]]
+        self.credentials = set(self._omitted[omissions.CREDENTIALS])
         for reason, remedy in _REMEDIES.items():
             if paths := self._omitted[reason]:
                 listed = bullets(map(printable, paths))

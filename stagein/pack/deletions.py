@@ -12,7 +12,7 @@ from stagein.pack.manifest import PackManifest, tarred_folder
 from stagein.pack.store import Store
 from stagein.transfer.untar_rules import place
 
-_LEAST_READ_BYTES = 256 << 20
+MOST_READ_BYTES = 1 << 30
 
 
 class Deletions(NamedTuple):
@@ -28,18 +28,17 @@ def find_deletions(
     entries: TreeEntries,
     store: Store,
     whole: Mapping[str, str],
-    bytes_to_write: int,
 ) -> Deletions:
     """`whole` has the names of OUT's sound objects.
 
-    A manifest does not list a tarball's members, so the tarballs that go are read: up to twice
-    as many bytes as this run writes.
+    A manifest does not list a tarball's members, so the tarballs that go are read, up to a limit.
     """
     kept = {item.identity for item in planned.items.values()}
     going = [item for item in previous.items.values() if item.identity not in kept]
     paths = {item.path for item in going if not isinstance(item.sink, Untar)}
-    unnamed, is_exact, budget = 0, True, max(_LEAST_READ_BYTES, 2 * bytes_to_write)
-    is_there = _folders_in_use(previous, entries) if going else set()
+    unnamed, is_exact, budget = 0, True, MOST_READ_BYTES
+    stated = {*previous.cuts, *chain.from_iterable(previous.cuts.values())}  # known without a read
+    is_there = {node.path for node in entries if node.path in stated} if going else set()
     for item in going:
         if not isinstance(item.sink, Untar):
             continue
@@ -58,12 +57,8 @@ def find_deletions(
     if paths:
         paths.difference_update(node.path for node in entries if node.kind != "folder")
     shares = len(paths) < before or len(going) < len(previous.items)
+    shares |= not is_exact and bool(is_there)
     return Deletions(sorted(paths), len(paths) + unnamed, is_exact, shares)
-
-
-def _folders_in_use(previous: PackManifest, entries: TreeEntries) -> set[str]:
-    """OUT's --tar folders that the next version has too."""
-    return {node.path for node in entries if node.path in previous.cuts}
 
 
 def _members(item: Item, sink: Untar, store: Store) -> Iterator[str]:

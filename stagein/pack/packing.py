@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from stagein import machine
@@ -117,15 +117,9 @@ class _PackRun:
             require_own(store.url, previous, stock, self._missing)
             if self._next.label != previous.label:
                 require_seen(store.url, previous, self.log, self._contents, self.options)
-        entries, size = self._contents.entries, sum(self._missing.values())
-        self._deletions = find_deletions(previous, self._next, entries, store, stock.hashes, size)
-        if previous.items and not self._deletions.shares_a_path:
-            warning = (
-                f"{printable(str(self._contents.root))} has no path in common with what "
-                f"{store.url} holds, all of which this pack drops."
-            )
-            self._warnings.append(warning)
-            (_log.warning if self.options.dry_run else confirm)(warning)
+        entries = self._contents.entries
+        self._deletions = find_deletions(previous, self._next, entries, store, stock.hashes)
+        self._warn_of_deletions()
 
     def upload(self, lease: PackLease) -> None:
         note_seen(self.log, self._previous)
@@ -198,6 +192,24 @@ class _PackRun:
             left_out=self._contents.left_out,
             warnings=self._warnings,
         )
+
+    def _warn_of_deletions(self) -> None:
+        url, credentials = self.store.url, self._contents.credentials
+        dropped = (PurePosixPath(path) for path in self._deletions.paths) if credentials else ()
+        if leaked := [p for p in dropped if not credentials.isdisjoint(map(str, (p, *p.parents)))]:
+            self._warnings.append(
+                f"An earlier pack put credentials in {url}. Revoke them. They stay there as old "
+                "objects for now; --keep-old 0 removes those at once:"
+                + bullets(printable(str(path)) for path in leaked)
+            )
+            _log.warning("%s", self._warnings[-1])
+        if self._previous.items and not self._deletions.shares_a_path:
+            warning = (
+                f"{printable(str(self._contents.root))} has no path in common with what "
+                f"{url} holds, all of which this pack drops."
+            )
+            self._warnings.append(warning)
+            (_log.warning if self.options.dry_run else confirm)(warning)
 
     def _is_in_out(self, bundle: Bundle) -> bool:
         item = self._previous.items.get(bundle.path)

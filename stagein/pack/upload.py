@@ -85,6 +85,9 @@ class Uploader:
                 yield chunk
                 self.progress.advance(len(chunk), bar)
             if checksums.digests()["sha256"] != sha256:
+                # Rot changes no stamp, so the next run must not believe the log.
+                logged = filter(None, map(self.log.objects.get, bundle.objects))
+                self.log.add(entry._replace(digest="") for entry in logged)
                 raise tree.changed(bundle.origin, "")
 
         total = sum(size for name, size in bundle.objects.items() if stored[name] in missing)

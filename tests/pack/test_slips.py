@@ -214,7 +214,10 @@ def test_data_that_only_shares_a_name_with_litter_is_packed(out, tmp_path):
     data = fill(tmp_path / "data", dict.fromkeys(names, b"data"))
     assert packed(data, out).left_out == ["code/.aws", "code/.env"]
     assert packed(data, out, include=["*/.env"]).left_out == ["code/.aws"]
-    assert set(manifest_of(out)["joins"] | manifest_of(out)["files"]) >= set(names[:4])
+    assert set(manifest_of(out)["joins"] | manifest_of(out)["files"]) == set(names[:4])
+    [warning] = packed(data, out).warnings
+    assert warning.startswith("An earlier pack put credentials")
+    assert warning.endswith("code/.env")
 
 
 def test_links_are_followed_when_asked(hf_home, out, dest):

@@ -6,7 +6,8 @@ import shutil
 
 import pytest
 
-from stagein.pack import cuts, deletions
+from stagein.errors import SourceChanged
+from stagein.pack import cuts, deletions, tree
 from tests.pack.folders import fill, manifest_of, packed, synced, whole_tree
 from tests.support.handmade import MIB, noise
 from tests.support.trees import tree_of
@@ -137,6 +138,18 @@ def test_an_object_that_is_lost_or_damaged_is_written_again(machine, out, dest, 
     assert tree_of(dest) == tree_of(data)
 
 
+def test_a_file_that_differs_from_its_log_is_hashed_again(monkeypatch, out, dest, tmp_path):
+    monkeypatch.setattr(tree, "_stamp", lambda status: "as with rot")
+    data = fill(tmp_path / "data", {"a": b"old"})
+    packed(data, out)
+    (out / "a").unlink()
+    with pytest.raises(SourceChanged):
+        packed(fill(data, {"a": b"new"}), out)
+    packed(data, out)
+    synced(out, dest)
+    assert tree_of(dest) == tree_of(data)
+
+
 @pytest.mark.slow
 def test_the_options_of_out_hold_until_others_are_given(stagein, machine, out, tmp_path):
     data = fill(tmp_path / "data", {"a/1": noise(9000), "b/1": b"b", "c/1": b"c"})
@@ -152,11 +165,13 @@ def test_the_options_of_out_hold_until_others_are_given(stagein, machine, out, t
 
 
 def test_a_count_of_deletions_says_when_it_is_not_whole(monkeypatch, out, tmp_path):
-    data = fill(tmp_path / "data", {"set/big": noise(90_000), "set/small": b"1", "other": b"2"})
+    data = fill(tmp_path / "data", {"set/big": noise(90_000), "set/small": b"1"})
     packed(data, out, tarred=["set"])
-    monkeypatch.setattr(deletions, "_LEAST_READ_BYTES", 0)
+    monkeypatch.setattr(deletions, "MOST_READ_BYTES", 0)
     (data / "set/big").unlink()
-    assert not packed(data, out).deletions.is_exact
+    result = packed(data, out)
+    assert not result.deletions.is_exact
+    assert not result.warnings  # of a folder with nothing in common
 
 
 @pytest.mark.slow
