@@ -10,6 +10,7 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.errors import HashMismatch
 from stagein.model import Item
 from stagein.pack.log import LogEntry, PackLog
+from stagein.peers.feed import Feed
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.retry import retry
@@ -66,6 +67,6 @@ def _sha256(item: Item, context: TransferContext) -> str:
     stated = replace(stored, digests=stored.digests or context.source.stated_digests(stored))
     digests = StreamDigests(replace(item, objects=(stated,)))
     nothing_kept = PieceLog(None, ""), LocalParts({})
-    with closing(Stream(item, digests, context, lambda _: None, *nothing_kept)) as stream:
+    with closing(Stream(Feed(item), digests, context, lambda _: None, *nothing_kept)) as stream:
         stream.finish()
     return str(digests.sha256)

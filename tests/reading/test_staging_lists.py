@@ -189,6 +189,19 @@ def test_an_idle_sync_asks_for_no_file_of_a_checksum_list(source, web, dest):
     assert sync(web.url, dest).cached == 1
 
 
+def test_a_list_does_not_stand_in_for_a_manifest_that_is_gone(source, dest):
+    files = {name: {"bytes": 1, "md5": hashlib.md5(b"x").hexdigest()} for name in "ab"}
+    for name in files:
+        put(source / name, b"x")
+    put(source / "a.md5", files["a"]["md5"].encode())
+    sync(put(source / "manifest.json", json.dumps({"files": files}).encode()).parent, dest)
+    (source / "manifest.json").unlink()
+    with pytest.raises(api.SourceError, match="Wait for the upload to end"):
+        sync(source, dest, prune=True)
+    assert sorted(tree_of(dest)) == ["a", "b"]
+    assert sync(source / "a.md5", dest).cached == 1
+
+
 def test_a_lines_mirrors_stand_in_for_a_missing_and_a_damaged_copy(source, web, dest, tmp_path):
     put(source / "bad/b", b"bad!")
     for name in "ab":
