@@ -240,7 +240,7 @@ def test_mirrors_are_tried_in_order(sync, source, dest, tmp_path):
 
 def test_limit_rate_holds_over_all_connections(sync, source, server):
     for name in "abcd":
-        source.file(name, noise(2 * MIB))
+        source.file(name, noise(2 * MIB, name))
     sync("--limit-rate", "2M", url=server.url)
     # A limit is a floor under the time, which no slow machine can break.
     assert time.monotonic() - server.script.requests("a")[0].at > 3.0
