@@ -16,7 +16,6 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.receipt import Origin, Receipt
 from stagein.destination.records import version_of
 from stagein.errors import DataError, ItemsFailed, NotReady, SourceError, StageinError
-from stagein.manifests.locate import digest_of
 from stagein.model import Copy, Item, Manifest, Untar
 from stagein.paths import matches
 from stagein.progress import Progress, Tally
@@ -24,7 +23,9 @@ from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
+from stagein.staging.peering import Peering
 from stagein.staging.retry import RetryPolicy
+from stagein.staging.staged_source import at_origin, manifest_digest
 from stagein.staging.survey import Survey
 from stagein.staging.sync import SyncRun, read_manifest
 
@@ -44,7 +45,8 @@ class Repair:
         self._patcher = Patcher(self._job.destination, min_free, self._checkpoint)
         self.left = {path: each for path, each in self._found.items() if each.kind != "touched"}
         self._touched = [each for each in self._found.values() if each.kind == "touched"]
-        self.tally = Tally()
+        self.tally, self._peering = Tally(), Peering()
+        self.bytes_from_peers = 0
 
     def run(self) -> None:
         try:
@@ -56,6 +58,7 @@ class Repair:
             retries = RetryPolicy(staging.options.retry_for, self._progress)
             retries.call("repair", partial(self._repair_by_ranges, staging))
         finally:
+            self.bytes_from_peers = sum(self._peering.received.values())
             self._record_mtimes()
             self._target.mark(self.left.values(), clear_others=True)
         if self.left:
@@ -81,20 +84,25 @@ class Repair:
         same_file: dict[object, list[Damage]] = defaultdict(list)
         for damage in wanted:
             same_file[self._patcher.identity_of(damage.entry)].append(damage)
-        self._progress.start("repair", sum(bytes_in(names[0]) for names in same_file.values()))
+        size = sum(bytes_in(names[0]) for names in same_file.values())
+        self._progress.start("repair", size)
+        origin = self._target.receipt.origin
         policy = staging.options.read_policy(self.tally.add)
         with (
             closing(open_source(manifest.data_urls, policy)) as source,
+            self._peering.following(manifest, origin, size, policy, is_repair=True) as parents,
             ThreadPool(io_threads()) as readers,
         ):
             survey = Survey(source)
-            survey.look_at([items[each.item] for each in wanted if items[each.item].size is None])
+            unknown = (items[each.item] for each in wanted)
+            survey.look_at([i for i in unknown if i.size is None or (parents and not i.is_hashed)])
             survey.require_all()
 
             def repair(names: list[Damage]) -> None:
                 item = survey.completed(items[names[0].item])
+                peers = parents, bool(at_origin(manifest, [item]))
                 on_bytes = self._progress.advance
-                fetcher = PieceFetcher(item, names[0].entry, source, readers, on_bytes)
+                fetcher = PieceFetcher(item, names[0].entry, source, readers, on_bytes, *peers)
                 try:
                     self._try(names, partial(self._patcher.rewrite, names, fetcher))
                 except StageinError as error:
@@ -102,6 +110,7 @@ class Repair:
 
             failures: dict[str, StageinError] = {}
             list(parallel_map(repair, same_file.values(), io_threads()))
+            self._peering.is_complete = not failures
         raise_if_cancelled()
         if failures:
             raise ItemsFailed(failures)
@@ -141,7 +150,7 @@ class Repair:
         target = self._target
         receipt, before = target.receipt, {record.header for record in target.records}
         with target.unlocked():
-            _restage(staging, receipt, self.tally)
+            self.bytes_from_peers += _restage(staging, receipt, self.tally)
         items = {damage.item for damage in self.left.values()}
         fresh = [r for r in target.records if r.header not in before or r.header.item in items]
         self._progress.start("audit", sum(record.header.size for record in fresh))
@@ -187,12 +196,15 @@ def _read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
         advice = "If the source has moved, or its URL held a secret, give it with --source."
         error.args = (f"{error} {advice}",)
         raise
-    _require_same(job, receipt, manifest.created, digest_of(manifest))
+    _require_same(job, receipt, manifest.created, manifest_digest(manifest))
     return manifest
 
 
-def _restage(job: Job, receipt: Receipt, tally: Tally) -> None:
-    """Stages the marked items and the catalogs anew, only ever to the version that is there."""
+def _restage(job: Job, receipt: Receipt, tally: Tally) -> int:
+    """Stages the marked items and the catalogs anew, only ever to the version that is there.
+
+    Returns the bytes that came from peers.
+    """
     with SyncRun(job) as run:
         steps, plan = run.retries.call("plan", run.prepare), run.plan
         if not receipt.is_same_publish(plan.receipt):
@@ -203,6 +215,7 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> None:
         _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         errors = run.transfer_all(steps)
         tally.add(run.tally.total)
+        from_peers = sum(run.peering.received.values())
         run.require_complete(errors)
         if not run.is_up_to_date:
             # Under a manifest without hashes, the data can change while the manifest does not.
@@ -210,6 +223,7 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> None:
             if version_of(run.catalog().records) != staged:
                 raise _another_version(job, "its files differ from those that were staged")
             run.publish()
+        return from_peers
 
 
 def _require_same(job: Job, receipt: Receipt, created: str, digest: str) -> None:

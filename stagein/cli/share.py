@@ -10,6 +10,8 @@ examples:
 import argparse
 import logging
 import math
+import re
+import socket
 import sys
 from contextlib import suppress
 
@@ -50,6 +52,7 @@ def run(args: argparse.Namespace) -> Outcome:
             if not destination.state.is_dir():
                 raise NotReady(f"Cannot share {destination.root}: {why}")
             _log.warning("%s is not ready: %s", destination.root, why)
-        print(f"Sharing {destination.root} at {url}", file=sys.stderr, flush=True)
+        shown = re.sub(r"//(0\.0\.0\.0|\[::]):", f"//{socket.gethostname()}:", url)
+        print(f"Sharing {destination.root} at {shown}", file=sys.stderr, flush=True)
         sleep(math.inf)
-    return Outcome("Stopped sharing.", {"url": url})
+    return Outcome("Stopped sharing.", {"url": shown})

@@ -10,10 +10,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Literal
-from urllib.parse import unquote
+from urllib.parse import SplitResult, unquote
 
 from stagein.destination.layout import Destination
 from stagein.errors import DestinationError, SourceError
@@ -134,14 +135,9 @@ class SharePeer(Peer):
             self._pace.add(count)
 
         super().__init__(url, replace(policy, on_bytes=on_bytes))
-        self._base = without_userinfo(parse_url(url))._replace(query="")
+        self._base = parse_url(url)
         self._connections = Connections(policy, uses_proxies=False)
         self._token = protocol.read_token()
-
-    def is_share(self) -> bool:
-        """Asks with no proof of who is asking, which a share answers in its own way."""
-        with closing(self._send("inventory", {})) as response:
-            return response.headers.get("www-authenticate") == protocol.CHALLENGE
 
     def close(self) -> None:
         self._connections.close()
@@ -190,10 +186,10 @@ class SharePeer(Peer):
             raise self._refusal(response)
 
     def _send(self, route: str, headers: Mapping[str, str], body: bytes = b"") -> Response:
-        url = self._base._replace(path=f"{self._base.path.rstrip('/')}/{protocol.ROUTES}/{route}")
+        url = _address(self._base, route)
         sent = {"User-Agent": "stagein", **headers}
         sent |= {"Content-Length": str(len(body))} if body else {}
-        with contacting(self._base.netloc):
+        with contacting(url.netloc):
             return self._connections.send("POST" if body else "GET", url, sent, body)
 
     def _refusal(self, response: Response) -> Exception:
@@ -256,9 +252,18 @@ def is_staged(url: str, policy: ReadPolicy) -> bool:
         return any(map(os.path.exists, (state.receipt, state.records, state.journal, state.work)))
     if protocol_of(url) not in WEB or not protocol.read_token() or url.lower().endswith(".json"):
         return False
-    with suppress(SourceError), closing(SharePeer(url, policy)) as peer:
-        return retry(peer.is_share, [POLL_SECONDS], lambda error: isinstance(error, TransientError))
+    # It may be an origin, so this request is an ordinary one, with no proof of who is asking.
+    address = _address(parse_url(url), "inventory")
+    with suppress(SourceError), closing(Connections(policy)) as connections:
+        ask = partial(connections.send, "GET", address, {"User-Agent": "stagein"})
+        with closing(retry(ask, [POLL_SECONDS], lambda e: isinstance(e, TransientError))) as answer:
+            return answer.headers.get("www-authenticate") == protocol.CHALLENGE
     return False
+
+
+def _address(share: SplitResult, route: str) -> SplitResult:
+    path = f"{share.path.rstrip('/')}/{protocol.ROUTES}/{route}"
+    return without_userinfo(share)._replace(path=path, query="")
 
 
 def _has_hash(content: memoryview, stated: str) -> bool:

@@ -3,14 +3,22 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
 from stagein.destination.receipt import Origin, Receipt, read_receipt
-from stagein.errors import DataError, SourceError, UsageError, bullets
-from stagein.manifests.locate import digest_of
+from stagein.errors import (
+    DataError,
+    DestinationError,
+    ManifestError,
+    SourceError,
+    UsageError,
+    bullets,
+)
+from stagein.manifests.locate import USUAL_NAMES, digest_of
 from stagein.model import Item, Manifest, Untar
 from stagein.peers.peer import is_staged
 from stagein.peers.staged import Holding, StagedItem, StagedManifest, read_holding
@@ -19,6 +27,7 @@ from stagein.sources import redact
 from stagein.sources.redaction import host_label
 from stagein.sources.urls import LOCAL, protocol_of
 from stagein.staging.job import SyncOptions, source_url
+from stagein.staging.proofs import UNPROVEN
 
 _AS_MIRROR = "Give its manifest as SOURCE, and this folder with --from."
 _log = logging.getLogger(__name__)
@@ -34,18 +43,23 @@ def with_staged_folders(
     policy, source = options.read_policy(), source_url(source)
     mirrors = [source_url(url) for url in options.mirrors]
     folders = [url for url in mirrors if is_staged(url, policy)]
-    if not options.no_manifest and is_staged(source, policy):
-        holding = read_holding(source, policy)
-        if not _is_read_by_its_index(source, holding, options, destination):
-            if destination and protocol_of(source) == LOCAL:
-                _require_apart(source, destination)
-            if plain := [url for url in mirrors if url not in folders]:
-                raise UsageError(
-                    f"{redact(source)} is a staged folder, so --from must name other staged "
-                    f"folders, and {redact(plain[0])} is none. Give the manifest as SOURCE."
-                )
-            return _copy_of(source, holding, options, folders)
-    manifest = read(replace(options, mirrors=tuple(u for u in mirrors if u not in folders)))
+    plain = tuple(url for url in mirrors if url not in folders)
+    is_staged_source = not options.no_manifest and is_staged(source, policy)
+    if is_staged_source and not _is_read_by_its_manifest(source, options, destination):
+        if destination and protocol_of(source) == LOCAL and Destination.at(source) == destination:
+            raise UsageError(f"{source} is both SOURCE and DEST. Give the place that it came from.")
+        if plain:
+            raise UsageError(
+                f"{redact(source)} is a staged folder, so --from must name other staged "
+                f"folders, and {redact(plain[0])} is none. Give the manifest as SOURCE."
+            )
+        return _copy_of(source, read_holding(source, policy), options, folders)
+    try:
+        manifest = read(replace(options, mirrors=plain))
+    except (SourceError, ManifestError):  # one that does not name its files needs a listing
+        if not (on_disk := tuple(url for url in folders if protocol_of(url) == LOCAL)):
+            raise
+        manifest = read(replace(options, mirrors=plain + on_disk))
     return _with_mirrors(manifest, folders, options) if folders else manifest
 
 
@@ -64,30 +78,42 @@ def at_origin(manifest: Manifest, items: Sequence[Item]) -> list[Item]:
     return [item for item in items if item.identity not in offered]
 
 
-def _is_read_by_its_index(
-    url: str, holding: Holding, options: SyncOptions, destination: Destination | None
+def _is_read_by_its_manifest(
+    url: str, options: SyncOptions, destination: Destination | None
 ) -> bool:
-    """Whether a staged MDS folder is an origin of its own, with index.json for its manifest.
+    """Whether a staged folder that also holds a manifest is an origin of its own.
 
-    It is for another part or form of its shards, and for a destination that was staged that way.
+    It is if it was staged in place from that manifest, or if the destination was staged from it.
+    An MDS folder also is for a part or another form of its shards, which need a new index.json.
     """
-    origin = holding.receipt and holding.receipt.origin
-    if not (origin and protocol_of(url) == LOCAL and os.path.isfile(f"{url}/index.json")):
+    if protocol_of(url) != LOCAL or not any(os.path.isfile(f"{url}/{n}") for n in USUAL_NAMES):
         return False
-    last = read_receipt(destination) if destination else None
-    if last and last.origin.host == host_label(url) != origin.host:
+    folder = Destination.at(url)
+    own, last = (_origin_in(each) for each in (folder, destination))
+    if not own:
+        return not folder.journal.exists()
+    if protocol_of(own.source) == LOCAL and Destination.at(own.source).root.is_relative_to(
+        folder.root
+    ):
         return True
-    is_other_form = options.decompress and origin.keep_compressed
-    return origin.kind == "mds" and not holding.problems and bool(_part(options) or is_other_form)
+    if last and last.host != own.host and (last.host == host_label(url) or last.source == url):
+        return True
+    is_other_form = own.keep_compressed and options.decompress
+    return (
+        own.kind == "mds"
+        and not own.part
+        and bool(_part(options) or options.first or is_other_form)
+    )
+
+
+def _origin_in(destination: Destination | None) -> Origin | None:
+    with suppress(OSError, DestinationError):
+        return receipt.origin if (receipt := destination and read_receipt(destination)) else None
+    return None
 
 
 def _part(options: SyncOptions) -> Part:
     return Part.of(options.only, options.exclude, options.split)
-
-
-def _require_apart(source: str, destination: Destination) -> None:
-    if Destination.at(source) == destination:
-        raise UsageError(f"{source} is both SOURCE and DEST. Give the place that it came from.")
 
 
 def _copy_of(
@@ -128,9 +154,7 @@ def _require_usable(
     needs_manifest = origin.kind in STATED_KINDS or (has_indexes and protocol_of(url) != LOCAL)
     if (_part(options) or options.first) and needs_manifest:
         raise UsageError(f"A part of {shown} needs indexes of its own. {_AS_MIRROR}")
-    unproven = [
-        item.path for item in items if item.header.verified_by.startswith(("size", "count"))
-    ]
+    unproven = [item.path for item in items if item.header.verified_by.startswith(UNPROVEN)]
     if options.require_hashes and unproven:
         raise DataError(
             f"No hash of its origin has proven these items of {shown}, and --require-hashes "
@@ -160,7 +184,7 @@ def _with_mirrors(manifest: Manifest, folders: Sequence[str], options: SyncOptio
     items = tuple(_as_staged(item, copies.get(item.path)) for item in manifest.items)
     places = manifest.data_urls
     if any(item.identity not in offered for item in items):  # they may be there under their names
-        places += tuple(url for url in folders if protocol_of(url) == LOCAL)
+        places += tuple(url for url in folders if protocol_of(url) == LOCAL and url not in places)
     stated: dict[str, Any] = {each.name: getattr(manifest, each.name) for each in fields(manifest)}
     stated |= {"items": items, "data_urls": places}
     return StagedManifest(
