@@ -1,8 +1,8 @@
-"""A job's side of on-demand staging: it tells the node that it wants a data set, and may ask for it.
+"""A job's side of on-demand staging: it tells its node that it wants a data set.
 
 The node listens on a socket beside each on-demand data set's folder, which every user may connect
-to. A request has no content, so it can name nothing but that data set. While the connection is open,
-the data set is not evicted. The node answers only if it cannot stage it, with one line of JSON.
+to. A request has no content, so it can name nothing but that data set. That is not evicted while
+the connection is open. The node answers only if it cannot stage it, with a JSON object.
 """
 
 import hashlib
