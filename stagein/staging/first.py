@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -85,6 +86,7 @@ def _together(first: "SyncResult", rest: "SyncResult") -> "SyncResult":
         staged=first.staged + rest.staged,
         cached=max(0, rest.cached - first.staged),
         bytes_fetched=first.bytes_fetched + rest.bytes_fetched,
+        peers=Counter(first.peers) + Counter(rest.peers),
         seconds=first.seconds + rest.seconds,
         displaced=[*first.displaced, *rest.displaced],
         changes=(),  # it is a first stage, and no update
