@@ -26,8 +26,7 @@ from tests.support.trees import CHECKOUT, Generated
 
 RATE = 8_000_000  # of the origin and of each peer: at this, two cores carry sixteen nodes
 MEGABYTES, MDS_MEGABYTES = 500, 1300  # the shards are 500 MB when compressed
-NODES = [f"gpu-{number:02d}" for number in range(1, 17)]
-STAND_INS, SIMULATED_NODES = 200, 1000
+REAL_NODES, STAND_INS, SIMULATED_NODES = 16, 200, 1000
 REAL_SIZE = 89_600_000_000  # of the data set that the transfer source is shaped after
 PATIENCE_SECONDS = 900
 
@@ -63,18 +62,20 @@ def peers(lab: Lab) -> Scenario:
         "mds": lab.inputs.shards("mds", MDS_MEGABYTES),
         "transfer": lab.inputs.transfer(MEGABYTES),
     }
+    nodes = [f"gpu-{number:02d}" for number in range(max(4, lab.inputs.scaled(REAL_NODES)))]
 
     def figures() -> Iterator[Figure]:
         sharing = SharingFleet(start_server(lab), lab, list(sources), RATE)
         sharing.start("alone", port=None)
-        for node in NODES:
+        for node in nodes:
             sharing.start(node)
-        sharing.await_ready(["alone", *NODES], PATIENCE_SECONDS)
+        sharing.await_ready(["alone", *nodes], PATIENCE_SECONDS)
         for name, generated in sources.items():
-            yield from together(lab, sharing, name, generated)
-        yield from with_faults(sharing, sources)
+            yield from together(lab, sharing, nodes, name, generated)
+        yield from with_faults(sharing, nodes, sources)
 
-    return Scenario(f"Sixteen nodes; the origin and each peer send {RATE / 1e6:g} MB/s", figures)
+    title = f"{len(nodes)} real nodes; the origin and each peer send {RATE / 1e6:g} MB/s"
+    return Scenario(title, figures)
 
 
 def check_nodes(fleet: Fleet, nodes: Sequence[str], dataset: str, generated: Generated) -> None:
@@ -82,14 +83,16 @@ def check_nodes(fleet: Fleet, nodes: Sequence[str], dataset: str, generated: Gen
         check_tree(fleet.folder / node / dataset, generated.expected, ["index.json"])
 
 
-def together(lab: Lab, sharing: SharingFleet, name: str, generated: Generated) -> Iterator[Figure]:
-    """One node that does not share, then sixteen that do. Each is timed as `fleet sync` takes."""
+def together(
+    lab: Lab, sharing: SharingFleet, nodes: list[str], name: str, generated: Generated
+) -> Iterator[Figure]:
+    """One node that does not share, then all that do. Each is timed as `fleet sync` takes."""
     fleet, size = sharing.fleet, size_of(generated)
 
-    def sync(nodes: Sequence[str]) -> tuple[float, float]:
+    def sync(chosen: Sequence[str]) -> tuple[float, float]:
         settle(lab.patience)
         sharing.publish(name, generated)
-        command = [STAGEIN, "fleet", "sync", "--node", ",".join(nodes), "--dataset", name]
+        command = [STAGEIN, "fleet", "sync", "--node", ",".join(chosen), "--dataset", name]
         began = time.time()
         return began, measure(command, fleet.env, lab.work, flush=False)[0].seconds
 
@@ -101,30 +104,32 @@ def together(lab: Lab, sharing: SharingFleet, name: str, generated: Generated) -
     yield figure(f"{name}, {size / 1e6:.0f} MB: one node", alone, "s")
 
     psutil.cpu_percent()
-    began, seconds = sync(NODES)
+    began, seconds = sync(nodes)
     busy = psutil.cpu_percent()
-    check_nodes(fleet, NODES, name, generated)
-    yield figure(f"{name}: sixteen nodes", seconds, "s")
-    yield figure(f"{name}: time of sixteen over one", seconds / alone, "×", at_most=2)
+    check_nodes(fleet, nodes, name, generated)
+    yield figure(f"{name}: all nodes", seconds, "s")
+    yield figure(f"{name}: time of all over one", seconds / alone, "×", at_most=2)
     served = sharing.origin.data_bytes / size
     yield figure(f"{name}: the origin's bytes over the data", served, "×", at_most=1.1)
     yield figure(f"{name}: the cores' load", busy, "%")
     joined_at = [posted - began for posted in sharing.offers(name, began).values()]
     yield figure(f"{name}: until the last node has started its run", max(joined_at), "s")
     simulated = simulate(joined_at, size, RATE).seconds + after_last_byte
-    yield figure(f"{name}: simulated time of sixteen over measured", simulated / seconds, "×")
+    yield figure(f"{name}: simulated time of all over measured", simulated / seconds, "×")
 
 
-def with_faults(sharing: SharingFleet, sources: dict[str, Generated]) -> Iterator[Figure]:
+def with_faults(
+    sharing: SharingFleet, nodes: list[str], sources: dict[str, Generated]
+) -> Iterator[Figure]:
     fleet, transfer = sharing.fleet, sources["transfer"]
     fleet.stop("alone")
-    fleet.stop(NODES[1])
-    sharing.start_rotten(NODES[1])
-    until(lambda: NODES[1] in sharing.offers("transfer"))
-    for node in NODES:
+    fleet.stop(nodes[1])
+    sharing.start_rotten(nodes[1])
+    until(lambda: nodes[1] in sharing.offers("transfer"))
+    for node in nodes:
         shutil.rmtree(fleet.folder / node / "transfer")
     until(lambda: not sharing.offers("transfer"))
-    havoc = sharing.wreak_havoc("transfer", transfer, NODES, PATIENCE_SECONDS)
+    havoc = sharing.wreak_havoc("transfer", transfer, nodes, PATIENCE_SECONDS)
     check_nodes(fleet, havoc.survivors, "transfer", transfer)
     if not havoc.rotted_replies:
         raise BenchmarkError("the rotted byte was never served")
