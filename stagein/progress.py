@@ -30,6 +30,7 @@ class Progress:
         self._furthest: dict[str, int] = {}  # by title: a retry may take bytes back
         self.advanced_at = self._moved_at = time.monotonic()
         self._retry_deadline: float | None = None
+        self.retries = 0  # of requests and of steps
 
     def start(self, phase: str, total: int | None = None) -> None:
         with self._mutex:
@@ -54,6 +55,10 @@ class Progress:
                 self._note_movement()
                 if bar and bar.done > self._furthest.get(bar.title, 0):
                     self._furthest[bar.title], self.advanced_at = bar.done, self._moved_at
+
+    def count_retry(self) -> None:
+        with self._mutex:
+            self.retries += 1
 
     def wait_until(self, deadline: float) -> None:
         """Shows that the run is retrying, until anything moves again."""

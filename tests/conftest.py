@@ -30,7 +30,7 @@ def pytest_sessionstart():
 
 def pytest_collection_modifyitems(items):
     fixtures = {"s3_server", "nginx", "prefect_server", "page", "cluster", "loaders"}
-    fixtures |= {"slurm", "kubernetes"}
+    fixtures |= {"slurm", "kubernetes", "prometheus"}
     for item in items:
         if fixtures.intersection(item.fixturenames):
             item.add_marker("server")

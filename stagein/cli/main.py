@@ -41,6 +41,7 @@ COMMANDS = {
     "share": "serve a staged folder to other nodes",
     "node": "make this machine a node of a fleet",
     "fleet": "sync, audit or look at many nodes",
+    "notify": "send the nodes' failures and damage to a webhook, such as Slack's",
     "features": "give this Slurm node a feature for each data set that is ready",
     "ui": "show the embedded server's runs in the Prefect UI",
     "demo": "stage a small generated source, and show the result",

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from stagein.errors import SourceUnavailable
+from stagein.progress import current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.retry import backoff, retry
 from stagein.sources.base import ObjectReader
@@ -37,6 +38,7 @@ def retrying(attempt: Callable[[], T], subject: str) -> T:
         if is_late or not isinstance(failure, SourceUnavailable):
             return False
         log.debug("Retrying %s: %s", subject, failure)
+        current_progress().count_retry()
         attempts += 1
         return True
 

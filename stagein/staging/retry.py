@@ -44,6 +44,7 @@ class RetryPolicy:
         if self._warned_at.get(title, -math.inf) < self._failing_since:
             self._warned_at[title] = now
             _log.warning("%s failed, and will be tried again: %s", title, error)
+        self._progress.count_retry()
         self._progress.wait_until(deadline)
         return True
 
