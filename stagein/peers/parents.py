@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from stagein.errors import Cancelled, HashMismatch, SourceError, SourceUnavailable, StageinError
 from stagein.paths import printable
-from stagein.peers.peer import SILENT_SECONDS, SLOWEST_RATE, Peer, SharePeer, open_peer
+from stagein.peers.peer import SILENT_SECONDS, SLOWEST_RATE, Peer, open_peer, open_tracked_peer
 from stagein.peers.protocol import Full, Lacking, Listing, NotYet, Rotted, Slow, Span
 from stagein.peers.tracker import Fault, Swarm
 from stagein.runtime.cancellation import POLL_SECONDS, raise_if_cancelled, sleep
@@ -226,8 +226,7 @@ class Parents:
                 return False
             urls = self._swarm.parents()
             for url in (url for url in urls if url not in self._tracked):
-                policy = replace(self._policy_for(url), stall_timeout=SILENT_SECONDS)
-                self._tracked[url] = SharePeer(url, policy, may_be_slow=False)
+                self._tracked[url] = open_tracked_peer(url, self._policy_for(url))
             self._given = [self._tracked[url] for url in urls]
             self._is_at_origin, self._asked_at = not urls, time.monotonic()
             return True

@@ -45,10 +45,7 @@ class Routes:
         self._watches: dict[tuple[Holdings, object], asyncio.Task[None]] = {}
 
     async def answer(self, request: web.BaseRequest) -> web.StreamResponse:
-        name, route = "", request.rel_url.raw_path.removeprefix("/")
-        if "" not in self._shared:
-            name, _, route = route.partition("/")
-        name, route = unquote(name), unquote(route, errors="surrogateescape")
+        name, route = self._name_and_route(request.rel_url.raw_path)
         if "authorization" not in request.headers or not await self._is_allowed(request, route):
             advice = f"Send the value of {protocol.TOKEN_VARIABLE} as a bearer token.\n"
             raise web.HTTPUnauthorized(
@@ -59,7 +56,7 @@ class Routes:
             raise web.HTTPMethodNotAllowed(request.method, methods)
         if name not in self._shared:
             raise web.HTTPNotFound
-        holdings = self._holdings.get(name, (Holdings(self._shared[name]),))[0]
+        holdings = kept[0] if (kept := self._holdings.get(name)) else Holdings(self._shared[name])
         self._holdings[name] = holdings, time.monotonic()
         try:
             return await self._dispatch(request, holdings, route)
@@ -80,6 +77,13 @@ class Routes:
         for destination in self._shared.values():
             await asyncio.to_thread(sweep_relay, destination, 0 if is_last else RELAY_SECONDS)
 
+    def _name_and_route(self, path: str) -> tuple[str, str]:
+        name, found, rest = path.partition(f"/{protocol.ROUTES}/")
+        if found:
+            return unquote(name.strip("/")), f"{protocol.ROUTES}/{rest}"
+        name, _, rest = (path if "" in self._shared else path[1:]).partition("/")
+        return unquote(name), unquote(rest, errors="surrogateescape")
+
     async def _is_allowed(self, request: web.BaseRequest, route: str) -> bool:
         given = os.fsencode(request.headers["authorization"])
         if given.startswith(b"Bearer "):
@@ -94,7 +98,7 @@ class Routes:
         match = _ROUTE.fullmatch(route)
         kind, identity = (match[1] or match[2], match[3]) if match else (None, "")
         if kind == "inventory":
-            return await self._lines(request, route, holdings, holdings.inventory, math.inf)
+            return await self._lines(request, route, holdings, holdings.inventory, None)
         with self._children.serving(
             request.headers.get(protocol.CHILD_HEADER, str(request.remote))
         ):
@@ -165,7 +169,7 @@ class Routes:
         route: str,
         holdings: Holdings,
         make: Callable[[], Iterator[bytes]],
-        patience: float = _DISK_SECONDS,
+        patience: float | None = _DISK_SECONDS,
     ) -> web.StreamResponse:
         """Sends lines, and last their signature. Without it the child uses none of them."""
 
@@ -208,14 +212,14 @@ class Routes:
         return response
 
     async def _when_there(
-        self, holdings: Holdings, find: Callable[[], T], patience: float = _DISK_SECONDS
+        self, holdings: Holdings, find: Callable[[], T], patience: float | None = _DISK_SECONDS
     ) -> T:
         """Calls `find` in a thread, and again after each change while it raises NotYet."""
         deadline = time.monotonic() + WAIT_SECONDS
         while True:
             before = holdings.activity()
             try:
-                return await asyncio.wait_for(asyncio.to_thread(find), min(patience, 3600))
+                return await asyncio.wait_for(asyncio.to_thread(find), patience)
             except TimeoutError:
                 raise NotYet from None
             except NotYet:

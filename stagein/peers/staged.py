@@ -13,9 +13,10 @@ from stagein.errors import DataError
 from stagein.model import Item, Manifest, SourceObject, Untar
 from stagein.paths import clean_path, printable
 from stagein.peers.peer import open_peer
-from stagein.peers.protocol import NotYet
+from stagein.peers.protocol import Full, NotYet
 from stagein.runtime.retry import retry
 from stagein.sources import ReadPolicy, redact
+from stagein.sources.failures import TransientError
 from stagein.sources.retry import retrying
 
 _AT_PEER = "@peer"
@@ -68,7 +69,13 @@ def read_holding(url: str, policy: ReadPolicy) -> Holding:
         receipt = state["receipt"] and receipt_of(state["receipt"])
         return Holding(receipt, state["problems"], items, state["coming"])
 
-    return retrying(lambda: retry(read, repeat(0), lambda e: isinstance(e, NotYet)), redact(url))
+    return retrying(lambda: retry(read, repeat(0), _should_wait), redact(url))
+
+
+def _should_wait(error: Exception) -> bool:
+    if isinstance(error, Full):  # no share says so of this request, but a gateway before it may
+        raise TransientError("the server answered HTTP 503")
+    return isinstance(error, NotYet)
 
 
 def _item(

@@ -31,6 +31,7 @@ from stagein.transfer.unzip import read_range
 from stagein.transfer.writer import write_file
 
 _REQUESTS_AHEAD = 4
+_MOST_SMALL_RANGES = 100  # from the origin; for more, the whole archive is quicker
 
 
 class BadRecord(Exception):
@@ -82,6 +83,7 @@ class _RecordCopy:
     parents: Parents
     context: TransferContext
     on_progress: Callable[[int], None]  # in the item's own bytes, which may be compressed
+    _small_ranges: int = 0
 
     def into_tree(self, sink: Untar, root: Path, entries: EntryList) -> None:
         """Writes under `root`, which is empty and stands for the destination."""
@@ -146,7 +148,9 @@ class _RecordCopy:
 
     def _from_origin(self, entry: FileEntry, span: Span, nobody: NoPeer) -> memoryview:
         """A member of a plain tarball lies in it as it is, so one range of that will do."""
-        if entry.offset is not None and not isinstance(self.item, StagedItem):
+        self._small_ranges += span.length < SMALL_BYTES
+        is_worth_it = self._small_ranges <= _MOST_SMALL_RANGES
+        if is_worth_it and entry.offset is not None and not isinstance(self.item, StagedItem):
             start = entry.offset + span.offset
             objects = self.item.objects
             content = memoryview(read_range(self.context.open, objects, start, span.length))

@@ -2,14 +2,15 @@
 
 import contextlib
 import json
+import socket
 import threading
 
 import pytest
 
-import stagein
+from stagein import audit, check
 from stagein.destination.layout import Destination
 from stagein.destination.receipt import published_records, read_receipt
-from stagein.peers import peer as peer_module
+from stagein.peers import known, peer, share_peer
 from stagein.peers.tracker import Wanted, tracker_scope
 from tests.peers.conftest import Given, eventually, rot, served, stage
 from tests.support import faults
@@ -29,6 +30,11 @@ def proofs(folder):
 
 def size_of(source):
     return sum(file["bytes"] for file in source.manifest["files"].values())
+
+
+def has_piece(folder, number):
+    logs = folder.glob(".stagein/work/partial*/pieces")
+    return any(f"\n{number} " in log.read_text() for log in logs)
 
 
 @pytest.fixture
@@ -60,7 +66,7 @@ def test_a_late_node_takes_only_the_manifest_from_the_origin(mixed, server, read
     result = tracker.stage(server.url, dest)
     assert (tree_of(dest), served(server)) == (mixed.expected, 0)
     assert result.peers == {url: result.bytes_fetched}
-    assert result.version == stagein.check(ready).version
+    assert result.version == check(ready).version
     assert tracker.joined == [(Wanted.of(result.receipt.origin), size_of(mixed), False)]
     assert tracker.is_complete
     at_peer = dict.fromkeys(["tree.tar", "zipped.tar.gz"], "sha256@peer")
@@ -75,7 +81,7 @@ def test_pieces_pass_down_a_chain_before_the_first_node_has_the_file(
     folders = [tmp_path / name for name in "abc"]
     trackers, runs = chain(server.url, folders, share, threads)
     state = folders[-1] / ".stagein"
-    eventually(lambda: any(log.stat().st_size for log in state.glob("work/partial*/pieces")))
+    eventually(lambda: has_piece(folders[-1], 0))
     eventually(lambda: any(file.stat().st_size > PIECE for file in state.glob("relay/*.0")))
     last_part.set(), archive_end.set()
     results = [run.result() for run in runs]
@@ -110,8 +116,7 @@ def test_a_child_keeps_its_pieces_when_its_parent_dies(
         eventually(lambda: first.joined)
         tracker = Given(url := share(tmp_path / "a", sharing))
         child = threads.submit(tracker.stage, server.url, dest)
-        logs = lambda: (log.read_text() for log in dest.glob(".stagein/work/partial*/pieces"))  # noqa: E731
-        eventually(lambda: any("\n1 " in log for log in logs()))
+        eventually(lambda: has_piece(dest, 1))
         sharing.close()
         assert child.result().bytes_from_peers == 2 * PIECE
         rest.set(), parent.result()
@@ -153,8 +158,7 @@ def test_a_piece_that_reached_the_parent_wrong_is_fetched_again_from_it(
     flip = server.script.add(faults.flip_byte(), "big.bin.part00")
     rest = hold_back(server, "big.bin.part02", stack)
     _, runs = chain(server.url, [tmp_path / "a", tmp_path / "b"], share, threads)
-    logs = lambda: (tmp_path / "b").glob(".stagein/work/partial*/pieces")  # noqa: E731
-    eventually(lambda: any(log.stat().st_size for log in logs()))
+    eventually(lambda: has_piece(tmp_path / "b", 0))
     rest.set()
     assert [run.result().bytes_fetched for run in runs] == [4 * PIECE] * 2
     assert (flip.hits, served(server)) == (1, 4 * PIECE)
@@ -189,9 +193,32 @@ def test_dead_and_stale_peers_are_named_and_reported(mixed, server, ready, share
     assert f"{stale} neither has this version" in caplog.text
 
 
+def test_a_frozen_peer_is_left(mixed, server, dest, stack, monkeypatch):
+    monkeypatch.setattr(peer, "SILENT_SECONDS", 0.5)
+    silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    tracker = Given(url := f"http://127.0.0.1:{silent.getsockname()[1]}")
+    tracker.stage(server.url, dest)
+    assert (tree_of(dest), tracker.reports) == (mixed.expected, {url: "dead"})
+
+
+@pytest.mark.slow
+def test_a_peer_whose_sync_was_killed_gives_what_it_has(
+    source, server, share, stagein, tmp_path, dest, stack, monkeypatch
+):
+    source.file("big.bin", noise(3 * PIECE), parts=3)
+    rest = hold_back(server, "big.bin.part02", stack)
+    parent = stagein.start("sync", server.url, tmp_path / "a", "--no-prefect")
+    eventually(lambda: has_piece(tmp_path / "a", 1))
+    parent.kill(), parent.wait(), rest.set()
+    monkeypatch.setattr(known, "SILENT_SECONDS", 3)
+    tracker = Given(url := share(tmp_path / "a"))
+    assert tracker.stage(server.url, dest).bytes_from_peers == 2 * PIECE
+    assert (tree_of(dest), tracker.reports) == (source.expected, {url: "stale"})
+
+
 def test_a_slow_peer_is_left(mixed, server, ready, share, dest, caplog, monkeypatch):
-    monkeypatch.setattr(peer_module, "_PACE_SECONDS", 0.5)
-    tracker = Given(url := share(ready, limit_rate=100_000))
+    monkeypatch.setattr(share_peer, "_PACE_SECONDS", 0.5)
+    tracker = Given(url := share(ready, limit_rate=300_000))
     result = tracker.stage(server.url, dest)
     assert (tree_of(dest), tracker.reports) == (mixed.expected, {url: "slow"})
     assert result.bytes_from_peers < PIECE
@@ -207,7 +234,7 @@ def test_an_update_and_a_repair_use_peers(mixed, server, ready, share, dest):
     for path in ("big.bin", "tree/b", "zipped/c"):
         rot(dest / path)
     with tracker_scope(tracker):
-        result = stagein.audit(dest, repair=True, no_prefect=True)
+        result = audit(dest, repair=True, no_prefect=True)
     assert (result.bytes_fetched, served(server)) == (PIECE + 3 + 3000, 0)
     assert tree_of(dest) == mixed.expected
 
@@ -217,9 +244,9 @@ def test_many_small_files_take_few_requests(source, share, tmp_path, dest, monke
         source._object(f"f{number}", b"%d" % number, {})
     source.tar("many.tar", {f"many/{number}": b"%d" % number for number in range(1500)})
     first, routes = stage(source.folder, tmp_path / "a"), []
-    send = peer_module.SharePeer._send
+    send = share_peer.SharePeer._send
     monkeypatch.setattr(
-        peer_module.SharePeer, "_send", lambda *given: routes.append(given[1]) or send(*given)
+        share_peer.SharePeer, "_send", lambda *given: routes.append(given[1]) or send(*given)
     )
     result = Given(share(tmp_path / "a")).stage(source.folder, dest)
     assert (result.version, result.bytes_from_peers) == (first.version, first.receipt.size)

@@ -156,3 +156,8 @@ def test_a_missing_or_wrong_token_is_said_so(ready, share, dest, token, words):
     os.environ["STAGEIN_SHARE_TOKEN"] = token
     with pytest.raises(SourceError, match=words):
         stage(url, dest)
+
+
+def test_a_url_that_names_no_data_set_is_said_so(ready, share, dest):
+    with pytest.raises(SourceError, match="is a share, but has no data set 'typo'"):
+        stage(f"{share(ready)}/typo", dest)
