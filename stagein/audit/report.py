@@ -51,6 +51,7 @@ def report_fields(result: AuditResult) -> dict[str, Any]:
         "samples": receipt.samples,
         "bytes_read": result.bytes_read,
         "bytes_fetched": result.bytes_fetched,
+        "bytes_from_peers": result.bytes_from_peers,
         "marks_saved": not result.unsaved,
         "problems": result.problems,
         "repaired": result.repaired,

@@ -73,6 +73,7 @@ class AuditResult:
     seconds: float = 0.0
     bytes_read: int = 0
     bytes_fetched: int = 0
+    bytes_from_peers: int = 0
     problems: Sequence[Finding] = ()  # those that remain
     repaired: Sequence[Finding] = ()
     changed_mutable: Sequence[Finding] = ()

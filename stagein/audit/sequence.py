@@ -42,7 +42,7 @@ class AuditRun:
         self._began_at, self._started = time.time(), time.monotonic()
         self._found: dict[str, Damage] = {}
         self._done: set[AuditStep] = set()
-        self._fetched = 0
+        self._fetched = self._from_peers = 0
         self._error: StageinError | None = None
         self.progress.start("audit", worklist.size)
         self._foreign = spawn(self._while_the_disk_works)
@@ -92,6 +92,7 @@ class AuditRun:
         except StageinError as error:
             self._error = error
         self._left, self._fetched = repair.left, repair.tally.total
+        self._from_peers = repair.bytes_from_peers
         return self._error
 
     def complete(self) -> AuditResult:
@@ -126,6 +127,7 @@ class AuditRun:
             seconds=time.monotonic() - self._started,
             bytes_read=max(0, sum(step.size for step in self._done) - gone),
             bytes_fetched=self._fetched,
+            bytes_from_peers=self._from_peers,
             problems=problems,
             repaired=self._findings(each for path, each in found.items() if path not in left),
             changed_mutable=self._findings(self._mutable),
