@@ -19,7 +19,7 @@ from tests.support.command import SCRIPTS, STAGEIN, missing, require
 from tests.support.trees import CHECKOUT
 
 NODES = ("gpu-1", "gpu-2")
-SITE_FEATURES = {"gpu-1": "h100,ib", "gpu-2": ""}
+_SITE_FEATURES = {"gpu-1": "h100,ib", "gpu-2": ""}
 _CONFIG = """
 ClusterName=stagein
 SlurmctldHost=controller(127.0.0.1)
@@ -38,8 +38,6 @@ GresTypes=gpu
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 MailProg=/bin/true
-HealthCheckProgram={folder}/health-check.sh
-HealthCheckInterval=0
 PartitionName=all Nodes=ALL Default=YES
 """
 _ENTER = """
@@ -99,15 +97,10 @@ class Slurm:
         """The command lines of a job's processes on a node."""
         return [process.cmdline() for process in self.processes(job, node)]
 
-    @contextlib.contextmanager
-    def checking_health(self):
-        """Meanwhile, the controller has each node run its health check every few seconds."""
-        config = self.folder / "etc/slurm.conf"
-        before = config.read_text()
-        config.write_text(before.replace("HealthCheckInterval=0", "HealthCheckInterval=3"))
-        self.run("scontrol", "reconfigure")
-        yield
-        config.write_text(before)
+    def start_health_checks(self):
+        with (self.folder / "etc/slurm.conf").open("a") as config:
+            config.write(f"HealthCheckProgram={self.folder}/health-check.sh\n")
+            config.write("HealthCheckInterval=3\n")
         self.run("scontrol", "reconfigure")
 
     def start(self):
@@ -130,7 +123,7 @@ class Slurm:
         for node in NODES:
             config += f"NodeName={node} NodeAddr=127.0.0.1 Port={servers.free_port()} CPUs=64"
             config += " RealMemory=1000 Gres=gpu:8"
-            config += f" Features={SITE_FEATURES[node]}\n" if SITE_FEATURES[node] else "\n"
+            config += f" Features={_SITE_FEATURES[node]}\n" if _SITE_FEATURES[node] else "\n"
         (etc / "slurm.conf").write_text(config)
         (etc / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-7]\n")
         for number in range(8):
@@ -166,4 +159,5 @@ def slurm_cluster():
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stagein-slurm-"))
         slurm = Slurm(Path(folder), stack)
         slurm.start()
+        stack.callback(slurm.cancel_all)
         yield slurm

@@ -9,7 +9,7 @@ import pytest
 
 from stagein.staging.job import Job
 from stagein.staging.sync import sync
-from tests.clusters.slurm import NODES, SITE_FEATURES, slurm_cluster
+from tests.clusters.slurm import NODES, slurm_cluster
 from tests.fleet.rig import until
 from tests.fleet.sources import write_version
 from tests.support.command import STAGEIN
@@ -20,20 +20,10 @@ pytestmark = pytest.mark.slow
 SCRIPT = CHECKOUT / "deployments/train.sbatch"
 
 
-@pytest.fixture(scope="module")
-def daemons():
-    with slurm_cluster() as running:
-        yield running
-
-
 @pytest.fixture
-def slurm(daemons):
-    yield daemons
-    daemons.cancel_all()
-    for node in NODES:
-        daemons.set_features(node, SITE_FEATURES[node])
-        for folder in daemons.disk(node).iterdir():
-            shutil.rmtree(folder)
+def slurm():
+    with slurm_cluster() as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -151,17 +141,17 @@ def test_the_health_check_lands_jobs_where_their_data_is(slurm, source):
         assert slurm.ending(job) == "COMPLETED", slurm.output(job)
         return said(slurm, job)
 
-    with slurm.checking_health():
-        until(lambda: slurm.features("gpu-1") == {"h100", "ib", "stagein-images"})
-        until(lambda: slurm.features("gpu-2") == {"stagein-text-v1.5"})
-        assert lands_on("text-v1.5") == [["gpu-2"]]
-        assert lands_on("images") == [["gpu-1"]]
+    slurm.start_health_checks()
+    until(lambda: slurm.features("gpu-1") == {"h100", "ib", "stagein-images"})
+    until(lambda: slurm.features("gpu-2") == {"stagein-text-v1.5"})
+    assert lands_on("text-v1.5") == [["gpu-2"]]
+    assert lands_on("images") == [["gpu-1"]]
 
-        (slurm.disk("gpu-1") / "images/a").unlink()
-        (slurm.disk("gpu-2") / "text-v1.5/a").unlink()
-        until(lambda: slurm.features("gpu-1") == {"h100", "ib"})
-        until(lambda: slurm.features("gpu-2") == set())
-        slurm.run("sbatch", "--constraint=stagein-images", "--wrap=true", code=1)
+    (slurm.disk("gpu-1") / "images/a").unlink()
+    (slurm.disk("gpu-2") / "text-v1.5/a").unlink()
+    until(lambda: slurm.features("gpu-1") == {"h100", "ib"})
+    until(lambda: slurm.features("gpu-2") == set())
+    slurm.run("sbatch", "--constraint=stagein-images", "--wrap=true", code=1)
 
 
 def test_features_of_the_site_stay_as_they_are(slurm, source):
@@ -206,6 +196,7 @@ def test_features_says_what_is_wrong(slurm, source, stagein):
     write_config(slurm, source, "data")
     command = ["features", slurm.node_config]
     assert "gpu-9 not found" in slurm.run(STAGEIN, *command, "--node=gpu-9", code=2)
+    assert "ALL" in slurm.run(STAGEIN, *command, "--node=ALL", code=2)  # scontrol's word for all
     assert "Slurm's commands on PATH" in stagein(*command, env={"PATH": ""}, expect=2).stderr
 
 
