@@ -17,6 +17,7 @@ SMALLEST = 10
 _GROW_BELOW, _SHRINK_ABOVE = 2.0, 3.0  # times the quickest piece
 # The quickest piece counts for this long, since it may have been luck, and a link can change.
 _MEASURE_SECONDS = 10.0
+_SMALLEST_WITH_PEERS, _MEASURE_PIECES_WITH_PEERS = 2, 128
 
 
 class Window:
@@ -24,7 +25,8 @@ class Window:
         affordable = machine.memory_bytes() // 4 // PIECE_BYTES
         self.largest = max(SMALLEST, min(max(38, 4 * machine.cores()), affordable))
         self.readers = ThreadPool(2 * self.largest)
-        self.size = SMALLEST
+        self.size = self._smallest = SMALLEST
+        self._measure_pieces = self._pieces_since = 0
         self._mutex = threading.Lock()
         self._idle: list[memoryview] = []
         self._lent = 0
@@ -46,6 +48,16 @@ class Window:
             if self._lent + len(self._idle) < self.size:
                 self._idle.append(buffer)
 
+    def feed_peers(self) -> None:
+        """Starts small, and is slow to take the pace of a full link for the quickest.
+
+        Pieces that share a link all end late, and a peer gets none of them before.
+        """
+        with self._mutex:
+            if not self._measure_pieces:
+                self.size = self._smallest = _SMALLEST_WITH_PEERS
+                self._measure_pieces = _MEASURE_PIECES_WITH_PEERS
+
     def note_demand(self, starved: bool) -> None:
         """Whether a sink had to wait for its next piece. If not, more ranges are of no use."""
         self._starved = starved
@@ -53,10 +65,14 @@ class Window:
     def note_piece(self, seconds: float) -> None:
         with self._mutex:
             self._quickest_age += seconds / self.size  # that many pieces share the time
-            if seconds < self._quickest or self._quickest_age > _MEASURE_SECONDS:
-                self._quickest, self._quickest_age = seconds, 0.0
+            self._pieces_since += 1
+            is_old = (
+                self._quickest_age > _MEASURE_SECONDS and self._pieces_since > self._measure_pieces
+            )
+            if seconds < self._quickest or is_old:
+                self._quickest, self._quickest_age, self._pieces_since = seconds, 0.0, 0
             if seconds > _SHRINK_ABOVE * self._quickest:
-                self.size = max(SMALLEST, self.size - 1)
+                self.size = max(self._smallest, self.size - 1)
             elif seconds < _GROW_BELOW * self._quickest and self._starved:
                 self.size = min(self.largest, self.size + 2)
 
