@@ -23,7 +23,7 @@ from stagein.sources.meter import Meter
 from stagein.sources.urls import LOCAL, WEB, protocol_of
 
 Form = Literal["file", "archive"]  # of an item: its one staged file, or what the origin sends
-SILENT_SECONDS = 8.0  # a share says "not yet" sooner than this
+SILENT_SECONDS = 12.0  # a share says "not yet" sooner than this
 SLOWEST_RATE = 500_000  # bytes a second, of a peer that a tracker gave
 _STEP_BYTES = 256 << 10  # so that a slow peer shows soon
 

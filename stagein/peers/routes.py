@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 from typing import TypeVar
 from urllib.parse import unquote
@@ -26,7 +26,7 @@ from stagein.peers.protocol import Full, Lacking, NotYet, Span, Unpacked
 
 T = TypeVar("T")
 WAIT_SECONDS = 2.0  # then the child is told to ask again, and so knows that its parent lives
-_DISK_SECONDS = 6.0  # the same for a slow disk, whose caches are warm at the next request
+_DISK_SECONDS = 4.0  # the same for a slow disk, whose caches are warm at the next request
 _LOOK_SECONDS, _LONGEST_NAP = 0.025, 0.5
 _STALLED_CHILD_SECONDS = 120.0
 _ROUTE = re.compile(
@@ -119,7 +119,7 @@ class Routes:
         """A range, up to the end of the piece in which it starts."""
         deadline, (first, stop) = time.monotonic() + WAIT_SECONDS, _range_of(request)
         number, skipped = divmod(first or 0, PIECE_BYTES)
-        extent = await self._when_there(holdings, lambda: _prefetched(find(number)))
+        extent = await self._when_there(holdings, lambda: _cached(find(number)))
         with extent.file:
             first = number * PIECE_BYTES + skipped
             if (length := min(extent.length - skipped, (stop or 1 << 63) - first)) <= 0:
@@ -150,7 +150,11 @@ class Routes:
                     raise web.HTTPRequestRangeNotSatisfiable(headers=whole)
                 response.set_status(206)
                 response.headers["Content-Range"] = f"bytes {first}-{stop - 1}/{entry.size}"
-            send = partial(_send_file, request, Extent(file, first, stop - first))
+
+            async def send(start: int, size: int) -> None:
+                extent = await asyncio.to_thread(_cached, Extent(file, first + start, size))
+                await _send_file(request, extent, 0, size)
+
             return await self._send(request, response, stop - first, send, first)
 
     async def _spans(self, request: web.BaseRequest, holdings: Holdings) -> web.StreamResponse:
@@ -257,10 +261,10 @@ def _parse_spans(body: bytes) -> list[Span]:
     raise web.HTTPBadRequest
 
 
-def _prefetched(extent: Extent) -> Extent:
-    """Starts the disk, since sendfile waits for it in the one thread that serves everybody."""
-    if hasattr(os, "posix_fadvise") and extent.length > 0:
-        os.posix_fadvise(extent.file.fileno(), extent.offset, extent.length, os.POSIX_FADV_WILLNEED)
+def _cached(extent: Extent) -> Extent:
+    """Reads it into the page cache, or sendfile would wait for the disk in everybody's thread."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.sendfile(nowhere.fileno(), extent.file.fileno(), extent.offset, max(0, extent.length))
     return extent
 
 

@@ -59,7 +59,10 @@ class StepRunner:
 
     def _stage(self, left: list[Pending], bar: Bar, failures: dict[str, StageinError]) -> None:
         parents, small = self._context.parents, {}
-        if len(left) > 1 and parents and parents.has_peers():
+        has_peers = bool(left and parents and parents.has_peers())
+        if left and self._context.relay and not has_peers:
+            self._context.window.feed_peers()
+        if len(left) > 1 and parents and has_peers:
             small = read_small_files(parents, (t.item for t in left if not (t.refusal or t.local)))
         elif len(left) > 1:
             with disk_errors(left[0].item.path):
