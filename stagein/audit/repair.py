@@ -196,7 +196,8 @@ def _read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
         advice = "If the source has moved, or its URL held a secret, give it with --source."
         error.args = (f"{error} {advice}",)
         raise
-    _require_same(job, receipt, manifest.created, manifest_digest(manifest))
+    if manifest.kind != "folder":  # its other files may change: the receipt proves each piece
+        _require_same(job, receipt, manifest.created, manifest_digest(manifest))
     return manifest
 
 
@@ -212,7 +213,9 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> int:
                 f"Another run published in {job.destination.root} during the repair. "
                 "Run the same command again."
             )
-        _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
+        known = {r.header.identity for r in plan.published if r.header.role == "data"}
+        if plan.origin.kind != "folder" or known != {item.identity for item in plan.manifest.items}:
+            _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         errors = run.transfer_all(steps)
         tally.add(run.tally.total)
         from_peers = sum(run.peering.received.values())
