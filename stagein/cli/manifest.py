@@ -6,6 +6,7 @@ meanwhile, nothing is written.
 examples:
   stagein manifest s3://corpora/tars -o s3://corpora/tars/manifest.json
   stagein manifest /mnt/shared/corpus -o corpus.json --exclude '*.tmp'
+  stagein manifest 'https://host/train-{000..146}.tar' -o train.json
 """
 
 import argparse
@@ -27,7 +28,7 @@ _FLAGS = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder, s3:// or any fsspec URL that can be listed")
+    add("source", metavar="SOURCE", help="a folder or URL that can be listed, a list, or a pattern")
     add("-o", "--output", metavar="FILE", required=True, help="a path or URL, also inside SOURCE")
     add("--exclude", action="append", metavar="GLOB", help="leave out what matches; repeatable")
     add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")

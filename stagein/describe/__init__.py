@@ -1,22 +1,21 @@
 """`stagein manifest`: a transfer manifest for data where it lies. Nothing is copied."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from stagein.describe.digests import sha256_of_each
 from stagein.describe.output import ManifestFile
+from stagein.describe.subject import subject_at
 from stagein.errors import ManifestError, UsageError
 from stagein.manifests import text
-from stagein.manifests.folder import read_folder, require_unchanged
 from stagein.model import Item
 from stagein.pack.log import open_log
 from stagein.paths import matches, printable
 from stagein.progress import Tally, current_progress
 from stagein.sources import ReadPolicy, redact
-from stagein.sources.urls import WEB, protocol_of
 
 
 @dataclass(frozen=True)
@@ -39,23 +38,16 @@ def describe(
     force: bool = False,
     overwrite: bool = False,
 ) -> Description:
-    """Writes the manifest of the folder `source`, unless that changes meanwhile."""
-    if protocol_of(source) in WEB:
-        raise UsageError(
-            f"{redact(source)} is on a web server, which cannot be listed. Run this on the "
-            "server's own folder, or on a staged copy."
-        )
+    """Writes the manifest of a folder, a list or a pattern, unless its files change meanwhile."""
     file, progress = ManifestFile(output), current_progress()
     previous = file.previous(policy, overwrite)
+
+    def wanted_in(data_url: str) -> Callable[[str], bool]:
+        own_path = file.path_in(data_url)
+        return lambda path: path != own_path and not matches(path, exclude)
+
     progress.start("list")
-    folder = read_folder(source, policy)
-    [data_url] = folder.data_urls
-    own_path = file.path_in(data_url)
-
-    def is_wanted(path: str) -> bool:
-        return path != own_path and not matches(path, exclude)
-
-    items = [item for item in folder.items if is_wanted(item.objects[0].name)]
+    host, data_url, items, require_unchanged = subject_at(source, policy, wanted_in)
     _require_describable(items, source)
     tally = Tally(progress)
     with open_log(file.url, "manifest") as log:
@@ -63,16 +55,16 @@ def describe(
             log.keep_only([])
         hashes = sha256_of_each(items, data_url, policy, log, tally)
         progress.start("look for changes")
-        require_unchanged(source, policy, folder, is_wanted)
-        document = _document(items, hashes, folder.host, previous.get("created"))
+        require_unchanged()
+        document = _document(items, hashes, host, previous.get("created"))
         if document != previous:  # the same data keeps its `created`, so nodes see nothing new
             document["created"] = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
             file.write(_as_text(document))
         log.keep_only(hashes)
     size = sum(item.size or 0 for item in items)
-    elsewhere = None if own_path == file.name else redact(data_url)
+    elsewhere = None if file.path_in(data_url) == file.name else redact(data_url)
     return Description(
-        file.url, elsewhere, folder.host, document["created"], len(items), size, tally.total
+        file.url, elsewhere, host, document["created"], len(items), size, tally.total
     )
 
 

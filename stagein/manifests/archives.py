@@ -43,12 +43,17 @@ class _Archive(NamedTuple):
 
 
 def with_extraction(
-    manifest: Manifest, globs: Sequence[str], policy: ReadPolicy, alone: bool = False
+    manifest: Manifest,
+    globs: Sequence[str],
+    policy: ReadPolicy,
+    alone: bool = False,
+    is_chosen: Callable[[Item], bool] = lambda item: True,
 ) -> Manifest:
     """The manifest, in which each archive that a glob names is unpacked in its own folder.
 
     Names propose which files are pieces, and their content decides. For a file that is not at the
     source its name decides, as for all of them if the source is out of reach and `alone` is set.
+    An archive that is not chosen for this sync may have faults.
     """
     if manifest.kind in ("mds", "webdataset", "datacomp"):
         raise UsageError(
@@ -57,11 +62,11 @@ def with_extraction(
         )
     try:
         with closing(open_source(manifest.data_urls, policy)) as source:
-            return _Chooser(manifest, globs, source).manifest()
+            return _Chooser(manifest, globs, source).manifest(is_chosen)
     except SourceError:
         if not alone:
             raise
-        return _Chooser(manifest, globs, None).manifest()
+        return _Chooser(manifest, globs, None).manifest(is_chosen)
 
 
 class _Chooser:
@@ -70,17 +75,16 @@ class _Chooser:
         self._items = {item.path: item for item in manifest.items}
         self._contents: dict[tuple[str, ...], Content | None] = {}
 
-    def manifest(self) -> Manifest:
+    def manifest(self, is_chosen: Callable[[Item], bool]) -> Manifest:
         archives = [each for each in self._candidates() if self._is_named(each, self._globs)]
         unpacked = [item.path for item in self._items.values() if isinstance(item.sink, Untar)]
         for glob in self._globs:
             is_used = any(self._is_named(each, [glob]) for each in archives)
             if not is_used and not any(matches(path, [glob]) for path in unpacked):
                 raise self._unmatched(glob)
-        self._require_archives(archives)
 
         items: dict[str, Item | None] = dict(self._items)
-        taken = set(items)
+        taken, chosen = set(items), []
         for archive in archives:
             paths = [file.path for file in archive.files]
             items |= dict.fromkeys(paths)
@@ -88,15 +92,20 @@ class _Chooser:
             is_alone = archive.series and len(archive.files) == len(archive.series.files)
             name = archive.joined if is_alone and len(paths) > 1 else None
             taken.add(path := name if name and name not in taken else paths[0])
-            items[paths[0]] = self._item(path, paths)
+            items[paths[0]] = item = self._item(path, paths)
+            if is_chosen(item):
+                chosen.append(archive)
+        self._require_archives(chosen)
         has_lost_shards = any(self._items[each.files[0].path].shard for each in archives)
         samples = None if has_lost_shards else self._manifest.samples
         return replace(self._manifest, items=tuple(filter(None, items.values())), samples=samples)
 
     def _item(self, path: str, paths: Sequence[str]) -> Item:
         objects = tuple(part for each in paths for part in self._items[each].objects)
-        sha256 = self._items[paths[0]].joined_sha256 if len(paths) == 1 else None
-        return Item(path, objects, Extract(path.rpartition("/")[0]), sha256)
+        sink = Extract(path.rpartition("/")[0])
+        if len(paths) == 1:  # a join keeps its own hash
+            return replace(self._items[path], sink=sink, shard=None, executable=False)
+        return Item(path, objects, sink)
 
     def _is_named(self, archive: _Archive, globs: Sequence[str]) -> bool:
         paths = [file.path for file in archive.files]
@@ -105,8 +114,9 @@ class _Chooser:
         return any(matches(path, globs) for path in paths)
 
     def _candidates(self) -> Iterator[_Archive]:
-        """The files as archives, cut into runs where a glob may name one of a series."""
+        """The files that a glob may mean, as archives: a series is cut into runs."""
         files = [path for path, item in self._items.items() if isinstance(item.sink, Copy)]
+        files = names.around(files, self._globs)
         alike, numbered = defaultdict[str, list[Series]](list), set[str]()
         for series in sorted(names.series_among(files), key=lambda series: series.files):
             whole = _Archive(series.files, series)

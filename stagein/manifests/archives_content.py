@@ -61,9 +61,9 @@ class Content:
     @property
     def lacks_end(self) -> bool:
         """Never for a compressed tar, whose end shows only to one who reads it all."""
-        return (
-            not self.ends_zip if self.start == "zip" else self.start == "tar" and not self.ends_tar
-        )
+        if self.start == "zip":
+            return not self.ends_zip
+        return self.start == "tar" and not self.ends_tar
 
     @property
     def is_whole_tar(self) -> bool:

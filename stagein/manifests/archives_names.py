@@ -1,11 +1,14 @@
 """What names tell of archives: which files may be pieces of one, and in what order."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
+
+from stagein.paths import matches, plain_glob
 
 _ARCHIVE = r"\.(?:tar(?:\.(?:gz|zstd|zst|xz|bz2))?|tgz|tbz2?|txz|tzst|zip)"
 _MARK = r"(?P<mark>[._-]*(?:(?:parts?|piece|split|chunk|vol)[._-]?)?)"
@@ -67,6 +70,26 @@ def series_among(paths: Iterable[str]) -> Iterator[Series]:
                 yield Series(before, after, joined, tuple(files))
 
 
+def around(paths: Iterable[str], globs: Sequence[str]) -> list[str]:
+    """Those that a glob may name, by themselves or joined, and all that may be in their series.
+
+    It spares `series_among`, which is slow, the many files that have nothing to do with archives.
+    """
+    # A joined name is the start of its pieces' names, unless those end like archives.
+    ordered, wider = sorted(paths), [*globs, *(f"{plain_glob(glob)}*" for glob in globs)]
+    kept = {path for path in ordered if is_named_as_archive(path) or matches(path, wider)}
+    frames = set()
+    for folder, slash, name in (path.rpartition("/") for path in kept):
+        for parts in filter(None, (pattern(name) for pattern in _PATTERNS)):
+            start, end = parts.span("counter")
+            frames.add((folder + slash + name[:start], name[end:]))
+    for before, after in frames:
+        first, end = (bisect_left(ordered, start) for start in (before, f"{before}\U0010ffff"))
+        alike = (path for path in ordered[first:end] if path.endswith(after))
+        kept.update(path for path in alike if "/" not in path[len(before) :])
+    return sorted(kept)
+
+
 def is_first(counter: str) -> bool:
     return int(counter) <= 1 if counter.isdigit() else counter.endswith("aa")
 
@@ -97,11 +120,8 @@ def _width(counter: str) -> int:
     """0 for numbers. Letters count in one width, apart from `split`'s widening."""
     if counter.isdigit():
         return 0
-    return (
-        2
-        if counter.startswith("z" * (len(counter) // 2 - 1)) and not len(counter) % 2
-        else len(counter)
-    )
+    is_widened = counter.startswith("z" * (len(counter) // 2 - 1)) and not len(counter) % 2
+    return 2 if is_widened else len(counter)
 
 
 def _counts_in_letters(counters: list[str]) -> bool:

@@ -47,6 +47,8 @@ def is_unclear(created: str) -> bool:
 
 def is_older(created: str, than: str) -> bool:
     """Whether it is surely older. Warns if neither is unclear, and still they have no order."""
+    if any(text.startswith("sha256:") for text in (created, than)):  # a folder or a list
+        return False
     new, staged = _instants(created), _instants(than)
     answers = set(map(datetime.__lt__, new, staged))
     if len(answers) != 1 and (new or staged) and not (is_unclear(created) or is_unclear(than)):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from stagein.errors import ManifestError, SourceChanged, SourceError, bullets
-from stagein.manifests import fields
+from stagein.manifests import fields, patterns
 from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
 from stagein.paths import printable
 from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
@@ -83,7 +83,7 @@ def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObjec
                 return source, files
     if listed is not None:
         raise SourceError(
-            f"There is no file under {redact(url)}. Check the path. Nothing was changed."
+            f"There is no file under {redact(url)}. {_advice_on(url)}. Nothing was changed."
         )
     advice = (
         "A web server never can be. Give the URL of a checksum list or a list of URLs, or a "
@@ -92,6 +92,14 @@ def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObjec
         else "Allow listing, as by s3:ListBucket, or give a checksum list or a manifest"
     )
     raise SourceError(f"{redact(url)} cannot be listed. {advice}.")
+
+
+def _advice_on(url: str) -> str:
+    if patterns.is_pattern(url):
+        return "For a pattern, leave out --no-manifest"
+    if "*" in url:
+        return "SOURCE is no glob: give its folder, and the glob with --only"
+    return "Check the path"
 
 
 def _files_among(listed: Iterable[SourceObject]) -> Iterator[SourceObject]:

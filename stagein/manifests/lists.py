@@ -1,69 +1,104 @@
-"""Finds checksum lists, URL lists and wids indexes: in a given file, or in a folder."""
+"""Finds checksum lists, URL lists, catalogs and wids indexes: in a given file, or in a folder."""
 
 import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from stagein.destination.receipt import Origin
-from stagein.errors import SourceError, SourceUnavailable
-from stagein.manifests import checksums, text, url_list, wids
+from stagein.errors import ManifestError, SourceError, SourceUnavailable
+from stagein.manifests import checksums, indexed, text, url_list
 from stagein.manifests.context import ReadContext
 from stagein.manifests.found import Found, only_one, parsed, read_document
 from stagein.model import STATE_FOLDER, Manifest, SourceObject
 from stagein.runtime.threads import parallel_map
-from stagein.shards.files import TAR_ENDINGS
+from stagein.shards.files import LENGTHS_ENDING, TAR_ENDINGS, WIDS_INDEX
 from stagein.sources import Source
 from stagein.sources.base import STAT_THREADS
 from stagein.sources.failures import Denied
 from stagein.units import counted
 
-USUAL_NAMES = (*checksums.USUAL_NAMES, wids.USUAL_NAME)
-_HEAD_BYTES = 64 << 10
+USUAL_NAMES = (*checksums.USUAL_NAMES, WIDS_INDEX)
+HEAD_BYTES = 64 << 10
+_OTHER_SHARDS = (*TAR_ENDINGS, LENGTHS_ENDING, ".parquet")
 _LINES_TRIED = 20  # so that a list under a title is told what is wrong with its line 1
 _log = logging.getLogger(__name__)
 
 
-def reader_for(content: bytes, name: str) -> Callable[[ReadContext], Manifest] | None:
-    """Tells a list by its content, or else by its name. None for JSON, and for what is no list."""
-    head = content[:_HEAD_BYTES].decode(json.detect_encoding(content), "ignore")
+def kind_of(content: bytes, name: str) -> Literal["urls", "checksums"] | None:
+    """Tells a list by its head, or else by its name. None for JSON, and for what is no list."""
+    head = content[:HEAD_BYTES].decode(json.detect_encoding(content), "ignore")
     if text.has_object(head):
         return None
     lines = (line for line in head.splitlines() if line.strip()[:1] not in ("", "#"))
     for line in islice(lines, _LINES_TRIED):
         if url_list.recognises(line):
-            return partial(url_list.read, content, name)
+            return "urls"
         if checksums.recognises(line):
-            break
-    else:
-        if not checksums.has_list_name(name):
-            return None
-    return partial(checksums.read, {name: checksums.parse(content, name)})
+            return "checksums"
+    return "checksums" if checksums.has_list_name(name) else None
+
+
+def reader_for(content: bytes, name: str) -> Callable[[ReadContext], Manifest] | None:
+    if (kind := kind_of(content, name)) == "checksums":
+        return partial(checksums.read, {name: checksums.parse(content, name)})
+    return partial(url_list.read, content, name) if kind else None
 
 
 def with_usual_names(source: Source) -> list[SourceObject]:
     """Stands in for the listing of a folder that cannot be listed."""
+    return list(_present(source, USUAL_NAMES).values())
+
+
+def warn_of_others(source: Source, index: str) -> None:
+    """A folder's MDS index counts before any list, which may name or prove more than it does."""
+    found = _present(source, ("SHA256SUMS", "MD5SUMS", WIDS_INDEX, indexed.CATALOG))
+    for name in sorted(found.keys() - {WIDS_INDEX, indexed.CATALOG}):
+        _log.warning(
+            "%s is not checked, since the MDS %s beside it counts first. To stage and prove all "
+            "that it lists, give %s as SOURCE.",
+            *(name, index, source.subject(name)),
+        )
+    others = [WIDS_INDEX] if WIDS_INDEX in found else []
+    if not others and indexed.CATALOG in found:
+        with suppress(ManifestError):
+            items = parsed(source, found[indexed.CATALOG], indexed.parse)
+            others = [item.path for item in items if item.path.endswith(_OTHER_SHARDS)]
+    if others:
+        _log.warning(
+            "Only the MDS shards of %s are staged, and the folder has others: see %s. "
+            "--no-manifest stages all.",
+            *(index, others[0]),
+        )
+
+
+def _present(source: Source, names: Sequence[str]) -> dict[str, SourceObject]:
     try:
-        return list(source.stat(USUAL_NAMES).values())
+        return source.stat(names)
     except Denied as denial:  # as many servers do for what is not there
-        return list((denial.found or {}).values())
+        return denial.found or {}
     except SourceUnavailable:
         raise
     except SourceError:
-        return []
+        return {}
 
 
 def in_folder(
     url: str, source: Source, listing: Sequence[SourceObject], indexes: dict[str, dict[str, Any]]
 ) -> Found | None:
-    """The checksum lists of the whole folder, or its wids index, or the lists of single files."""
+    """The lists of the whole folder, its catalog, its wids index, or the lists of single files."""
     if whole := _named(listing, checksums.FOLDER_LIST.fullmatch):
         return _checksum_lists(url, source, whole)
-    if usual := _named(listing, wids.USUAL_NAME.__eq__):
-        indexes = {wids.USUAL_NAME: read_document(source, usual[0])}
+    if catalog := _present(source, [indexed.CATALOG]).get(indexed.CATALOG):
+        read = partial(indexed.read, parsed(source, catalog, indexed.parse, indexed.ADVICE))
+        files = _named(source.list(recursive=True) or (), bool)
+        return _warning_of(Found(url, source, catalog.name, read), files)
+    if usual := _named(listing, WIDS_INDEX.__eq__):
+        indexes = {WIDS_INDEX: read_document(source, usual[0])}
     if found := only_one(url, source, indexes):
         return _warning_of(found, _named(listing, lambda name: name.endswith(TAR_ENDINGS)))
     if not _named(listing, checksums.SIDECAR.fullmatch):

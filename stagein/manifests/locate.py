@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from stagein.errors import ManifestError, SourceError, SourceUnavailable
-from stagein.manifests import checksums, fields, kinds, lists, patterns, text, url_list, wids
+from stagein.manifests import checksums, fields, kinds, lists, mds, patterns, text, url_list, wids
 from stagein.manifests.context import OpenSource, ReadContext, names_at
 from stagein.manifests.found import Found, naming, only_one, parsed, read_document, read_head
 from stagein.manifests.kinds import HEAD_BYTES, Authorship, authorship
@@ -30,12 +30,7 @@ def load(
     alone: bool = False,
 ) -> Manifest:
     """Finds and reads the manifest. With `alone`, it looks at nothing that the manifest names."""
-    with ExitStack() as opened:
-
-        @cache
-        def open_once(urls: tuple[str, ...]) -> Source:
-            return opened.enter_context(closing(open_source(urls, policy)))
-
+    with _opener(policy) as open_once:
         if _is_pattern(url, open_once):
             return url_list.read_pattern(url, ReadContext(url, host_label(url), "", tuple(mirrors)))
         found = _find(url, open_once)
@@ -51,6 +46,18 @@ def load(
         )
         with naming(found.source, found.name):
             return found.read(context)
+
+
+def names_a_pattern(url: str, policy: ReadPolicy) -> bool:
+    with _opener(policy) as open_once:
+        return _is_pattern(url, open_once)
+
+
+@contextmanager
+def _opener(policy: ReadPolicy) -> Iterator[OpenSource]:
+    """Opens each source once, and closes them all at the end."""
+    with ExitStack() as opened:
+        yield cache(lambda urls: opened.enter_context(closing(open_source(urls, policy))))
 
 
 def digest_of(manifest: Manifest) -> str:
@@ -152,6 +159,8 @@ def _in_folder(
         if stored := _stat(source, name, refusals):
             document = _unless_foreign(source, stored)
             if document and not _is_wids(document):
+                if kinds.reader_for(document) is mds.read:
+                    lists.warn_of_others(source, name)
                 return Found(url, source, name, partial(kinds.read, document))
             passed_over.append(stored)
             documents |= {name: document} if document else {}

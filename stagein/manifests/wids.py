@@ -11,8 +11,6 @@ from stagein.model import Digests, Item, Manifest, ShardSpec
 from stagein.sources import join_url
 from stagein.sources.urls import LOCAL, protocol_of, url_parts
 
-USUAL_NAME = "shardindex.json"
-
 
 def recognises(document: dict[str, Any]) -> bool:
     return "wids_version" in document or "shardlist" in document

@@ -1,5 +1,6 @@
 """The part of a manifest that --only, --exclude and --split choose, with indexes that fit it."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from stagein.destination.part import Part, Split
 from stagein.errors import UsageError, bullets
 from stagein.manifests.source_indexes import indexes_above, read_indexes
-from stagein.model import CutSamples, Item, Manifest, Untar
+from stagein.model import CutSamples, Extract, Item, Manifest, Untar
 from stagein.paths import matches
 from stagein.shards import mds_entries
 from stagein.shards.files import STATED_KINDS, could_hold_samples, gets_indexes, is_index
@@ -18,6 +19,8 @@ from stagein.sources import Source, open_source
 from stagein.staging.job import SyncOptions
 from stagein.staging.survey import Survey
 from stagein.units import counted
+
+_log = logging.getLogger(__name__)
 
 
 class Selection(NamedTuple):
@@ -33,6 +36,7 @@ def select(whole: Manifest, options: SyncOptions) -> Selection:
     if options.split is not None:  # a job that runs on one node finds what it would on two
         whole = replace(whole, wants_indexes=True)
     items = named = named_items(whole, options)
+    _warn_of_idle_globs(whole, options.exclude)
     if len(named) == len(whole.items):
         part = replace(part, only=(), exclude=())
     if not part:
@@ -56,15 +60,21 @@ def named_items(whole: Manifest, options: SyncOptions) -> Sequence[Item]:
                 f"--only {glob!r} matches no item. It chooses whole items, which here are:"
                 + bullets(item.path for item in whole.items)
             )
-    wanted = (item for item in whole.items if not options.only or is_named(item, options.only))
-    if items := [item for item in wanted if not is_named(item, options.exclude)]:
+    if items := [item for item in whole.items if is_chosen(item, options)]:
         return items
     raise UsageError("--exclude leaves nothing to stage. In its globs, * also matches /.")
 
 
+def is_chosen(item: Item, options: SyncOptions) -> bool:
+    is_wanted = not options.only or is_named(item, options.only)
+    return is_wanted and not is_named(item, options.exclude)
+
+
 def is_named(item: Item, globs: Sequence[str]) -> bool:
-    """A tarball goes by its own name, or by the folder that it makes."""
+    """A tarball goes by its own name, by the folder that it makes, or by any of its pieces."""
     names = [item.path]
+    if isinstance(item.sink, Extract):
+        names += [piece.name for piece in item.objects]
     if isinstance(item.sink, Untar):
         folder = top_folder(item.sink)
         names += [folder, f"{folder}/"] if folder else []
@@ -74,6 +84,18 @@ def is_named(item: Item, globs: Sequence[str]) -> bool:
 def top_folder(sink: Untar) -> str:
     """The folder that holds all of a tarball's members, as far as the manifest tells."""
     return "/".join(filter(None, (sink.extract_to, sink.top)))
+
+
+def _warn_of_idle_globs(whole: Manifest, exclude: Sequence[str]) -> None:
+    """No error, since a glob such as '*.tmp' is meant for files that come and go."""
+    for glob in exclude:
+        names_index = any(matches(path, [glob]) for path, _ in whole.fitted_indexes)
+        if not names_index and not any(is_named(item, [glob]) for item in whole.items):
+            _log.warning(
+                "--exclude %r matches no item. A glob starts at the top of SOURCE, and does not "
+                "look into archives.",
+                glob,
+            )
 
 
 def _indexes_to_fit(whole: Manifest, named: Sequence[Item], part: Part) -> list[Item]:

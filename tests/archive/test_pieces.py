@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import hashlib
+import json
 import os
 import subprocess
 from itertools import pairwise
@@ -11,6 +12,7 @@ import pytest
 
 from stagein.errors import DataError, StageinError, UsageError
 from stagein.manifests import archives_names as names
+from stagein.paths import matches
 from stagein.staging.job import SyncOptions
 from stagein.staging.preview import preview_manifest
 from tests.archive.zips import entry, zip_of
@@ -227,3 +229,46 @@ def test_the_counters_of_split_follow_each_other(tmp_path, flags):
     counters = [file.counter for file in series.files]
     assert all(names.follows(*pair) for pair in pairwise(counters))
     assert not any(map(names.follows, counters, counters[2:]))
+
+
+@pytest.mark.parametrize("glob", ["x.tar.gz", "x.tar.gz.*", "x.tar.gz.ab"])
+def test_a_part_names_an_archive_as_extract_does(glob, extract, source, dest, caplog):
+    cut(source, FORMS["gz"], "x.tar.gz.{}", LETTERS)
+    (source / "README").write_text("words")
+    extract("*.tar.gz", exclude=[glob])
+    assert (list(tree_of(dest)), caplog.text) == (["README"], "")
+    extract("*.tar.gz", only=[glob])
+    assert tree_of(dest).items() >= TREE.items()
+
+
+def test_an_exclude_that_leaves_nothing_out_warns(extract, source, dest, caplog):
+    (source / "x.tar").write_bytes(TAR)
+    extract("x.tar", exclude=["d/1"])
+    assert "--exclude 'd/1' matches no item" in caplog.text
+    assert tree_of(dest) == TREE
+
+
+def test_a_join_keeps_its_own_digest_when_it_is_unpacked(extract, source):
+    paths = cut(source, FORMS["gz"], "p{}")
+    files = {p.name: {"bytes": p.stat().st_size, "sha256": sha256(p.read_bytes())} for p in paths}
+    join = {"bytes": len(FORMS["gz"]), "md5": "0" * 32, "parts": list(files)}
+    (source / "manifest.json").write_text(json.dumps({"files": files, "joins": {"x.tgz": join}}))
+    with pytest.raises(StageinError, match="has md5"):
+        extract("x.tgz", url=source)
+
+
+@pytest.mark.parametrize("glob", ["*.tar.gz", "xab", "d/x.zip", "d", "data.tar", "*.002", "w"])
+def test_the_files_around_a_glob_hold_every_series_that_it_names(glob):
+    forms = ["x.tar.gz.a{}", "xa{}", "w_parta{}", "d/x.zip.00{}", "data_{}.tar", "e/{}.jpg"]
+    paths = [form.format(c) for form in forms for c in ("abc" if "a{" in form else "123")]
+
+    def named(among):
+        return {
+            series
+            for series in names.series_among(among)
+            if any(matches(p or "", [glob]) for p in (series.joined, *dict(series.files)))
+        }
+
+    around = names.around(paths, [glob])
+    assert named(around) == named(paths) != set()
+    assert "e/1.jpg" not in around

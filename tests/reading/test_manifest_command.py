@@ -1,5 +1,6 @@
 """`stagein manifest`: a transfer manifest for data where it lies."""
 
+import hashlib
 import json
 import os
 import time
@@ -8,11 +9,11 @@ import pytest
 
 import stagein as api
 from stagein.describe import describe
-from stagein.errors import DestinationError, HashMismatch, SourceChanged, UsageError
+from stagein.errors import DestinationError, HashMismatch, SourceChanged, SourceError, UsageError
 from stagein.sources import ReadPolicy
 from tests.shards.helpers import pairs, put, small_mds, write_mds_set
 from tests.support import faults
-from tests.support.faulty import S3Proxy
+from tests.support.faulty import FileServer, S3Proxy
 from tests.support.handmade import noise
 from tests.support.trees import tree_of
 
@@ -125,7 +126,45 @@ def test_a_mistake_costs_no_file(source, tmp_path):
             write(source, output)
     with pytest.raises(UsageError, match="Check --exclude"):
         write(source, tmp_path / "m.json", exclude=["*"])
-    with pytest.raises(UsageError, match="cannot be listed"):
-        write("https://host.invalid/data", tmp_path / "m.json")
     assert (source / "a").read_text() == "aa"
     assert write(source, source / "a", overwrite=True).files == 2
+
+
+@pytest.mark.parametrize("kind", ["pattern", "local pattern", "urls", "checksums", "web folder"])
+def test_a_list_or_a_pattern_is_described_by_the_files_that_it_names(source, tmp_path, kind):
+    expected = {path: sha256 for path, sha256 in tree_of(source).items() if path != "empty"}
+    md5s = (f"{hashlib.md5((source / path).read_bytes()).hexdigest()} {path}" for path in expected)
+    sums, file = put(source / "MD5SUMS", "\n".join(md5s).encode()), tmp_path / "m.json"
+    with FileServer(source) as web:
+        urls = f"{web.url}/a\n{web.url}/sub/b\n dir=sub\n"
+        given = {
+            "pattern": f"{web.url}/{{a,sub/b}}",
+            "local pattern": f"{source}/{{a,sub/b}}",
+            "urls": put(tmp_path / "urls.txt", urls.encode()),
+            "checksums": sums,
+            "web folder": web.url,
+        }[kind]
+        result = write(given, file)
+        assert (result.bytes_read, hashes_in(file.read_bytes())) == (5, expected)
+        assert write(given, file).bytes_read == 0
+        options = {"mirrors": result.data_url, "require_hashes": True, "no_prefect": True}
+        api.sync(file, tmp_path / "dest", **options)
+    assert tree_of(tmp_path / "dest") == expected
+
+
+def test_a_list_that_is_wrong_or_moves_gets_no_manifest(source, tmp_path):
+    file = tmp_path / "m.json"
+    with FileServer(source) as web:
+        lists = {
+            f"{web.url}/a\n{web.url}/sub/b": (UsageError, "under one folder"),
+            f"{web.url}/a\n out=other": (UsageError, "under one folder"),
+            f"{web.url}/gone": (SourceError, "gone"),
+            f"{web.url}/a\n checksum=md5={'0' * 32}": (HashMismatch, "md5"),
+        }
+        for text, (error, words) in lists.items():
+            with pytest.raises(error, match=words):
+                write(put(tmp_path / "urls.txt", text.encode()), file)
+        web.script.add(faults.call(lambda: put(source / "empty", b"full")), "b")
+        with pytest.raises(SourceChanged):
+            write(f"{web.url}/{{empty,sub/b}}", file)
+    assert not file.exists()

@@ -1,0 +1,80 @@
+"""Folders that `stagein index` has indexed, and others that can be read in several ways."""
+
+import gzip
+import json
+
+import pytest
+
+import stagein as api
+from stagein.errors import ManifestError, SourceError
+from stagein.manifests.created import is_older
+from stagein.manifests.indexed import CATALOG
+from stagein.staging.indexing import index
+from tests.shards.helpers import catalog, pairs, put, small_mds, write_mds_set
+from tests.support.faulty import FileServer
+from tests.support.trees import sha256_of, tree_of
+
+PLAIN, COMPRESSED = {"t/0.tar": pairs("a", "b")}, {"t/1.tar.gz": gzip.compress(pairs("c", "d"))}
+
+
+def sync(source, dest, **options):
+    return api.sync(source, dest, no_prefect=True, **options)
+
+
+def indexed(folder, files):
+    for path, content in (files | {"README": b"words"}).items():
+        put(folder / path, content)
+    index(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "files", [PLAIN, COMPRESSED, PLAIN | COMPRESSED], ids=["tar", "gz", "both"]
+)
+def test_an_indexed_folder_is_staged_whole_and_proven(files, tmp_path, caplog):
+    source, dest = indexed(tmp_path / "source", files), tmp_path / "dest"
+    with FileServer(source) as web:
+        sync(web.url, dest, require_hashes=True)
+    assert tree_of(dest) == tree_of(source)
+    assert len(catalog(dest, "samples")) == 2 * len(files)
+
+    put(source / "t/later.tar", pairs("e"))
+    assert sync(source, dest).bytes_fetched == 0
+    assert "such as t/later.tar" in caplog.text
+    put(source / "README", b"WORDS")
+    with pytest.raises(api.ItemsFailed, match="README has sha256"):
+        sync(source, tmp_path / "other")
+
+
+def test_a_damaged_catalog_is_named(tmp_path):
+    file = indexed(tmp_path / "source", PLAIN) / CATALOG
+    put(file, file.read_bytes()[:-20])
+    with pytest.raises(ManifestError, match=r"files\.parquet.*stagein index"):
+        sync(tmp_path / "source", tmp_path / "dest")
+
+
+@pytest.mark.parametrize("others", [{}, PLAIN, COMPRESSED], ids=["none", "tar", "gz"])
+def test_an_mds_index_warns_of_the_shards_that_it_hides(others, tmp_path, caplog):
+    write_mds_set(tmp_path / "source/w", {"shard.00000.mds": small_mds([b"m"])})
+    sync(indexed(tmp_path / "source", others), tmp_path / "dest")
+    assert ("Only the MDS shards" in caplog.text) == bool(others)
+
+
+def test_an_mds_index_warns_of_the_checksum_list_that_it_hides(tmp_path, caplog):
+    write_mds_set(source := tmp_path / "source", {"a.mds": small_mds([b"m"])})
+    sums = put(source / "SHA256SUMS", f"{sha256_of(source / 'a.mds')}  a.mds\n".encode())
+    sync(source, tmp_path / "dest")
+    assert f"give {sums} as SOURCE" in caplog.text
+    sync(sums, tmp_path / "proven", require_hashes=True)
+    assert len(json.loads((tmp_path / "proven/index.json").read_text())["shards"]) == 1
+
+
+def test_going_from_a_folder_to_its_manifest_and_back_is_no_matter_of_dates(caplog):
+    pair = "sha256:0123456789abcdef", "2026-09-18 11:10:37"
+    assert (is_older(*pair), is_older(*pair[::-1]), caplog.text) == (False, False, "")
+
+
+@pytest.mark.parametrize(("name", "advice"), [("{0..1}.tar", "leave out"), ("*.tar", "--only")])
+def test_a_pattern_or_a_glob_given_as_a_folder_is_told_the_way(name, advice, tmp_path):
+    with pytest.raises(SourceError, match=advice):
+        sync(f"{tmp_path}/source/{name}", tmp_path / "dest", no_manifest=True)
