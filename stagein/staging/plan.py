@@ -139,6 +139,8 @@ def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
     if staged != asked and (read_only or is_held(job.destination)):
         # Who asked, and by which URL, is no reason to need a job's end or the right to write.
         staged = replace(staged, node=asked.node, source=asked.source, mirrors=asked.mirrors)
+        if asked.kind == "folder" and asked.part:  # nor is a change outside the part
+            staged = replace(staged, created=asked.created, manifest_digest=asked.manifest_digest)
     data = [record for record in plan.published if record.header.role == "data"]
     derived = [record for record in plan.published if record.header.role == "derived"]
     spare = {record.header.item for record in plan.published if record.header.role == "spare"}

@@ -38,8 +38,10 @@ def require_hashes(items: Sequence[Item], present: Mapping[str, Record], source:
     doubtful = [item for item in items if not item.is_hashed]
     verdicts = parallel_map(lacks_hash, doubtful, STAT_THREADS, ahead=4 * STAT_THREADS)
     if paths := [item.path for item, lacks in zip(doubtful, verdicts, strict=True) if lacks]:
+        is_listed = doubtful[0].objects[0].is_listed  # only then is the store asked for checksums
+        advice = "upload them with a checksum" if is_listed else "give a checksum list"
         raise DataError(
             f"{source.url} has no hash for {counted(len(paths), 'file')}, and --require-hashes "
-            "refuses those. Write a manifest with `stagein manifest`, or upload them with a "
-            f"checksum:{bullets(map(printable, paths))}"
+            f"refuses those. Write a manifest with `stagein manifest`, or {advice}:"
+            + bullets(map(printable, paths))
         )

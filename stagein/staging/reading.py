@@ -10,6 +10,7 @@ from stagein.manifests.locate import load
 from stagein.model import Manifest
 from stagein.paths import matches
 from stagein.staging.job import Job, SyncOptions, source_url
+from stagein.staging.selection import is_chosen
 from stagein.staging.staged_source import original_of, with_staged_folders
 
 
@@ -30,7 +31,8 @@ def _read_origin(source: str, options: SyncOptions, alone: bool) -> Manifest:
     if options.extract:
         from stagein.manifests.archives import with_extraction  # zipfile is slow to import
 
-        manifest = with_extraction(manifest, options.extract, options.read_policy(), alone)
+        chosen = partial(is_chosen, options=options)
+        manifest = with_extraction(manifest, options.extract, options.read_policy(), alone, chosen)
     return manifest
 
 
