@@ -15,7 +15,7 @@ from stagein.fleet.parents import parent_rank
 from stagein.model import PIECE_BYTES
 
 HOP_SECONDS = 0.1  # from a piece's last byte until its node sends the first
-WINDOW_PIECES = 10  # asked of the origin at once; they share its rate, and so end together
+WINDOW_PIECES = 6  # asked of the origin at once; they share its rate, and so end together
 
 
 @dataclass(frozen=True)
