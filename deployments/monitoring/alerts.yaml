@@ -78,3 +78,11 @@ groups:
         annotations:
           summary: "The stagein node {{ $labels.instance }} is down or hangs"
           description: "See its log, and that its disks answer."
+
+      - alert: StageinConfigRefused
+        expr: stagein_node_config_refused == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has refused its changed config"
+          description: "It keeps the old one, but would not start again. `stagein node CONFIG --check` says why."

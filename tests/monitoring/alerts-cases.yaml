@@ -43,6 +43,8 @@ tests:
       - { series: 'up{job="other", instance="not-ours"}', values: 0x200 }
       - { series: 'stagein_node_healthy{instance="hung"}', values: 0x200 }
       - { series: 'stagein_node_healthy{instance="a"}', values: 1x200 }
+      - { series: 'stagein_node_config_refused{instance="a"}', values: 1x200 }
+      - { series: 'stagein_node_config_refused{instance="b"}', values: 0x200 }
     promql_expr_test:
       - expr: count by (alertname, instance, dataset) (ALERTS{alertstate="firing"})
         eval_time: 13h
@@ -58,3 +60,4 @@ tests:
           - { labels: '{alertname="StageinDiskLow", instance="a"}', value: 1 }
           - { labels: '{alertname="StageinNodeDown", instance="gone"}', value: 1 }
           - { labels: '{alertname="StageinNodeDown", instance="hung"}', value: 1 }
+          - { labels: '{alertname="StageinConfigRefused", instance="a"}', value: 1 }

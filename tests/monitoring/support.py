@@ -29,7 +29,7 @@ class RunningNode:
     def __init__(self, folder, datasets):
         self.address, self.root = f"127.0.0.1:{servers.free_port()}", folder / "data"
         self.config, self.log = folder / "node.toml", folder / "node.log"
-        top = f'node = "monitored"\nroot = "data"\nmetrics = "{self.address}"\nno_prefect = true\n'
+        top = f'node = "monitored"\nroot = "data"\nmetrics = "{self.address}"\n'
         self.config.write_text(top + datasets)
         self._env = {"STAGEIN_HOME": str(folder / "home")}
 

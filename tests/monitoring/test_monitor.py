@@ -9,7 +9,7 @@ import stagein
 from stagein.destination.layout import Destination
 from stagein.fleet.config import load_config
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import NOT_READY, READY, DatasetResult, DatasetStatus
+from stagein.fleet.status import ABSENT, NOT_READY, READY, DatasetResult, DatasetStatus
 from stagein.node.monitoring import folders, monitor
 from stagein.node.state import StateFile
 from tests.monitoring.support import RunningNode, get, write_files
@@ -93,14 +93,19 @@ def test_each_change_is_one_event_also_across_restarts(node):
 def test_health_follows_the_loop_and_bytes_their_origin(node, monkeypatch):
     config = load_config(node.config)
     watcher = monitor.Monitor(config, False, lambda name: None)
-    evicted = DatasetStatus("d", "absent", failing_since=1, failed_on="v1")
+    evicted = DatasetStatus("d", ABSENT, failing_since=1, failed_on="v1", config_error="Bad.")
     watcher.observe(config, {"d": GOOD}, [])
     watcher.record(SYNC, DatasetResult("d", bytes_fetched=10, bytes_from_peers=7), GOOD)
+    for no_sync in (DatasetResult("d", removed=True), DatasetResult("d", skipped=True)):
+        watcher.observe(config, {"d": evicted}, [])
+        watcher.record(SYNC, no_sync, evicted)
     watcher.observe(config, {"d": evicted}, [])
     with watcher.running(node.address):
         assert node.metric("stagein_fetched_bytes_total", **{"from": "peers"}) == 7
         assert node.metric("stagein_fetched_bytes_total", **{"from": "origin"}) == 3
         assert node.metric("stagein_dataset_failing") == 0
+        assert node.metric("stagein_runs_total", outcome="succeeded") == 1
+        assert node.metric("stagein_node_config_refused") == 1
         monkeypatch.setattr(watcher, "_beat_at", time.monotonic() - monitor.LOOP_STUCK_SECONDS)
         assert get(f"http://{node.address}/healthz").status_code == 503
         assert node.metric("stagein_node_healthy") == 0

@@ -38,12 +38,14 @@ def test_failed_ready_and_damaged_reach_a_webhook_once(stagein, prefect_server, 
     assert len(api.ask("/automations/filter", {})) == 1
     write_files(tmp_path / "source", "plain.bin", ODD_NAME)
     with FileServer(tmp_path / "source") as web:
-        web.script.add(faults.status(403), "transfer.json", times=1000)
+        web.script.add(faults.status(403), "transfer.json", nth=2, times=1000)
+        web.script.add(faults.status(503), "transfer.json")
         secret_url = f"{web.url}/transfer.json?token=hunter2hunter2"
-        datasets = '[datasets.good]\nsource = "source"\nno_manifest = true\n'
+        datasets = '[datasets.good]\nsource = "source"\nno_manifest = true\nno_prefect = true\n'
         node = RunningNode(tmp_path, datasets + f'[datasets.bad]\nsource = "{secret_url}"\n')
         with node.running(**prefect_server.env):
             until(lambda: messages(received, "bad") and messages(received, "good"))
+            assert node.metric("stagein_retries_total", dataset="bad") == 1
             (node.root / "good" / ODD_NAME).unlink()
             damaged = until(lambda: messages(received, "good").get("damaged"))
     stagein("fleet", "forget", "--node", "monitored", env=prefect_server.env)

@@ -15,13 +15,9 @@ class Facts:
     sync_due_at: float | None = None  # by its schedules, the first since its last success
 
     @property
-    def is_evictable(self) -> bool:
-        return getattr(self.dataset, "on_demand", False)
-
-    @property
     def is_expected(self) -> bool:
-        """False for an on-demand data set that was evicted, or never asked for."""
-        return self.status.state != "absent"
+        """False if it was evicted or removed, or is on demand and was never asked for."""
+        return not self.status.absent
 
     @property
     def is_failing(self) -> bool:

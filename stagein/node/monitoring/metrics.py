@@ -43,7 +43,7 @@ class Snapshot(NamedTuple):
 # A value of None is left out.
 _DATASET_GAUGES: dict[str, tuple[str, Callable[[Facts], float | None]]] = {
     "ready": ("1 if a job can use it.", lambda one: one.status.ready),
-    "expected": ("0 if it is on demand and not here.", lambda one: one.is_expected),
+    "expected": ("0 if it is absent on purpose.", lambda one: one.is_expected),
     "failing": ("1 if its last sync failed.", lambda one: one.is_failing),
     "damaged_files": ("Files that are missing or changed.", lambda one: one.damaged_files),
     "files": ("Files of the staged version.", lambda one: one.status.files),
@@ -66,6 +66,9 @@ class NodeCollector(Collector):
         yield info
         purpose = "0 if its loop or one of its disks hangs."
         yield GaugeMetricFamily("stagein_node_healthy", purpose, now.is_healthy)
+        is_refused = any(one.status.config_error for one in now.datasets)
+        purpose = "1 while it keeps its old config, since the changed one is bad."
+        yield GaugeMetricFamily("stagein_node_config_refused", purpose, is_refused)
         yield from _dataset_gauges(now.datasets)
         yield from _counters(now.datasets)
         yield from _disk_gauges(now)
@@ -117,7 +120,8 @@ def _disk_gauges(now: Snapshot) -> Iterable[Metric]:
         here = (one for one in now.datasets if mountpoints.get(one.dataset.name) == mountpoint)
         size.add_metric([mountpoint], disk.size)
         free.add_metric([mountpoint], disk.free)
-        evictable.add_metric([mountpoint], sum(o.status.size or 0 for o in here if o.is_evictable))
+        on_demand = (one.status.size or 0 for one in here if one.dataset.on_demand)
+        evictable.add_metric([mountpoint], sum(on_demand))
     return size, free, evictable
 
 

@@ -29,6 +29,8 @@ class Totals:
         return cls(**{one.name: saved[one.name] for one in fields(cls) if one.name in saved})
 
     def after(self, request: RunRequest, result: DatasetResult) -> Self:
+        if result.skipped or (result.removed and request.stages):  # no run was about it
+            return self
         outcome = outcome_of(result)
         has_synced = request.stages and outcome == "succeeded"
         from_origin = result.bytes_fetched - result.bytes_from_peers
@@ -37,6 +39,6 @@ class Totals:
             last_success=int(time.time()) if has_synced else self.last_success,
             bytes_from_origin=self.bytes_from_origin + max(0, from_origin),
             bytes_from_peers=self.bytes_from_peers + result.bytes_from_peers,
-            retries=self.retries + getattr(result, "retries", 0),
+            retries=self.retries + result.retries,
             runs=self.runs | {outcome: self.runs.get(outcome, 0) + 1},
         )
