@@ -161,8 +161,8 @@ class Parents:
                 self._give_up(peer, "stale")
             return SourceError(
                 f"{peer.url} no longer has {printable(error.what or subject)} as it was staged. "
-                "It was updated, changed or damaged there. Once `stagein check` passes on that "
-                "folder, run the command again."
+                "If it was updated there, run the command again. If a job changed it or it is "
+                "damaged, give the manifest as SOURCE, and that folder with --from."
             )
         if isinstance(error, Rotted):
             self.blame(peer, subject)

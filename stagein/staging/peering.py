@@ -1,5 +1,6 @@
 """A run's dealings with peers: what it offers them, whom it follows, and what came from whom."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -37,16 +38,17 @@ class Peering:
 
     def __init__(self) -> None:
         self._tracker = current_tracker()
-        self._opened: list[Parents] = []
+        self._counts: list[Counter[str]] = []
         self.is_complete = False  # set before the block of `following` ends, for the tracker
 
     @property
     def received(self) -> dict[str, int]:
         """The bytes from each peer."""
-        total: dict[str, int] = {}
-        for parents in self._opened:
-            total |= {url: total.get(url, 0) + size for url, size in parents.received.items()}
-        return {url: size for url, size in total.items() if size}
+        return dict(sum(self._counts, Counter()))
+
+    def count(self, received: Counter[str]) -> None:
+        """Adds bytes by peer to `received`, with any that this counter gains later."""
+        self._counts.append(received)
 
     @contextmanager
     def following(
@@ -84,5 +86,5 @@ class Peering:
                 yield parents, relay
 
     def _counted(self, parents: Parents) -> "closing[Parents]":
-        self._opened.append(parents)
+        self.count(parents.received)
         return closing(parents)

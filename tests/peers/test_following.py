@@ -92,6 +92,7 @@ def test_pieces_pass_down_a_chain_before_the_first_node_has_the_file(
     assert not any(tracker.reports for tracker in trackers)
 
 
+@pytest.mark.slow
 def test_compressed_shards_travel_compressed_while_they_are_new(generated, share, tmp_path):
     mds = generated("mds")
     with FileServer(mds.source) as origin, contextlib.ExitStack() as sharing:
@@ -216,6 +217,7 @@ def test_a_peer_whose_sync_was_killed_gives_what_it_has(
     assert (tree_of(dest), tracker.reports) == (source.expected, {url: "stale"})
 
 
+@pytest.mark.slow
 def test_a_slow_peer_is_left(mixed, server, ready, share, dest, caplog, monkeypatch):
     monkeypatch.setattr(share_peer, "_PACE_SECONDS", 0.5)
     tracker = Given(url := share(ready, limit_rate=300_000))

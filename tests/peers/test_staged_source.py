@@ -49,6 +49,7 @@ def test_a_copy_is_the_same_version_and_can_be_repaired(mixed, server, reach, tm
     assert served(server) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mds", "webdataset", "datacomp"])
 def test_shards_keep_their_indexes_and_identities(kind, generated, share, tmp_path, dest):
     shards = generated(kind)
@@ -128,6 +129,15 @@ def test_a_folder_that_is_not_ready_or_is_a_part_is_said_so(small, reach, tmp_pa
     assert not dest.exists()
 
 
+def test_a_file_that_a_job_may_change_is_not_passed_on_changed(small, reach, tmp_path, dest):
+    stage(small.folder, ready := tmp_path / "ready", mutable="tree/a")
+    (ready / "tree/a").write_bytes(b"job")
+    error = run_sync(Job(url := reach(ready), dest)).error
+    assert "no longer has tree/a as it was staged" in str(error)
+    stage(small.folder, dest, mirrors=[url])
+    assert tree_of(dest) == small.expected
+
+
 def test_rot_at_the_only_source_fails_and_publishes_nothing(small, reach, tmp_path, dest):
     stage(small.folder, ready := tmp_path / "ready")
     rot(ready / "notes.txt"), rot(ready / "tree/a")
@@ -159,6 +169,7 @@ def test_a_record_must_pass_the_rules_for_tarballs(small, tmp_path, dest, old, n
     assert tree_of(dest) == {}
 
 
+@pytest.mark.slow
 def test_a_staged_mds_folder_is_still_a_manifest_where_it_was_one(generated, tmp_path, dest):
     stage(generated("mds").source, ready := tmp_path / "ready")
     by_index = stage(ready / "index.json", dest)  # what the folder's own path used to mean
