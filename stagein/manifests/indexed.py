@@ -2,16 +2,17 @@
 
 from stagein.errors import ManifestError
 from stagein.manifests import fields, lines
-from stagein.manifests.context import ReadContext
+from stagein.manifests.context import ReadContext, names_at
 from stagein.manifests.text import MAX_VALUES
 from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
+from stagein.sources import Source
 
 CATALOG = f"{STATE_FOLDER}/catalog/files.parquet"
 ADVICE = "`stagein index` writes it anew."
 
 
 def parse(content: bytes) -> list[Item]:
-    """A link has no hash there, and is staged as the file that it leads to."""
+    """Its files, and its links, which have no hash."""
     import pyarrow as pa  # slow to import
     import pyarrow.parquet as pq
 
@@ -30,12 +31,15 @@ def parse(content: bytes) -> list[Item]:
             digests = (("sha256", fields.digest(row["sha256"], f"{where}: sha256")),)
             stored = SourceObject(path, fields.count(row.get("bytes"), f"{where}: bytes"), digests)
         items.append(Item(path, (stored,)))
-    if not items:
-        raise ManifestError("it names no files")
     fields.require_distinct(item.path for item in items)
     return sorted(items, key=lambda item: item.path)
 
 
-def read(items: list[Item], context: ReadContext) -> Manifest:
+def read(items: list[Item], source: Source, context: ReadContext) -> Manifest:
+    """A link is staged as the file that it leads to, if it leads to one."""
+    leads_to_file = names_at(source, [item.path for item in items if not item.is_hashed])
+    items = [item for item in items if item.is_hashed or item.path in leads_to_file]
+    if not items:
+        raise ManifestError("it names no files")
     created = lines.created_of(items)
     return Manifest("checksums", context.host, created, tuple(items), context.data_urls)

@@ -94,7 +94,7 @@ def in_folder(
     if whole := _named(listing, checksums.FOLDER_LIST.fullmatch):
         return _checksum_lists(url, source, whole)
     if catalog := _present(source, [indexed.CATALOG]).get(indexed.CATALOG):
-        read = partial(indexed.read, parsed(source, catalog, indexed.parse, indexed.ADVICE))
+        read = partial(indexed.read, parsed(source, catalog, indexed.parse, indexed.ADVICE), source)
         files = _named(source.list(recursive=True) or (), bool)
         return _warning_of(Found(url, source, catalog.name, read), files)
     if usual := _named(listing, WIDS_INDEX.__eq__):

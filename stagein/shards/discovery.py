@@ -96,7 +96,7 @@ def _add_indexed_mds(
         if raw not in named and shard:
             found.shards.append(shard)
         elif raw not in named:
-            size = f"{entry['samples']:,} samples in {entry['raw_data']['bytes']:,} bytes"
+            size = f"{counted(entry['samples'], 'sample')} in {entry['raw_data']['bytes']:,} bytes"
             found.missing.append(f"{raw} is missing, but {index} lists its {size}.")
         for path in (*mds_entries.paths_of(entry), *mds_entries.paths_of(written)):
             named.setdefault(path, folder_of(first))

@@ -15,18 +15,25 @@ def listed_in(path: str, content: bytes) -> list[list[str]]:
     """The paths of each shard's files. A file that only has an index's name lists none."""
     if name_of(path) == MDS_INDEX:
         return list(map(mds_entries.paths_of, mds_entries.entries_in(path, content)))
+    return [[tar] for tar, _ in tars_in(path, content)]
+
+
+def tars_in(path: str, content: bytes) -> list[tuple[str, object]]:
+    """The path of each tar in a wids index or a sizes.json, with its stated count of samples."""
     document: Any = None
     with suppress(ValueError, RecursionError):
         document = json.loads(content)
-    names: list[Any] = []
+    tars: list[tuple[Any, object]] = []
     match document:
         case {"shardlist": list(shards)} if name_of(path) == WIDS_INDEX:
-            names = [isinstance(shard, dict) and shard.get("url") for shard in shards]
+            entries = (shard if isinstance(shard, dict) else {} for shard in shards)
+            tars = [(entry.get("url"), entry.get("nsamples")) for entry in entries]
         case dict() if name_of(path) == SIZES:
-            names = [isinstance(count, int) and name for name, count in document.items()]
-    if not all(isinstance(name, str) for name in names):
+            tars = [(isinstance(count, int) and name, count) for name, count in document.items()]
+    if not all(isinstance(name, str) for name, _ in tars):
         return []
-    return [[posixpath.normpath(posixpath.join(folder_of(path), name))] for name in names]
+    folder = folder_of(path)
+    return [(posixpath.normpath(posixpath.join(folder, name)), count) for name, count in tars]
 
 
 def fit(

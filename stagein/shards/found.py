@@ -20,7 +20,7 @@ from stagein.shards.files import (
     is_vouched_for,
     name_of,
 )
-from stagein.shards.fitting import fit, listed_in
+from stagein.shards.fitting import fit, listed_in, tars_in
 from stagein.shards.indexes import examine_found, found_indexes, write_files
 from stagein.units import counted
 
@@ -88,15 +88,18 @@ def _fitted_indexes(manifest: Manifest, files: Mapping[str, StagedFile]) -> dict
 
 
 def _differences(path: str, file: Path, wanted: bytes) -> Iterator[str]:
-    """Warns of a source's index that would lead a loader to other shards than are here."""
+    """Warns of a source's index that would lead a loader to other samples than are here."""
     is_readable = file.is_file() and file.stat().st_size <= MAX_INDEX_BYTES
-    has, needs = (
-        {paths[0] for paths in listed_in(path, content)}
-        for content in (file.read_bytes() if is_readable else b"", wanted)
-    )
+    own = file.read_bytes() if is_readable else b""
+    has, needs = ({paths[0] for paths in listed_in(path, content)} for content in (own, wanted))
     stays = f"{path} is the source's own, so it stays, but it"
     advice = f"With --exclude {path}, stagein writes one that fits."
     if unlisted := needs - has:
         yield f"{stays} lacks {counted(len(unlisted), 'shard')}, such as {min(unlisted)}. {advice}"
     elif (absent := has - needs) and name_of(path) != MDS_INDEX:  # those have been named
         yield f"{stays} lists {min(absent)}, which is no sound shard here. {advice}"
+    elif name_of(path) != MDS_INDEX:
+        stated = dict(tars_in(path, own))
+        if stale := [(tar, count) for tar, count in tars_in(path, wanted) if stated[tar] != count]:
+            tar, count = stale[0]
+            yield f"{stays} gives {stated[tar]} samples for {tar}, which has {count}. {advice}"

@@ -78,3 +78,21 @@ def test_going_from_a_folder_to_its_manifest_and_back_is_no_matter_of_dates(capl
 def test_a_pattern_or_a_glob_given_as_a_folder_is_told_the_way(name, advice, tmp_path):
     with pytest.raises(SourceError, match=advice):
         sync(f"{tmp_path}/source/{name}", tmp_path / "dest", no_manifest=True)
+
+
+def test_a_link_in_an_indexed_folder_is_staged_if_it_leads_to_a_file(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    for name, target in {"file": "README", "folder": "t", "nothing": "gone"}.items():
+        (source / name).symlink_to(target)
+    sync(indexed(source, PLAIN), dest := tmp_path / "dest")
+    assert (dest / "file").read_text() == "words"
+    assert not {"folder", "nothing"} & tree_of(dest).keys()
+
+
+@pytest.mark.parametrize("part", [{}, {"exclude": ["t/1.tar"]}], ids=["whole", "fitted"])
+def test_a_sources_index_with_a_stale_count_gets_a_warning(part, tmp_path):
+    source = indexed(tmp_path / "source", PLAIN | {"t/1.tar": pairs("x")})
+    assert not sync(source, tmp_path / "dest", no_manifest=True, **part).warnings
+    put(source / "t/0.tar", pairs("a", "b", "c"))
+    warnings = sync(source, tmp_path / "dest", no_manifest=True, **part).warnings
+    assert ["gives 2 samples for t/0.tar, which has 3" in each for each in warnings] == [True, True]
