@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from stagein.errors import SourceChanged, SourceError, UsageError, bullets
+from stagein.errors import SourceError, UsageError, bullets
 from stagein.manifests import lists
-from stagein.manifests.folder import read_folder, require_unchanged
+from stagein.manifests.folder import changed_meanwhile, read_folder, require_unchanged
 from stagein.manifests.found import read_head
 from stagein.manifests.locate import load, names_a_pattern
 from stagein.model import Digests, Item, Manifest
@@ -62,10 +62,7 @@ def _of_list(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
     def unchanged() -> None:
         now = _as_found(stated, data_url, policy)
         if changed := [old.path for old, new in zip(items, now, strict=True) if old != new]:
-            raise SourceChanged(
-                f"{redact(url)} changed while it was being read. Wait for the upload to end, and "
-                f"run the same command again:{bullets(map(printable, changed))}"
-            )
+            raise changed_meanwhile(url, map(printable, changed))
 
     return Subject(listed.host, data_url, items, unchanged)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stagein.sources.base import Source
 from stagein.sources.failures import Denied, Unconfirmed
+from stagein.sources.redaction import host_label
 
 OpenSource = Callable[[tuple[str, ...]], Source]
 
@@ -22,6 +23,12 @@ class ReadContext:
     @property
     def data_urls(self) -> tuple[str, ...]:
         return self.mirrors or (self.base_url,)
+
+
+def host_of(url: str, source: Source) -> str:
+    """Stands in for `host`. It leaves out a repository's revision, which `created` has."""
+    place = host_label(url)
+    return place.rpartition("@")[0] if source.revision and "@" in place else place
 
 
 def names_at(source: Source, names: Sequence[str]) -> set[str]:

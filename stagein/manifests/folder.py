@@ -8,11 +8,11 @@ from contextlib import closing
 
 from stagein.errors import ManifestError, SourceChanged, SourceError, bullets
 from stagein.manifests import fields, patterns
+from stagein.manifests.context import host_of
 from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
 from stagein.paths import printable
 from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
 from stagein.sources.local import LocalSource
-from stagein.sources.redaction import host_label
 from stagein.sources.urls import WEB, protocol_of
 
 MAX_FILES = 5_000_000
@@ -44,8 +44,7 @@ def read_folder(url: str, policy: ReadPolicy) -> Manifest:
         ) from None
     facts = json.dumps([(stored.name, stored.size, stored.tag) for stored in listed])
     created = f"sha256:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
-    place = host_label(url)
-    host = place.rpartition("@")[0] if source.revision and "@" in place else place
+    host = host_of(url, source)
     return Manifest("folder", host, created, items, (source.pinned_url,), listing=tuple(listed))
 
 
@@ -64,10 +63,14 @@ def require_unchanged(
         if before.get(name) != now.get(name) and counts(name)
     ]
     if changes:
-        raise SourceChanged(
-            f"{redact(url)} changed while it was being read. Wait for the upload to end, and run "
-            f"the same command again:{bullets(changes)}"
-        )
+        raise changed_meanwhile(url, changes)
+
+
+def changed_meanwhile(url: str, changes: Iterable[str]) -> SourceChanged:
+    return SourceChanged(
+        f"{redact(url)} changed while it was being read. Wait for the upload to end, and run "
+        f"the same command again:{bullets(changes)}"
+    )
 
 
 def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObject]]:

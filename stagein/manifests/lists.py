@@ -61,7 +61,9 @@ def warn_of_others(source: Source, index: str) -> None:
         _log.warning(
             "%s is not checked, since the MDS %s beside it counts first. To stage and prove all "
             "that it lists, give %s as SOURCE.",
-            *(name, index, source.subject(name)),
+            name,
+            index,
+            source.subject(name),
         )
     others = [WIDS_INDEX] if WIDS_INDEX in found else []
     if not others and indexed.CATALOG in found:
@@ -72,7 +74,8 @@ def warn_of_others(source: Source, index: str) -> None:
         _log.warning(
             "Only the MDS shards of %s are staged, and the folder has others: see %s. "
             "--no-manifest stages all.",
-            *(index, others[0]),
+            index,
+            others[0],
         )
 
 

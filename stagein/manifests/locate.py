@@ -10,7 +10,7 @@ from typing import Any
 
 from stagein.errors import ManifestError, SourceError, SourceUnavailable
 from stagein.manifests import checksums, fields, kinds, lists, mds, patterns, text, url_list, wids
-from stagein.manifests.context import OpenSource, ReadContext, names_at
+from stagein.manifests.context import OpenSource, ReadContext, host_of, names_at
 from stagein.manifests.found import Found, naming, only_one, parsed, read_document, read_head
 from stagein.manifests.kinds import HEAD_BYTES, Authorship, authorship
 from stagein.model import Item, Manifest, SourceObject
@@ -35,10 +35,9 @@ def load(
             return url_list.read_pattern(url, ReadContext(url, host_label(url), "", tuple(mirrors)))
         found = _find(url, open_once)
         revision = found.source.revision
-        place = host_label(found.folder_url)
         context = ReadContext(
             base_url=found.source.pinned_url if revision else found.folder_url,
-            host=place.rpartition("@")[0] if revision and "@" in place else place,
+            host=host_of(found.folder_url, found.source),
             created=revision or "",
             mirrors=tuple(mirrors),
             keep_compressed=keep_compressed,

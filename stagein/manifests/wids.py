@@ -24,7 +24,7 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         raise ManifestError("the index has no shards")
     downloads = [_download(entry, base, where, context) for entry, base, where in shards]
     listed = url_list.as_manifest(downloads, context.base_url, context)
-    fields.require_distinct(download.path for download in downloads)
+    fields.require_distinct(download.path for download in downloads)  # a URL list may repeat one
     items = tuple(
         _item(item, entry, where)
         for item, (entry, _, where) in zip(listed.items, shards, strict=True)

@@ -36,7 +36,7 @@ def select(whole: Manifest, options: SyncOptions) -> Selection:
     if options.split is not None:  # a job that runs on one node finds what it would on two
         whole = replace(whole, wants_indexes=True)
     items = named = named_items(whole, options)
-    _warn_of_idle_globs(whole, options.exclude)
+    _warn_of_unmatched(whole, options.exclude)
     if len(named) == len(whole.items):
         part = replace(part, only=(), exclude=())
     if not part:
@@ -86,7 +86,7 @@ def top_folder(sink: Untar) -> str:
     return "/".join(filter(None, (sink.extract_to, sink.top)))
 
 
-def _warn_of_idle_globs(whole: Manifest, exclude: Sequence[str]) -> None:
+def _warn_of_unmatched(whole: Manifest, exclude: Sequence[str]) -> None:
     """No error, since a glob such as '*.tmp' is meant for files that come and go."""
     for glob in exclude:
         names_index = any(matches(path, [glob]) for path, _ in whole.fitted_indexes)

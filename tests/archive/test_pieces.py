@@ -272,3 +272,12 @@ def test_the_files_around_a_glob_hold_every_series_that_it_names(glob):
     around = names.around(paths, [glob])
     assert named(around) == named(paths) != set()
     assert "e/1.jpg" not in around
+
+
+def test_the_faults_of_an_archive_that_is_left_out_do_not_count(extract, source, dest):
+    cut(source, FORMS["gz"], "bad.tar.gz.{}", LETTERS)[2].unlink()
+    (source / "page.tar.gz.aa").write_text("<html>")
+    (source / "good.tar.gz").write_bytes(FORMS["gz"])
+    for part in ({"exclude": ["bad*", "page*"]}, {"only": ["good*"]}):
+        extract("*.tar.gz", **part)
+        assert tree_of(dest) == TREE

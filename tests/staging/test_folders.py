@@ -1,6 +1,7 @@
 """`--no-manifest`: a folder or a prefix as it is."""
 
 import base64
+import gzip
 import math
 import os
 import zipfile
@@ -8,9 +9,10 @@ import zipfile
 import pyarrow.parquet as pq
 import pytest
 
+import stagein as api
 from tests.support import faults
 from tests.support.faulty import S3Proxy
-from tests.support.handmade import MIB, noise, sha256
+from tests.support.handmade import MIB, noise, sha256, tarball
 from tests.support.trees import tree_of
 
 FILES = {"a.txt": b"a", "deep/er/b c+%41#.bin": noise(9 * MIB), "empty": b""}
@@ -201,3 +203,28 @@ def test_a_folder_that_changes_meanwhile_is_not_published(s3, sync, dest, change
         assert tree_of(dest) == before
         assert sync(*flags, url=url)["bytes_fetched"] == (change != "removed")
     assert (dest / "slow").read_bytes() == b"new"
+
+
+@pytest.mark.slow
+def test_a_change_outside_the_part_stops_neither_a_repair_nor_a_sync_under_a_hold(
+    stagein, tmp_path
+):
+    files = {"a": b"aaa", "x.tgz": gzip.compress(tarball({"b": b"bbb"})), "logs/1": b"1"}
+    folder, dest = write(tmp_path / "folder", files), tmp_path / "held"
+    options = {"no_manifest": True, "extract": ["x.tgz"], "exclude": ["logs"], "no_prefect": True}
+    version, tree = api.sync(folder, dest, **options).version, tree_of(dest)
+    write(folder, {"logs/2": b"2"})
+    with api.hold(dest, exclude=["logs"]):
+        assert api.sync(folder, dest, **options).version == version
+    write(dest, {"a": b"AAA", "b": b"BBB"})
+    stagein("audit", dest, "--repair", "--no-prefect")
+    assert tree_of(dest) == tree
+
+    write(folder, {"a": b"new"})
+    for path in "ab":
+        write(dest, {path: b"rot"})
+        assert (
+            "another version" in stagein("audit", dest, "--repair", "--no-prefect", expect=4).stderr
+        )
+        assert (dest / path).read_bytes() == b"rot"
+        write(dest, {path: 3 * path.encode()})
