@@ -26,14 +26,18 @@ __all__ = [
     "UsageError",
     "audit",
     "check",
+    "datasets",
+    "history",
     "hold",
     "plan",
+    "remove",
+    "rollback",
     "sync",
 ]
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from stagein.api import audit, check, hold, plan, sync
+    from stagein.api import audit, check, datasets, history, hold, plan, remove, rollback, sync
     from stagein.errors import *  # noqa: F403
 
 

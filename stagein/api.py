@@ -9,21 +9,29 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stagein.destination import readiness
-from stagein.destination.hold import take_hold
+from stagein.destination.activity import why_not_staged
+from stagein.destination.demand import Demand
+from stagein.destination.durable import disk_errors
+from stagein.destination.hold import require_no_holder, take_hold
 from stagein.destination.holders import held_here
+from stagein.destination.last_use import record_use
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import Problem, Readiness
-from stagein.destination.waiting import must_wait_for_update
-from stagein.errors import Cancelled, UsageError
+from stagein.destination.waiting import Wait, must_wait_for_update
+from stagein.errors import Cancelled, Held, NotReady, UsageError
 from stagein.runtime.cancellation import poll
 
 if TYPE_CHECKING:  # each function imports what it needs, so that `check` starts at once
     from stagein.audit import AuditResult
+    from stagein.destination.history import HistoryEntry
+    from stagein.destination.removal import Removal
+    from stagein.destination.rollback import Rollback
+    from stagein.destination.usage import Usage
     from stagein.staging.preview import Preview
     from stagein.staging.sync import SyncResult
 
@@ -84,6 +92,64 @@ def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "Audit
     return report.deliver(result, files)
 
 
+def datasets(root: Location) -> list["Usage"]:
+    """The data sets under a folder, as `stagein list` shows them."""
+    from stagein.destination.usage import destinations_under, usage_of
+
+    folder = Destination.at(root).root
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        raise UsageError(f"Cannot list {folder}: {error.strerror}. Give a folder.") from None
+    return [usage_of(destination) for destination in destinations_under(folder)]
+
+
+def remove(dest: Location, *, dry_run: bool = False, previous: bool = False) -> "Removal":
+    """Deletes what stagein wrote in `dest`, or only the kept `previous` version.
+
+    Raises Held under a job. In a dry run, its `result` says what would be removed.
+    """
+    from stagein.destination import removal
+
+    destination = Destination.at(dest)
+    if previous:
+        size = removal.remove_previous(destination, dry_run=dry_run)
+        return removal.Removal(destination.root, bool(size), bytes_freed=size)
+    if not dry_run:
+        return removal.remove(destination)
+    seen = removal.preview_removal(destination)
+    try:
+        with disk_errors(destination.root):
+            if seen.was_staged:
+                require_no_holder(destination, "it cannot be removed now")
+    except Held as error:
+        error.result = seen
+        raise
+    return seen
+
+
+def rollback(
+    dest: Location, *, wait: float = 0, drain: bool = False, overwrite: bool = False
+) -> "Rollback":
+    """Brings back the version that `keep_previous` has kept. Raises NotReady if it cannot."""
+    from stagein.destination.rollback import roll_back
+
+    if drain and not wait:
+        raise UsageError("--drain needs --wait, which says how long jobs may be kept waiting.")
+    return roll_back(Destination.at(dest), Wait(wait, drain), overwrite)
+
+
+def history(dest: Location) -> list["HistoryEntry"]:
+    """The versions that `dest` has held, oldest first. Raises NotReady if it has held none."""
+    from stagein.destination.history import read_history
+
+    destination = Destination.at(dest)
+    with disk_errors(destination.root):
+        if entries := read_history(destination):
+            return entries
+    raise NotReady(f"{destination.root} has no history: {why_not_staged(destination)}.")
+
+
 def check(
     dest: Location,
     *,
@@ -128,6 +194,7 @@ def hold(
         yield found
     finally:
         held_here.remove(destination)
+        record_use(destination)
         os.close(descriptor)
 
 
@@ -147,6 +214,9 @@ def acquire_hold(
             awaited.pop(destination.root, None)
         else:
             awaited[destination.root] = destination, expect
+            if failure := demands[destination.root].ask():
+                found.problems[:] = [Problem(".", f"its node could not stage it: {failure}")]
+                raise found.as_error()
         return found
 
     def try_to_hold() -> Readiness:
@@ -168,8 +238,11 @@ def acquire_hold(
                 held.append((descriptor, seen))
             return found
 
-    if not (found := _await_ready(try_to_hold, wait)):
-        raise found.as_error()
+    with ExitStack() as stack:  # a node evicts nothing that a job waits for
+        demands = {one.root: stack.enter_context(closing(Demand(one))) for one, _ in wanted}
+        if not (found := _await_ready(try_to_hold, wait)):
+            raise found.as_error()
+    record_use(*(destination for destination, _ in wanted))
     return held[0]
 
 

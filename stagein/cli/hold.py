@@ -21,6 +21,7 @@ from stagein.cli import check as check_command
 from stagein.cli.command import Outcome
 from stagein.destination.hold import keep_while_this_process_lives
 from stagein.destination.holders import job_environment
+from stagein.destination.last_use import record_use
 from stagein.destination.layout import Destination
 from stagein.errors import NotReady, UsageError
 from stagein.units import counted
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> Outcome:
         STAGEIN_DATA_VERSION=" ".join(str(one.version) for one in found),
         STAGEIN_DATA_PATH=os.pathsep.join(one.path for one in found),
     )
-    return _become(args.job, hold)
+    return _become(args.job, hold, destinations)
 
 
 def _expected(versions: Sequence[str], count: int) -> Sequence[str | None]:
@@ -67,8 +68,8 @@ def _expected(versions: Sequence[str], count: int) -> Sequence[str | None]:
     return versions[-count:] or [None] * count
 
 
-def _become(job: list[str], hold: int) -> NoReturn:
-    keep_while_this_process_lives(hold)
+def _become(job: list[str], hold: int, held: Sequence[Destination]) -> NoReturn:
+    keep_while_this_process_lives(hold, lambda: record_use(*held))
     os.set_inheritable(hold, True)  # so that the job's children hold too
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; the job must not
         signal.signal(number, signal.SIG_DFL)

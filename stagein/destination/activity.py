@@ -39,13 +39,13 @@ def sharing_progress(destination: Destination, progress: Progress) -> Iterator[N
 
 def why_not_staged(destination: Destination) -> str:
     root = destination.root
-    if writer := _writer(destination):
+    if writer := writer_of(destination):
         with suppress(OSError, ValueError):
             if reached := (destination.work / _PROGRESS).read_text():
                 return f"{writer}: {reached}"
         return writer
     if os.path.exists(destination.records):
-        return "its receipt is missing"
+        return "its receipt is missing, as after a purge or a removal that was cut off"
     if os.path.isdir(destination.work):
         return "nothing is staged here yet: a sync was cut off or failed"
     if above := next((p for p in root.parents if os.path.isfile(Destination(p).receipt)), None):
@@ -61,7 +61,7 @@ def why_not_staged(destination: Destination) -> str:
     )
 
 
-def _writer(destination: Destination) -> str | None:
+def writer_of(destination: Destination) -> str | None:
     owner_file = destination.owner
     with suppress(OSError, ValueError, LookupError, TypeError):
         owner, age = json.loads(owner_file.read_bytes()), time.time() - owner_file.stat().st_mtime

@@ -4,13 +4,14 @@ import filecmp
 import os
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from stagein.destination.access import Access
 from stagein.destination.journal import Clearing
+from stagein.destination.layout import Destination
 from stagein.destination.ownership import Owner, Ownership
 from stagein.destination.readiness import entry_problem
 from stagein.errors import DataError, DestinationError, bullets
@@ -40,7 +41,7 @@ def in_the_way(root: Path, paths: Iterable[str]) -> InTheWay:
 
 def displaced_path(root: Path, path: str) -> str:
     """A free place in `.stagein/displaced/` for what is moved out of the way."""
-    folder = root / STATE_FOLDER / "displaced"
+    folder = Destination(root).displaced
     parents = (folder / parent for parent in Path(path).parents[:-1])
     if lstat(folder / path) or any(lstat(each) and not is_folder(each) for each in parents):
         folder /= str(time.time_ns())
@@ -55,6 +56,7 @@ class Collisions:
     _mutable: Sequence[str]
     _was_mutable: Sequence[str]  # in the last version, so jobs may have changed those files too
     _indexes: Collection[str]  # stagein's own, though no record lists them
+    _on_replace: Callable[[str], object] = lambda path: None  # a new file is renamed over this one
 
     def __post_init__(self) -> None:
         self.access = Access(self._root)
@@ -126,8 +128,8 @@ class Collisions:
         """Decides about what is at `path`. `new_file` is None where a folder arrives."""
         self.access.require_removable(path)
         if new_file and not is_folder(self._root / path):
-            if not path.startswith(f"{STATE_FOLDER}/"):
-                self._file_meets_file(path, new_file)
+            if path.startswith(f"{STATE_FOLDER}/") or self._file_meets_file(path, new_file):
+                self._on_replace(path)
             return
         inside = walk(self._root / path) if new_file else ()
         paths = [path, *(f"{path}/{inner}" for inner, _ in inside)]
@@ -141,22 +143,26 @@ class Collisions:
         for each in paths:
             self._owners.supersede(each)
 
-    def _file_meets_file(self, path: str, new_file: Path) -> None:
+    def _file_meets_file(self, path: str, new_file: Path) -> bool:
+        """Returns whether the new file simply takes the other's place."""
         ours, owner = self._may_go(path), self._owners.of(path)
         is_mutable = matches(path, self._mutable)
         if is_mutable or (owner and matches(path, self._was_mutable)):
             is_changed = owner is None or entry_problem(self._root, owner.entry)
             if not is_changed or _same_content(self._root / path, new_file):
-                return
+                return True
             if owner and _is_as_recorded(self._root / path, owner):  # it was only touched
-                return
+                return True
             # A job's version stands, unless the source has changed that file too.
             if is_mutable and (owner is None or _is_as_recorded(new_file, owner)):
                 new_file.unlink()
             else:
                 self._edited.append(path)
-        elif not ours and not _same_content(self._root / path, new_file):
+        elif ours or _same_content(self._root / path, new_file):
+            return True
+        else:
             self._foreign.append(path)
+        return False
 
     def _may_go(self, path: str) -> bool:
         """Whether it is stagein's own, and the next version can do without it."""

@@ -3,12 +3,15 @@
 import fcntl
 import os
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from stagein.destination.durable import allocate, opened, try_flock
+from stagein.destination.room import ask_for_room
 from stagein.errors import DestinationError
 from stagein.runtime.cancellation import poll
+from stagein.tree import is_folder, lstat, walk
 from stagein.units import format_size
 
 _STEP_BYTES = 4 << 20
@@ -23,6 +26,20 @@ def free_bytes(path: Path) -> int:
     return usage.f_bavail * usage.f_frsize
 
 
+def bytes_freed_by(found: os.stat_result) -> int:
+    """The disk that one name of a file stands for."""
+    return found.st_blocks * 512 // max(found.st_nlink, 1)
+
+
+def bytes_under(folder: Path) -> int:
+    """The disk that a folder's files take. A run may be changing it meanwhile."""
+    if not is_folder(folder):
+        return 0
+    children = walk(folder, guard=lambda _: suppress(OSError))
+    files = (lstat(child.path) for _, child in children if child.is_file(follow_symlinks=False))
+    return sum(map(bytes_freed_by, filter(None, files)))
+
+
 class DiskSpace:
     """Writers call `take` before they use disk. A placeholder file holds what is not yet taken."""
 
@@ -33,6 +50,7 @@ class DiskSpace:
         self._reserved = 0
         self._granted = 0
         self._mutex = threading.Lock()
+        self.make_room: Callable[[int], None] = ask_for_room  # is given the bytes that are missing
 
     def reserve(self, size: int, files: int) -> None:
         real = self._folder.resolve()
@@ -86,6 +104,10 @@ class DiskSpace:
         """Raises unless `size` fits. Returns how much would be left."""
         free = free_bytes(self._folder)
         left = free - self._min_free - _SPARE_BYTES - size
+        if size and left < 0:
+            self.make_room(-left)
+            left += (now := free_bytes(self._folder)) - free
+            free = now
         if size and left < 0:
             kept = f" plus {format_size(self._min_free)} for --min-free" if self._min_free else ""
             raise DestinationError(

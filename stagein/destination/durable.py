@@ -7,6 +7,7 @@ import itertools
 import os
 import pwd
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -169,6 +170,14 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes, scratch: Path | None = None) -> None:
     with replacing(path, scratch) as temporary:
         temporary.write_bytes(content)
+
+
+def link_or_copy(file: Path, to: Path) -> None:
+    """A second name for a file or link, or else a copy with its mode and mtime."""
+    try:
+        os.link(file, to, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(file, to, follow_symlinks=False)
 
 
 def allocate(descriptor: int, size: int) -> None:

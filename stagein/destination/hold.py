@@ -18,6 +18,7 @@ from functools import partial
 
 from stagein.destination.durable import disk_errors, opened, try_flock
 from stagein.destination.holders import holders_of, sign
+from stagein.destination.last_use import make_use_recordable
 from stagein.destination.layout import Destination
 from stagein.destination.waiting import Wait, announced
 from stagein.errors import Held, bullets
@@ -34,6 +35,7 @@ def make_holdable(destination: Destination) -> None:
     """Makes the file, which a job that can only read cannot, or renews its time against a purge."""
     with suppress(OSError):
         destination.hold.touch()
+    make_use_recordable(destination)
 
 
 def take_hold(*destinations: Destination) -> int | None:
@@ -58,20 +60,26 @@ def _shared_locks(destination: Destination, stack: ExitStack) -> list[int]:
         folder = stack.enter_context(opened(destination.root))
         if any(try_flock(folder, fcntl.LOCK_SH) for _ in poll(0.01, 0.1)):
             locks.append(folder)
-    try:
-        with suppress(FileNotFoundError):
-            locks.append(stack.enter_context(opened(destination.hold)))
-            fcntl.flock(locks[-1], fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return []
+    with suppress(FileNotFoundError):
+        locks.append(stack.enter_context(opened(destination.hold)))
+        if not any(try_flock(locks[-1], fcntl.LOCK_SH) for _ in poll(0.01, 0.1)):  # see `is_held`
+            return []
     return locks
 
 
 def is_held(destination: Destination) -> bool:
-    with suppress(FileNotFoundError), opened(destination.hold, os.O_RDWR) as file:
+    """It asks by locking jobs out for an instant."""
+    flags = os.O_RDWR if os.access(destination.hold, os.W_OK) else os.O_RDONLY
+    with suppress(FileNotFoundError), opened(destination.hold, flags) as file:
         if not try_flock(file, fcntl.LOCK_EX):
             return True
     return _is_folder_held(destination)
+
+
+def require_no_holder(destination: Destination, undone: str) -> None:
+    """Raises Held. It needs neither the lock nor the right to write, and keeps no job out."""
+    if all(is_held(destination) for _ in poll(0.02, _PATIENCE_SECONDS)):
+        raise _held(destination, undone, None)
 
 
 @contextmanager
@@ -142,7 +150,7 @@ def _is_folder_held(destination: Destination) -> bool:
     return False
 
 
-def keep_while_this_process_lives(hold: int) -> None:
+def keep_while_this_process_lives(hold: int, at_its_end: Callable[[], object]) -> None:
     """Forks a process that keeps a copy of `hold`, since a job may close all its descriptors."""
     job = os.getpid()
     if first := os.fork():
@@ -155,7 +163,9 @@ def keep_while_this_process_lives(hold: int) -> None:
         os.closerange(hold + 1, os.sysconf("SC_OPEN_MAX"))
         wait_for_job = _watch(job)
         if not os.fork():  # once more, so as not to be a child that the job would wait for
-            wait_for_job()
+            with suppress(ProcessLookupError):
+                wait_for_job()
+            at_its_end()
     finally:
         os._exit(0)
 

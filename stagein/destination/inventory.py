@@ -51,7 +51,10 @@ class Inventory:
             records = published_records(destination, read_receipt(destination))
         else:
             records = self._restored(identities)
-        return self._proven(records, read_marks(destination))
+        records, intact = self._proven(records, read_marks(destination))
+        if not destination.receipt.exists():  # a removal, not a job, may have taken a mutable file
+            intact = [r for r in intact if all(lstat(r.root / e.path) for e in r.entries())]
+        return records, intact
 
     def finished(self) -> list[Record]:
         """The intact records in the work area."""
@@ -79,7 +82,7 @@ class Inventory:
             return records, intact
         current_progress().start("verify", sum(record.header.size for record in touched))
         self.is_unsaved |= bool(self.scratch) and any(r.header.role != "spare" for r in touched)
-        records = self.update(records, _with_proven_mtime)
+        records = self.update(records, with_proven_mtime)
         return records, [record for record in records if is_intact(record, marks, self.mutable)]
 
     def _restored(self, identities: Mapping[str, str]) -> list[Record]:
@@ -111,7 +114,7 @@ class Inventory:
         return list(read_records(file, root))
 
 
-def _with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
+def with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
     """The entry with its file's present mtime, if only that has changed."""
     if entry_problem(root, entry) == MODIFIED:
         with suppress(OSError):

@@ -10,7 +10,7 @@ from typing import Any, Self
 from stagein.errors import DestinationError, UsageError
 from stagein.model import STATE_FOLDER
 
-# Of the receipt with its records, the journal, the damage marks and the work area.
+# Of the receipt with its records, the journal, the history, the marks and the work area.
 FORMAT = 1
 
 
@@ -28,6 +28,10 @@ class Destination:
     marks = _in_state("damaged.json")
     indexed = _in_state("indexed.json")
     first = _in_state("first")
+    previous = _in_state("previous")
+    history = _in_state("history.json")
+    last_use = _in_state("used")
+    displaced = _in_state("displaced")
     journal = _in_state("journal.json")
     work = _in_state("work")
     clearing = _in_state("work/clearing.jsonl")

@@ -5,6 +5,7 @@ nothing, or binds one node only. So the holder also leaves an owner file, which 
 it touches as a heartbeat. A holder that has not touched it of late looks before it writes again.
 """
 
+import errno
 import fcntl
 import json
 import logging
@@ -37,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 
 class Lease:
-    def __init__(self, owner_file: Path, token: str, waited: bool) -> None:
+    def __init__(self, owner_file: Path, token: str | None, waited: bool) -> None:
         self.waited = waited
         self._owner_file, self._token = owner_file, token
         self._confirmed = self._renewed = time.time()
@@ -86,15 +87,27 @@ class Lease:
 
 
 @contextmanager
-def locked(destination: Destination) -> Iterator[Lease]:
-    """Holds the destination's lock, after waiting for any other writer."""
+def locked(
+    destination: Destination, *, if_free: bool = False, to_delete: bool = False
+) -> Iterator[Lease]:
+    """Holds the destination's lock, after waiting for any other writer.
+
+    With `if_free` it raises Held in place of waiting. With `to_delete` a full disk is no obstacle.
+    """
     with ExitStack() as stack:
+        lease = None
         with disk_errors(f"Cannot write to {destination.root}"):
-            make_folders(destination.state)
-            # Truncating renews its mtime, so that a purge of old files leaves it.
-            flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
-            file = stack.enter_context(opened(destination.lock, flags))
-            lease = _acquire(file, destination)
+            while lease is None:
+                stack.close()
+                make_folders(destination.state)
+                # Truncating renews its mtime, so that a purge of old files leaves it.
+                flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
+                try:
+                    file = stack.enter_context(opened(destination.lock, flags))
+                    lease = _acquire(file, destination, if_free, to_delete)
+                except FileNotFoundError:
+                    if destination.state.is_dir():  # or else a removal has just ended
+                        raise
         stack.callback(lease.release)
         with repeating(lease.heartbeat, HEARTBEAT_SECONDS):
             yield lease
@@ -123,17 +136,32 @@ def _require_no_deadlock(destination: Destination) -> None:
         )
 
 
-def _acquire(descriptor: int, destination: Destination) -> Lease:
+def _acquire(
+    descriptor: int, destination: Destination, if_free: bool, to_delete: bool
+) -> Lease | None:
+    """None if the lock's file has been removed meanwhile, as `stagein remove` does at its end."""
     token, waited, owner_file = secrets.token_hex(8), False, destination.owner
     beats: dict[object, float] = {}
     while True:
         if try_flock(descriptor, fcntl.LOCK_EX):
-            if _claim(owner_file, token):
-                return Lease(owner_file, token, waited)
+            if not lstat(destination.lock):
+                return None
+            try:
+                if _claim(owner_file, token):
+                    return Lease(owner_file, token, waited)
+            except OSError as error:
+                if not (to_delete and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+                    raise
+                owner_file.touch()  # an empty file needs no block
+                return Lease(owner_file, None, waited)
             owner = _read_owner(owner_file)
             if _is_dead(owner, owner_file) or _has_stopped(owner, owner_file, beats):
                 _evict(owner_file, owner)
                 continue
+        if if_free:
+            raise Held(
+                f"Another run is working on {destination.root}. Try again when it has ended."
+            )
         _require_no_deadlock(destination)
         if not waited and (owner := _read_owner(owner_file)):
             waited = True

@@ -21,6 +21,10 @@ class Owner(NamedTuple):
     kept: bool  # its record is a part of the next version as it stands
     superseded: bool
 
+    def has_content_of(self, other: FileEntry) -> bool:
+        mine = self.entry
+        return (mine.sha256, mine.link_target) == (other.sha256, other.link_target)
+
 
 def unmodified(root: Path, entries: Iterable[FileEntry]) -> Iterator[FileEntry]:
     """The entries that are still as stagein wrote them, and so may be deleted.

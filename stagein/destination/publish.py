@@ -13,10 +13,12 @@ from stagein.destination import journal, work
 from stagein.destination.collisions import Collisions
 from stagein.destination.durable import flush_tree
 from stagein.destination.first_part import only_adds
+from stagein.destination.history import Abandoned, difference, next_history
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.lock import Lease
 from stagein.destination.ownership import Ownership, unmodified
+from stagein.destination.previous import Keeper
 from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import (
     Origin,
@@ -27,11 +29,10 @@ from stagein.destination.receipt import (
     read_receipt,
 )
 from stagein.destination.records import EntryList, Record, version_of
-from stagein.destination.waiting import Wait
+from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import bullets
 from stagein.model import FileEntry
 
-_NO_WAIT = Wait()
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +46,7 @@ class Version:
     shards: int
     samples: int
     warnings: list[str]
+    spare: Sequence[Record] = ()  # leftovers that come back with it, from the work area
 
 
 class Published(NamedTuple):
@@ -62,11 +64,14 @@ def publish(
     overwrite: bool = False,
     prune: bool = False,
     unselected: Collection[str] = (),
-    wait: Wait = _NO_WAIT,
+    wait: Wait = NO_WAIT,
+    keep_previous: bool = False,
+    left: Abandoned | None = None,
 ) -> Published:
     """Makes `version` the destination's. The items that --only leaves `unselected` are kept.
 
     Jobs that hold the destination are waited for, unless this only adds the rest to a first part.
+    A rollback gives the version that it has `left`.
     """
     kept = [record for record in version.records if record.root == destination.root]
     fresh = [record for record in version.records if record.root != destination.root]
@@ -84,24 +89,31 @@ def publish(
     with ExitStack() as stack:
         owners = stack.enter_context(closing(Ownership(old, kept)))
         if not is_rest:
-            undone = "the update is verified but not published"
+            undone = "it is not rolled back" if left else "the update is verified but not published"
             has_waited = stack.enter_context(without_holders(destination, undone, wait, digest))
             if has_waited and not all(
-                is_intact(record, {}, ()) for record in [*fresh, version.derived]
+                is_intact(record, {}, mutable if left else ())
+                for record in [*fresh, version.derived]
             ):
                 raise work.missing_work(destination)
-        trees = [*work.keep_only(destination, fresh), staged.root]
+        trees = [*work.keep_only(destination, [*fresh, *version.spare]), staged.root]
         with journal.clearing(destination) as clear, staged.records.open("wb") as out:
-            collisions = Collisions(destination.root, owners, clear, mutable, was_mutable, indexes)
+            keeper = Keeper(destination, owners, clear)
+            if not last or last.version != digest:
+                keeper.update_to(staged, last if keep_previous else None)
+            collisions = Collisions(
+                destination.root, owners, keeper.clear, mutable, was_mutable, indexes, keeper.keep
+            )
             displaced = collisions.resolve(trees, overwrite)
             if last and last.version != digest:
                 stale = [p for p in indexes if not (owners.of(p) or (staged.root / p).exists())]
                 _drop_stale_indexes(stale, clear)
             for record in version.records:
                 (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
-            version.derived.copy_to(out)
+            for record in (version.derived, *version.spare):
+                record.copy_to(out)
 
-            leftovers = _Leftovers(destination, owners, clear)
+            leftovers = _Leftovers(destination, owners, keeper.clear)
             for record in (record for record in old if record.list_offset not in kept_offsets):
                 if record.header.role == "derived":
                     leftovers.prune(record)  # a stale index would mislead a loader
@@ -113,10 +125,7 @@ def publish(
                     left_over += leftovers.remember(record, marks, mutable, out)
             leftovers.prune_folders()
 
-            if remaining := {path: why for path, why in marks.items() if owners.is_kept(path)}:
-                staged.marks.write_bytes(encode_state({"problems": remaining}))
-            elif marks:
-                clear(("remove", str(destination.marks.relative_to(destination.root))))
+            _carry_marks_over(marks, owners, staged, clear)
 
         receipt = Receipt(
             origin=version.origin,
@@ -130,12 +139,26 @@ def publish(
             records_bytes=staged.records.stat().st_size,
         )
         staged.receipt.write_bytes(receipt.encode())
+        outgoing = [r for r in old if r.header.role == "data" and r.list_offset not in kept_offsets]
+        incoming = [*fresh, *(record for record in kept if record.header.role == "spare")]
+        change = difference(outgoing, incoming, owners)
+        staged.history.write_bytes(next_history(destination, receipt, change, left))
+        keeper.add_state()
         flush_tree(staged.root.parent)
         lease.renew()
         if not is_rest:
             shutil.rmtree(destination.first, ignore_errors=True)
         journal.commit(destination, trees, work.folders_for(destination, unselected))
     return Published(receipt, pruned, left_over, displaced)
+
+
+def _carry_marks_over(
+    marks: Mapping[str, str], owners: Ownership, staged: Destination, clear: journal.Clearing
+) -> None:
+    if remaining := {path: why for path, why in marks.items() if owners.is_kept(path)}:
+        staged.marks.write_bytes(encode_state({"problems": remaining}))
+    elif marks:
+        clear(("remove", str(staged.marks.relative_to(staged.root))))
 
 
 def _drop_stale_indexes(paths: Sequence[str], clear: journal.Clearing) -> None:

@@ -1,6 +1,7 @@
 """Whether what a receipt lists is on disk, judged by metadata alone."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from stagein.destination.part import Part
 from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt, stream_records
 from stagein.destination.records import Record
 from stagein.destination.waiting import WaitingUpdate, waiting_update
-from stagein.errors import NotReady, bullets
+from stagein.errors import NotReady, UsageError, bullets
 from stagein.model import FileEntry
 from stagein.paths import matches
 from stagein.units import counted
@@ -98,6 +99,20 @@ class Readiness:
 
     def __bool__(self) -> bool:
         return self.ok
+
+
+def is_version(given: str, version: str) -> bool:
+    prefix = given.strip().lower()
+    return len(prefix) >= _SHORTEST_PREFIX and version.startswith(prefix)
+
+
+def require_version(given: object) -> None:
+    """Raises for an --expect that no version could meet."""
+    if not (isinstance(given, str) and re.fullmatch(r"\s*[0-9a-fA-F]{4,12}\s*", given)):
+        raise UsageError(
+            f"--expect {given!r} is not a version. Give its 12 hex digits, or the first 4 or more, "
+            "as `stagein check` and `stagein plan` show them."
+        )
 
 
 def entry_problem(root: object, entry: FileEntry) -> str | None:
@@ -198,8 +213,7 @@ def _look(destination: Destination, asked: Part, expect: str | None) -> Readines
     readiness = Readiness(destination.root, receipt, [], waiting=waiting_update(destination))
     if not receipt.origin.part.covers(asked):
         readiness.problems.append(Problem(".", _why_not_covered(receipt.origin, asked)))
-    prefix = receipt.version if expect is None else expect.strip().lower()
-    if len(prefix) < _SHORTEST_PREFIX or not receipt.version.startswith(prefix):
+    if expect is not None and not is_version(expect, receipt.version):
         readiness.problems.append(Problem(".", f"holds version {receipt.version}, not {expect}"))
     marks = read_marks(destination)
     if "." in marks:

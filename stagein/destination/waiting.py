@@ -26,6 +26,9 @@ class Wait(NamedTuple):
     drain: bool = False
 
 
+NO_WAIT = Wait()
+
+
 class WaitingUpdate(NamedTuple):
     version: str | None  # None if --replace waits, before anything is fetched
     since: int  # seconds since 1970

@@ -5,18 +5,19 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from stagein.destination.collisions import Collisions, in_the_way
-from stagein.destination.disk_space import DiskSpace, free_bytes
+from stagein.destination.disk_space import DiskSpace, bytes_under, free_bytes
 from stagein.destination.durable import disk_errors, opened
 from stagein.destination.hold import without_holders
 from stagein.destination.ownership import Ownership, unmodified
+from stagein.destination.previous import make_room
 from stagein.destination.receipt import added_indexes, read_marks, write_marks
 from stagein.destination.waiting import Wait
 from stagein.errors import DestinationError, StageinError
 from stagein.hashing import PIECES, Checksums
-from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry, Item, Untar
+from stagein.model import STATE_FOLDER, Copy, CutSamples, FileEntry, Untar
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
@@ -24,6 +25,7 @@ from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
 from stagein.staging.selection import top_folder
+from stagein.staging.versions import final_digests as final_digests
 from stagein.tree import is_folder, lstat, walk
 from stagein.units import format_size
 
@@ -84,6 +86,7 @@ class _Preflight:
     def _folders(self) -> Iterator[str]:
         """Those that files will be renamed into. A tarball is taken to keep those it had."""
         yield f"{STATE_FOLDER}/catalog"
+        yield f"{STATE_FOLDER}/{self._destination.previous.name}"
         if self._options.overwrite:
             yield f"{STATE_FOLDER}/displaced"
         sinks = {path: todo.item.sink for path, todo in self._pending.items()}
@@ -155,15 +158,6 @@ class _Preflight:
                 yield path, error
 
 
-def final_digests(item: Item) -> dict[str, str]:
-    """The hashes that the manifest gives for the item's file, as it will lie on disk."""
-    if isinstance(item.sink, Decompress):
-        return dict(item.sink.digests)
-    if isinstance(item.sink, Copy) and item.sha256:
-        return {"sha256": item.sha256}
-    return dict(item.objects[0].digests) if item.sink == Copy() and len(item.objects) == 1 else {}
-
-
 def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
     """Claims the disk that the plan needs, and with --replace makes that room.
 
@@ -171,13 +165,15 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
     """
     destination, pruned = job.destination, 0
     needed, inodes = plan.disk_needed, _INODES_FOR_AN_ITEM * len(plan.pending)
+    space.make_room = partial(make_room, destination)
     try:
         space.reserve(needed, inodes)
     except DestinationError:
         if not job.options.replace or any(todo.refusal for todo in plan.pending):
             raise
         gain = sum(entry.size for entry, _ in _outdated(job, plan))
-        if free_bytes(destination.root) + gain < needed + job.options.min_free:
+        room = free_bytes(destination.root) + bytes_under(destination.previous)
+        if room + gain < needed + job.options.min_free:
             raise  # deleting would not be enough, so the old version stays whole
         _log.warning("Deleting %s of outdated files to make room.", format_size(gain))
         wait = Wait(job.options.wait, job.options.drain)
