@@ -24,6 +24,7 @@ from stagein.destination.holders import job_environment
 from stagein.destination.last_use import record_use
 from stagein.destination.layout import Destination
 from stagein.errors import NotReady, UsageError
+from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.units import counted
 
 FAILED = check_command.FAILED
@@ -73,6 +74,10 @@ def _become(job: list[str], hold: int, held: Sequence[Destination]) -> NoReturn:
     os.set_inheritable(hold, True)  # so that the job's children hold too
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these; the job must not
         signal.signal(number, signal.SIG_DFL)
+    for number in (signal.SIGINT, signal.SIGTERM):  # one that is only noted would be lost in exec
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    raise_if_cancelled()
     try:
         os.execvp(job[0], job)
     except OSError as error:

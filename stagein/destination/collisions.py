@@ -204,5 +204,6 @@ def _is_as_recorded(file: Path, owner: Owner) -> bool:
 def _written_twice(path: str) -> DataError:
     return DataError(
         f"Two items of the manifest write {path}. Nothing was published. "
-        "Give the tarballs different `extract_to` folders, or pack the data again."
+        "Give the tarballs different `extract_to` folders, or pack the data again. With "
+        "--extract, stage them in different destinations, each by --only."
     )
