@@ -1,4 +1,4 @@
-"""A node's deployments: `stage/NODE` and `audit/NODE`."""
+"""A node's deployments: `stage/NODE`, `audit/NODE`, `rollback/NODE` and `remove/NODE`."""
 
 from typing import Any
 
@@ -44,4 +44,4 @@ def node_deployment(
 def _listed(dataset: Dataset) -> str:
     schedule = dataset.schedule
     when = f"synced at `{schedule.cron}` ({schedule.zone})" if schedule else "no schedule"
-    return f"\n- `{dataset.name}`: {when}"
+    return f"\n- `{dataset.name}`: {'on demand, ' * dataset.on_demand}{when}"

@@ -33,6 +33,7 @@ def audit(
     stall_timeout: float | None = None,
     retry_for: float | str | None = None,
     requester_pays: bool = False,
+    read_rate: int | str | None = None,
 ) -> AuditResult:
     """Read every byte of a staged folder from the disk, and compare it with what was staged.
 
@@ -49,6 +50,7 @@ def audit(
         stall_timeout: For a repair: seconds without progress after which a connection is dropped.
         retry_for: For a repair: how long to wait for a source that has gone down, such as 15m.
         requester_pays: For a repair: accept the charges of a requester-pays S3 bucket.
+        read_rate: Bytes a second to read from the disk, such as 200M.
     """
     job = AuditJob.from_keywords(**locals())
     with reporting("audit", job, report_of) as report, open_audit(job) as run:

@@ -20,6 +20,9 @@ SyncsAtATime = Annotated[
         description=f"How many nodes work at once. By default {AT_A_TIME}, and all that share.",
     ),
 ]
+Canaries = Annotated[
+    int, Field(ge=0, description="How many nodes go first. The rest follow only if they are ready.")
+]
 
 
 @flow(name="fleet-sync", flow_run_name=fleet_run_name, persist_result=False)
@@ -30,6 +33,7 @@ def fleet_sync(
     force: bool = False,
     dry_run: bool = False,
     at_a_time: SyncsAtATime = None,
+    canary: Canaries = 0,
 ) -> State[Any]:
     """Bring all or chosen nodes up to date.
 
@@ -37,9 +41,8 @@ def fleet_sync(
         force: Stage again, cached or not.
         dry_run: Show what would be fetched, and change nothing.
     """
-    request = FleetRequest(
-        "stage", nodes, datasets, {"force": force, "dry_run": dry_run}, at_a_time
-    )
+    flags = {"force": force, "dry_run": dry_run}
+    request = FleetRequest("stage", nodes, datasets, flags, at_a_time, canary=canary)
     return show_in_flow_run(roll_out(request, get_run_logger().info))
 
 
@@ -51,16 +54,17 @@ def fleet_audit(
     sha256: bool = False,
     repair: bool = False,
     at_a_time: AtATime = AT_A_TIME,
+    while_held: bool = False,
 ) -> State[Any]:
     """Read every byte again on all or chosen nodes.
 
     Args:
         sha256: Recompute the manifest's own hashes. Slower on large files.
         repair: Fetch again what is damaged.
+        while_held: Do not wait for the jobs that hold the data.
     """
-    request = FleetRequest(
-        "audit", nodes, datasets, {"sha256": sha256, "repair": repair}, at_a_time
-    )
+    flags = {"sha256": sha256, "repair": repair, "while_held": while_held}
+    request = FleetRequest("audit", nodes, datasets, flags, at_a_time)
     return show_in_flow_run(roll_out(request, get_run_logger().info))
 
 

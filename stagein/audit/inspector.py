@@ -15,6 +15,8 @@ from stagein.hashing import Checksums, is_piece_of
 from stagein.model import PIECE_BYTES, FileEntry
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads
+from stagein.sources.base import ReadPolicy
+from stagein.sources.meter import Meter
 from stagein.transfer.pieces import piece_buffer
 from stagein.units import counted
 
@@ -42,7 +44,8 @@ class _Reading(NamedTuple):
 class Inspector:
     """Reads files back. Its callers share one pool of readers, so one file can use every core."""
 
-    def __init__(self, root: Path, sha256: bool) -> None:
+    def __init__(self, root: Path, sha256: bool, read_rate: int | None = None) -> None:
+        self._meter = Meter(ReadPolicy(limit_rate=read_rate)) if read_rate else None
         self._root, self._sha256 = str(root), sha256
         self._readers = io_threads()
         self._pool = ThreadPool(self._readers)
@@ -93,8 +96,11 @@ class Inspector:
 
         def read(number: int) -> tuple[memoryview, bool]:
             raise_if_cancelled()
+            buffer = ring[number % len(ring)] if ring else self._buffer()
+            if self._meter:  # it waits first, since a piece is read at once
+                self._meter.fill(buffer[: piece_length(entry.size, number)], len)
             try:
-                data = file.read_piece(number, ring[number % len(ring)] if ring else self._buffer())
+                data = file.read_piece(number, buffer)
             except OSError as error:  # one bad sector must not hide the state of the other pieces
                 errors.append(error)
                 return memoryview(b""), False

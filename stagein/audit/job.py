@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from stagein.destination.layout import Destination
 from stagein.errors import UsageError
+from stagein.units import parse_size
 
 if TYPE_CHECKING:
     from stagein.staging.job import SyncOptions
 
-_OWN_OPTIONS = ("sha256", "repair", "node", "source")
+_OWN_OPTIONS = ("sha256", "repair", "node", "source", "read_rate")
 REPAIR_OPTIONS = (
     "mirrors",
     "overwrite",
@@ -39,15 +40,20 @@ class AuditJob:
     node: str = field(default_factory=socket.gethostname)
     source: str | None = field(default=None, repr=False)
     options: "SyncOptions | None" = None
+    read_rate: int | None = None  # bytes a second from the disk
 
     def __post_init__(self) -> None:
         if not self.node.strip():
             raise UsageError("The node's name is empty. Leave --node out to use the host name.")
+        if self.read_rate is not None and self.read_rate < 1:
+            raise UsageError("--read-rate must be above 0. Leave it out for no limit.")
 
     @classmethod
     def from_keywords(cls, dest: str | os.PathLike[str], **given: Any) -> Self:
         """None leaves an option at its default."""
         own = {name: given.pop(name, None) for name in _OWN_OPTIONS}
+        if isinstance(own["read_rate"], str):
+            own["read_rate"] = parse_size(own["read_rate"])
         if unknown := given.keys() - set(REPAIR_OPTIONS):
             known = ", ".join([*own, *REPAIR_OPTIONS])
             raise UsageError(f"There is no option {min(unknown)}. Choose from {known}.")

@@ -190,7 +190,7 @@ def open_audit(job: AuditJob) -> Iterator[AuditRun]:
     """Raises NotReady if there is no receipt to go by."""
     with (
         _open_target(job) as opened,
-        closing(Inspector(job.destination.root, job.sha256)) as inspector,
+        closing(Inspector(job.destination.root, job.sha256, job.read_rate)) as inspector,
     ):
         yield AuditRun(job, *opened, inspector)
 

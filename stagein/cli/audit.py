@@ -38,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the report to FILE.html, .md or .json; repeatable",
     )
+    add("--read-rate", type=size_argument, metavar="SIZE", help="bytes a second from the disk")
     add("--node", metavar="NAME", help="default: the host name")
     add("--no-prefect", action="store_true", help="the same steps, with no server")
     add = parser.add_argument_group("with --repair").add_argument
@@ -51,7 +52,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    names = ("sha256", "repair", "report", "node", "no_prefect", "source", *REPAIR_OPTIONS)
+    names = (
+        "sha256",
+        "repair",
+        "report",
+        "node",
+        "no_prefect",
+        "source",
+        "read_rate",
+        *REPAIR_OPTIONS,
+    )
     options: dict[str, Any] = {name: getattr(args, name, None) for name in names}
     try:
         result = api.audit(args.dest, **options)

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings
 
 from stagein.errors import SourceUnavailable, UsageError
 from stagein.fleet.report import node_artifact
-from stagein.fleet.request import FLAGS, Action
+from stagein.fleet.request import FLAGS, GUARDED, Action
 from stagein.fleet.status import DatasetStatus, from_artifact
 from stagein.orchestration.client import explain, retry_busy, status_of
 from stagein.sources import redact
@@ -37,6 +37,7 @@ SHARE_TAG = "stagein-share"  # of the deployments of a node that feeds others
 OFFER_TAG = "stagein-peer"
 PAGE = 200  # the most that the server gives at once
 _STATUS_KEY = "stagein-node-"
+_ABANDONED_AFTER_SECONDS = 60.0  # a node that was downgraded polls only some of its deployments
 
 
 class ServerError(SourceUnavailable):
@@ -51,6 +52,7 @@ class KnownNode:
     last_seen: float
     silent_for: float  # by the server's clock
     shares: bool
+    parameters: Mapping[Action, Collection[str]]  # of the actions that its release offers
 
 
 class FleetClient:
@@ -217,13 +219,22 @@ class FleetClient:
         return by_node
 
     def _node(self, name: str, found: Mapping[Action, DeploymentResponse]) -> KnownNode:
-        times = (one.last_polled or one.created for one in found.values())
-        seen = max(time.timestamp() for time in times if time)
-        schema = next(iter(found.values())).parameter_openapi_schema or {}
-        datasets = schema.get("properties", {}).get("datasets", {}).get("items", {}).get("enum", [])
+        polled = {
+            action: at.timestamp()
+            for action, one in found.items()
+            if (at := one.last_polled or one.created)
+        }
+        seen = max(polled.values())
+        forms = {
+            action: (found[action].parameter_openapi_schema or {}).get("properties", {})
+            for action, at in polled.items()
+            if action not in GUARDED or at > seen - _ABANDONED_AFTER_SECONDS
+        }
+        form = forms.get("stage") or next(iter(forms.values()))
+        datasets = form.get("datasets", {}).get("items", {}).get("enum", [])
         ids = {action: one.id for action, one in found.items()}
         shares = any(SHARE_TAG in one.tags for one in found.values())
-        return KnownNode(name, ids, datasets, seen, self.clock - seen, shares)
+        return KnownNode(name, ids, datasets, seen, self.clock - seen, shares, forms)
 
     def _runs(self, **where: object) -> Iterator[FlowRun]:
         wanted = filters.FlowRunFilter.model_validate(where)

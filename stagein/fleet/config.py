@@ -25,6 +25,10 @@ class Dataset:
     job: Job
     schedule: Schedule | None = None
     no_prefect: bool = False
+    on_demand: bool = False
+    audit_schedule: Schedule | None = None
+    audit_rate: int | None = None
+    audit_while_held: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Config:
     datasets: Mapping[str, Dataset]  # in the file's order
     export: str | None = field(default=None, repr=False)
     share: Share | None = None
+    metrics: str | None = None  # HOST:PORT
 
 
 _SPELLINGS = AliasGenerator(validation_alias=lambda key: AliasChoices(key, key.replace("_", "-")))
@@ -53,7 +58,11 @@ class _Keys(pydantic.BaseModel, extra="forbid", alias_generator=_SPELLINGS):
     """The keys that both tables take, apart from the options of `sync`."""
 
     no_prefect: StrictBool = False
+    on_demand: StrictBool = False
     cron: values.Cron | None = None
+    audit_cron: values.Cron | None = None
+    audit_rate: values.Rate | None = None
+    audit_while_held: StrictBool = False
     timezone: values.Zone | None = None
     jitter: values.Seconds | None = None
 
@@ -94,6 +103,7 @@ class _TopTable(_SharedKeys):  # type: ignore[misc]
 
     root: values.Folder | None = None
     export: values.WritableUrl | None = None
+    metrics: values.Address | None = None
     share: values.Address | None = None
     share_url: values.PeerUrl | None = None
     share_rate: values.Rate | None = None
@@ -139,7 +149,7 @@ def load_config(
         raise UsageError(f"{file}:{bullets(causes) if causes[1:] else ' ' + causes[0]}") from None
     except UsageError as error:
         raise UsageError(f"{file}: {error}") from None
-    return Config(top.node, datasets, top.export, share)
+    return Config(top.node, datasets, top.export, share, top.metrics)
 
 
 def _share(top: _TopTable) -> Share | None:
@@ -159,11 +169,15 @@ def _dataset(name: str, top: _TopTable, own: _DatasetTable) -> Dataset:
     if keys.get("dask") and keys.get("no_prefect"):
         raise UsageError(f"datasets.{name}.dask: it needs Prefect. Remove it, or no_prefect.")
     options = SyncOptions(mirrors=own.mirrors, **{key: keys[key] for key in keys.keys() & _OPTIONS})
-    schedule = None
-    if "cron" in keys:
-        schedule = Schedule(keys["cron"], keys.get("timezone", UTC), keys.get("jitter"))
+    schedule, audit_schedule = (
+        Schedule(keys[key], keys.get("timezone", UTC), keys.get("jitter")) if key in keys else None
+        for key in ("cron", "audit_cron")
+    )
     job = Job(own.source, own.dest or f"{top.root}/{name}", options)
-    return Dataset(name, job, schedule, keys.get("no_prefect", False))
+    plain = keys.keys() & {"no_prefect", "on_demand", "audit_rate", "audit_while_held"}
+    return Dataset(
+        name, job, schedule, audit_schedule=audit_schedule, **{key: keys[key] for key in plain}
+    )
 
 
 def _explain(error: Mapping[str, Any]) -> str:

@@ -14,17 +14,31 @@ from prefect.exceptions import Pause
 from stagein.audit import AuditJob, AuditResult, audit
 from stagein.audit.result import DamageFound, Finding
 from stagein.audit.wording import outcome
-from stagein.errors import SHOWN_IN_A_MESSAGE, Cancelled, Held, SourceError, StageinError
+from stagein.destination.hold import is_held, require_no_holder
+from stagein.destination.removal import preview_removal, remove
+from stagein.destination.rollback import roll_back
+from stagein.destination.room import room_scope
+from stagein.destination.waiting import Wait
+from stagein.errors import (
+    SHOWN_IN_A_MESSAGE,
+    Cancelled,
+    DestinationError,
+    Held,
+    SourceError,
+    StageinError,
+)
 from stagein.fleet.config import Config, Dataset
+from stagein.fleet.eviction import Evictor
 from stagein.fleet.export import export
 from stagein.fleet.offers import Offers
 from stagein.fleet.request import RunRequest
-from stagein.fleet.status import PAUSED, STAGING, DatasetResult, DatasetStatus, read_status
+from stagein.fleet.status import ABSENT, PAUSED, STAGING, DatasetResult, DatasetStatus, read_status
 from stagein.fleet.tracker import PrefectTracker
 from stagein.orchestration.artifacts import report_artifact
 from stagein.orchestration.client import quick_client, retry_busy, server_answers
 from stagein.paths import printable
 from stagein.peers.tracker import tracker_scope
+from stagein.progress import Progress, progress_scope
 from stagein.reports.markup import text_report
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
 from stagein.sources import redact
@@ -43,6 +57,13 @@ class Update(NamedTuple):
     result: DatasetResult | None = None  # None as the work on a data set begins
 
 
+class NodeView(NamedTuple):
+    """What the node knows of its data sets, and their folders do not show."""
+
+    awaited: frozenset[str] = frozenset()  # by jobs
+    removed: frozenset[str] = frozenset()
+
+
 @dataclass
 class NodeRun:
     """What a node's flow works with. It comes from the node, and never from the server."""
@@ -51,6 +72,7 @@ class NodeRun:
     request: RunRequest
     send: Callable[[Update], None]
     offers: Offers | None = None  # if it shares
+    view: NodeView = field(default_factory=NodeView)
     is_paused: bool = False  # and so stopped
     _results: list[DatasetResult] = field(default_factory=list)
 
@@ -58,6 +80,8 @@ class NodeRun:
         _current.set(self)
 
     def preview(self, name: str, force: bool) -> None:
+        if self._leaves_alone(name):
+            return
         with self._working_on(name, "planning") as result:
             seen = preview(self._job(name, force))
             staged = counted(len(seen.add) + len(seen.replace), "item")
@@ -82,17 +106,26 @@ class NodeRun:
 
     def stage(self, name: str, force: bool, in_flow: Callable[[Job], SyncResult]) -> None:
         dataset = self.config.datasets[name]
-        with self._working_on(name, STAGING) as result:
+        if self._leaves_alone(name):
+            return
+        with self._working_on(name, STAGING) as result, self._evicting_for(dataset, result):
             done = (in_flow if _is_recorded(dataset) else sync)(self._job(name, force))
             fetched = format_size(done.bytes_fetched)
             result.summary = f"{done.staged:,} staged, {done.cached:,} cached, {fetched} fetched"
-            result.note_bytes(done.bytes_fetched, getattr(done, "bytes_from_peers", 0))
+            result.note_bytes(done.bytes_fetched, done.bytes_from_peers)
             result.details = [f"{one.path}: {one.reason}" for one in done.changes]
             self._export(dataset, done.error)
 
     def audit(
-        self, name: str, sha256: bool, repair: bool, in_flow: Callable[[AuditJob], AuditResult]
+        self,
+        name: str,
+        sha256: bool,
+        repair: bool,
+        while_held: bool,
+        in_flow: Callable[[AuditJob], AuditResult],
     ) -> None:
+        if self._leaves_alone(name):
+            return
         dataset, node = self.config.datasets[name], self.config.node
         root, source, options = (
             dataset.job.destination.root,
@@ -100,13 +133,22 @@ class NodeRun:
             dataset.job.options,
         )
         job = AuditJob(
-            root, sha256=sha256, repair=repair, node=node, source=source, options=options
+            root,
+            sha256=sha256,
+            repair=repair,
+            node=node,
+            source=source,
+            options=options,
+            read_rate=dataset.audit_rate,
         )
         with self._working_on(name, "auditing") as result:
+            if not (repair or while_held or dataset.audit_while_held) and is_held(job.destination):
+                result.summary, result.held = "the audit waits for the jobs that hold it", True
+                return
             done = (in_flow if _is_recorded(dataset) else audit)(job)
             result.summary = f"audit: {outcome(done.summary)}, {format_size(done.bytes_read)} read"
             result.details = [f"repaired {one.path}: {one.problem}" for one in done.repaired]
-            result.note_bytes(done.bytes_fetched, getattr(done, "bytes_from_peers", 0))
+            result.note_bytes(done.bytes_fetched, done.bytes_from_peers)
             error = done.error
             if isinstance(error, DamageFound) and not repair:
                 advice = f"To mend it, run audit/{node} again with `repair` switched on."
@@ -114,6 +156,29 @@ class NodeRun:
             elif done.repaired:
                 result.summary += f"; {_named(done.repaired)}"
             self._export(dataset, error)
+
+    def roll_back(self, name: str) -> None:
+        dataset = self.config.datasets[name]
+        with self._working_on(name, "rolling back") as result:
+            raise_if_cancelled()
+            destination, options = dataset.job.destination, dataset.job.options
+            done = roll_back(destination, Wait(options.wait, options.drain), options.overwrite)
+            result.summary = f"rolled back from {done.rolled_back_from} to {done.version}"
+            self._export(dataset, None)
+
+    def remove(self, name: str, dry_run: bool) -> None:
+        destination = self.config.datasets[name].job.destination
+        with self._working_on(name, "planning" if dry_run else "removing") as result:
+            raise_if_cancelled()
+            if dry_run:
+                require_no_holder(destination, "nothing can be removed")
+            done = preview_removal(destination) if dry_run else remove(destination)
+            verb = "dry run: would remove" if dry_run else "removed"
+            result.summary = (
+                f"{verb} {counted(done.files, 'file')}, {format_size(done.bytes_freed)}"
+            )
+            result.details = [f"{path} stays: {why}" for path, why in done.left.items()]
+            result.removed = not dry_run
 
     def conclude(self) -> State[Any]:
         """Logs each result, if this is a flow run, and returns the state that it ends in."""
@@ -123,6 +188,43 @@ class NodeRun:
             level = logging.ERROR if result.error else logging.INFO
             get_run_logger().log(level, "%s", final_state([result]).message)
         return final_state(self._results)
+
+    def _leaves_alone(self, name: str) -> bool:
+        """Reports a data set as skipped if it is absent, and this run is not to bring it in."""
+        if self.request.action == "stage" and self.request.stages_absent:
+            return False
+        status = read_status(self.config.datasets[name])
+        if is_absent := status.absent or (name in self.view.removed and not status.version):
+            self._results.append(DatasetResult(name, f"{ABSENT}, so left alone", skipped=True))
+            self.send(Update(status, self._results[-1]))
+        return is_absent
+
+    @contextmanager
+    def _evicting_for(self, dataset: Dataset, result: DatasetResult) -> Iterator[None]:
+        """What a run has been asked to bring in is safe from that run."""
+        asked = self.request.datasets if self.request.stages_absent else ()
+
+        def report(victim: Dataset) -> None:
+            said = DatasetResult(victim.name, f"evicted for {dataset.name}", removed=True)
+            result.evicted.append(victim.name)
+            self.send(Update(read_status(victim), said))
+
+        def is_awaited(name: str) -> bool:
+            return name in asked or name in self.view.awaited
+
+        evictor = Evictor(dataset, self.config.datasets.values(), is_awaited, report)
+        try:
+            with room_scope(evictor.make_room):
+                yield
+        except StageinError as error:
+            if evictor.refusal and "Too little room" in str(error):
+                raise DestinationError(f"{error} {evictor.refusal}") from None
+            raise
+        finally:
+            if result.evicted:
+                result.summary += (
+                    f"{', ' * bool(result.summary)}evicted {', '.join(result.evicted)}"
+                )
 
     def _job(self, name: str, force: bool) -> Job:
         """The data set's job. A resumed run keeps what was fetched, even under `force`."""
@@ -134,8 +236,9 @@ class NodeRun:
         """Turns any error into the data set's result, so that the next one gets its turn."""
         dataset, result = self.config.datasets[name], DatasetResult(name)
         self.send(Update(replace(read_status(dataset), activity=activity)))
+        tracker, progress = PrefectTracker(self.offers, name) if self.offers else None, Progress()
         try:
-            with tracker_scope(PrefectTracker(self.offers, name) if self.offers else None):
+            with tracker_scope(tracker), progress_scope(progress):
                 yield result
         except (Exception, Pause) as error:
             self.is_paused |= isinstance(error, Pause)
@@ -154,6 +257,7 @@ class NodeRun:
                 result.is_transient = error.is_transient or isinstance(error, SourceError)
             else:
                 result.error = f"Unexpected error: {redact(repr(error))}"
+        result.retries = progress.retries
         self._results.append(result)
         self.send(Update(read_status(dataset), result))
 

@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 from stagein.destination.readiness import Problem
 from stagein.errors import NotReady, bullets
-from stagein.fleet.status import HELD, NOT_READY, READY, DatasetStatus
+from stagein.fleet.status import AUDIT_HELD, HELD, NOT_READY, READY, DatasetStatus
 from stagein.reports.model import utc
 from stagein.units import counted
 
 OFFLINE, FAILED, WAITING = "offline", "failed", "held"
+BAD_CONFIG, SKIPPED = "bad config", "skipped"
+_WAITS = {"stage": HELD, "audit": AUDIT_HELD}
 K = TypeVar("K")
 _share_of = attrgetter("dataset", "split")
 
@@ -28,15 +30,20 @@ class NodeReport:
     datasets: Sequence[DatasetStatus]  # of an offline node, as it last told them
 
 
-def judge(statuses: Sequence[DatasetStatus], *, offline: bool, failed: bool, synced: bool) -> str:
-    """A node's state. An update that waits for a job counts only against a sync."""
+def judge(
+    statuses: Sequence[DatasetStatus], *, offline: bool, failed: bool, asked: str | None = None
+) -> str:
+    """A node's state. Work that waits for a job counts only if it is the action `asked` for."""
     if offline:
         return OFFLINE
-    if failed or any(status.failing_since for status in statuses):
+    if failed or any(status.failing_since and not status.absent for status in statuses):
         return FAILED
-    if not all(status.ready for status in statuses):
+    if not all(status.ready or status.absent for status in statuses):
         return NOT_READY
-    return WAITING if synced and any(one.activity == HELD for one in statuses) else READY
+    if any(status.config_error for status in statuses):
+        return BAD_CONFIG
+    is_waiting = asked in _WAITS and any(one.activity == _WAITS[asked] for one in statuses)
+    return WAITING if is_waiting else READY
 
 
 @dataclass(frozen=True)
@@ -86,7 +93,7 @@ class Overview:
         lines = (
             f"{one.node}: {one.state}"
             + f" ({causes.get(one.node, '').rstrip('.')})" * (one.node in causes)
-            for one in self.troubled
+            for one in sorted(self.troubled, key=lambda one: one.state == SKIPPED)
         )
         return NotReady(f"{self.headline}:{bullets(lines)}")
 
@@ -100,9 +107,11 @@ class Overview:
 
     def findings(self) -> Iterator[tuple[str, str, str]]:
         """Node, data set, and what is wrong there."""
-        for report in self.nodes:
+        for report in (report for report in self.nodes if report.state != SKIPPED):
             if report.error and (report.state == OFFLINE or not _explained(report)):
                 yield report.node, "", report.error
+            for error in {one.config_error for one in report.datasets if one.config_error}:
+                yield report.node, "", f"It keeps its last good config. {error}"
             for status in report.datasets if report.state != OFFLINE else ():
                 for text in _findings(status):
                     yield report.node, status.dataset, text

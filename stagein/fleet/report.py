@@ -6,14 +6,18 @@ from pathlib import Path
 
 from stagein.destination.durable import disk_errors, write_atomically
 from stagein.errors import SHOWN_IN_A_MESSAGE
-from stagein.fleet.overview import OFFLINE, NodeReport, Overview, judge
+from stagein.fleet.overview import OFFLINE, SKIPPED, NodeReport, Overview, judge
 from stagein.fleet.status import READY, DatasetStatus, to_markdown
 from stagein.reports.markup import html_report, markdown_report, text_report, text_table
 from stagein.reports.model import Cell, Report, Span, Table, Tone, code, number, size, utc
 from stagein.units import counted, format_size
 
 _MOST_FINDINGS = 100
-_TONES: dict[str, Tone] = {"ready": "good", "held": "warn", "unknown": "warn"}
+_TONES: dict[str, Tone] = {
+    "ready": "good",
+    "absent": "neutral",
+    **dict.fromkeys(("held", "unknown", "skipped"), "warn"),
+}
 
 
 def as_text(overview: Overview) -> str:
@@ -42,7 +46,7 @@ def as_markdown(overview: Overview) -> str:
 def node_artifact(node: str, statuses: Sequence[DatasetStatus]) -> tuple[str, str]:
     """The description and the Markdown of what a node holds. Both say as of when."""
     checked_at = min(status.checked_at or 0 for status in statuses)
-    state = judge(statuses, offline=False, failed=False, synced=False)
+    state = judge(statuses, offline=False, failed=False)
     overview = Overview("status", checked_at, [NodeReport(node, state, None, 0, None, statuses)])
     headline = f"{node} was {state} as of {utc(checked_at)}"
     caveat = (
@@ -69,6 +73,8 @@ def _report(overview: Overview) -> Report:
         f"{state.capitalize()}: {_some([one.node for one in troubled if one.state == state])}."
         for state in sorted({one.state for one in troubled})
     ]
+    if any(one.state == SKIPPED for one in troubled):
+        said.append("A canary is not ready, so the skipped nodes were not asked.")
     for dataset in split:
         held = (f"{version} on {counted(n, 'node')}" for version, n in overview.versions[dataset])
         said.append(f"Versions of {dataset} differ: {', '.join(held)}.")

@@ -17,10 +17,10 @@ from prefect.runtime import flow_run
 
 from stagein.errors import Cancelled, NotReady, UsageError
 from stagein.fleet.client import FLEET_TAG, FleetClient, KnownNode, ServerError
-from stagein.fleet.overview import NodeReport, Overview, judge
+from stagein.fleet.overview import SKIPPED, NodeReport, Overview, judge
 from stagein.fleet.report import as_markdown, conclusion, write_html
-from stagein.fleet.request import AT_A_TIME, POLL_SECONDS, FleetRequest
-from stagein.fleet.status import DatasetStatus
+from stagein.fleet.request import AT_A_TIME, GUARDED, POLL_SECONDS, Action, FleetRequest
+from stagein.fleet.status import READY, DatasetStatus
 from stagein.orchestration.flows import run_parameters, unless_typed
 from stagein.runtime.cancellation import sleep
 from stagein.units import format_duration
@@ -51,6 +51,31 @@ def _choose(server: FleetClient, request: FleetRequest) -> list[KnownNode]:
     return [node for node in nodes if _datasets(node, request)]
 
 
+def _to_roll_back(
+    server: FleetClient, request: FleetRequest, nodes: list[KnownNode]
+) -> list[KnownNode]:
+    """After an update that reached only some nodes, the others must stay where they are."""
+    posted = server.statuses([node.name for node in nodes])
+    held = {
+        node.name: [one for one in posted[node.name] if one.dataset in request.datasets]
+        for node in nodes
+    }
+    if wanted := request.from_version:
+        versions = {name: [one.version or "" for one in held[name]] for name in held}
+        nodes = [n for n in nodes if any(one.startswith(wanted) for one in versions[n.name])]
+        if not nodes:
+            raise UsageError(f"None of these nodes holds {wanted}. See `stagein fleet status`.")
+    elif not request.nodes:
+        reports = [NodeReport(name, READY, None, 0, None, held[name]) for name in held]
+        if differing := Overview("status", 0, reports).split_datasets:
+            raise UsageError(
+                f"The nodes hold different versions of {differing[0]}, so some may be right. "
+                "Give the one to leave with --from VERSION. `stagein fleet status` lists them."
+            )
+        nodes = [node for node in nodes if not all(one.absent for one in held[node.name])] or nodes
+    return nodes
+
+
 def _hint(name: str, names: Iterable[str]) -> str:
     return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, names, 1))
 
@@ -59,6 +84,8 @@ def roll_out(request: FleetRequest, say: Callable[[str], None] = log.info) -> Ov
     """Carries out a fleet request, and returns how each node stands afterwards."""
     server = FleetClient()
     nodes = _choose(server, request)
+    if request.action == "rollback":
+        nodes = _to_roll_back(server, request, nodes)
     rollout = _Rollout(server, request, nodes, say)
     try:
         rollout.run()
@@ -116,6 +143,15 @@ class _Rollout:
         self._reports: dict[str, NodeReport] = {}
         self._heard_at = self._refreshed_at = time.monotonic()
         self._back_at = -math.inf  # when the server last failed
+        self._canaries = sorted(self._nodes, key=self._unfitness)[: request.canary]
+        if self._canaries:
+            say(f"First, as canaries: {', '.join(self._canaries)}")
+
+    def _unfitness(self, name: str) -> tuple[bool, int]:
+        """A canary proves most if it is online, and stages many of the data sets."""
+        node, request = self._nodes[name], self._request
+        absent = {one.dataset for one in self._posted[name] if one.absent and not request.datasets}
+        return self._is_offline(node), -len(set(_datasets(node, request)) - absent)
 
     def run(self) -> None:
         while True:
@@ -139,9 +175,9 @@ class _Rollout:
                 )
 
     def overview(self) -> Overview:
-        title = {"stage": "sync", "audit": "audit", None: "status"}[self._request.action]
+        action = self._request.action
         return Overview(
-            title,
+            "sync" if action == "stage" else action or "status",
             time.time(),
             [self._reports[name] for name in self._nodes],
             self._request.flags.get("dry_run", False),
@@ -150,7 +186,7 @@ class _Rollout:
     def _begin(self) -> None:
         request = self._request
         limited = sum(self._is_limited(self._nodes[name]) for name in self._active)
-        for node in [self._nodes[name] for name in self._queue]:
+        for node in [self._nodes[name] for name in self._admitted()]:
             if self._is_limited(node) and limited >= (request.at_a_time or AT_A_TIME):
                 continue
             if self._is_offline(node):
@@ -160,19 +196,40 @@ class _Rollout:
             elif request.action is None:
                 self._report(node)
             else:
-                self._ask(node, node.deployment_ids.get(request.action, UUID(int=0)))
+                self._ask(node, request.action)
             limited += node.name in self._active and self._is_limited(node)
             self._queue.remove(node.name)
+
+    def _admitted(self) -> list[str]:
+        """Those of the queue that may begin. If a canary is not ready, the others never do."""
+        if any(name not in self._reports for name in self._canaries):
+            return [name for name in self._queue if name in self._canaries]
+        if failed := [name for name in self._canaries if self._reports[name].state != READY]:
+            why = f"It was not asked, since the canary {failed[0]} is not ready."
+            for name in self._queue:
+                node = self._nodes[name]
+                shown = self._shown(node, self._posted[name])
+                self._reports[name] = NodeReport(name, SKIPPED, why, node.last_seen, None, shown)
+            self._queue = []
+        return list(self._queue)
 
     def _is_limited(self, node: KnownNode) -> bool:
         """Nodes that share all sync at once, unless told otherwise: only one uses the origin."""
         request = self._request
         return bool(request.at_a_time) or not (node.shares and request.action == "stage")
 
-    def _ask(self, node: KnownNode, deployment_id: UUID) -> None:
-        parameters = {"datasets": _datasets(node, self._request), **self._request.flags}
+    def _ask(self, node: KnownNode, action: Action) -> None:
+        if action not in node.parameters:
+            cause = "Its stagein is too old for that. Upgrade it" if action in GUARDED else None
+            self._report(node, error=f"It has no {action}/{node.name}. {cause or 'Restart it'}.")
+            return
+        request = self._request
+        # Naming none, a sync leaves alone what is absent. An older node takes fewer parameters.
+        names = _datasets(node, request) if request.datasets or action != "stage" else []
+        given = {"datasets": names, "confirm": node.name, **request.flags}
+        parameters = {key: value for key, value in given.items() if key in node.parameters[action]}
         try:
-            run_id = self._server.create_run(deployment_id, parameters, FLEET_TAG)
+            run_id = self._server.create_run(node.deployment_ids[action], parameters, FLEET_TAG)
         except ServerError as error:
             self._server.nodes()  # raises if the trouble is the server's, and not this node's
             self._report(node, error=f"Its run could not be made. {error}")
@@ -239,11 +296,8 @@ class _Rollout:
     ) -> None:
         if run_id and not statuses:  # it may have changed what the node holds
             statuses = self._server.statuses([node.name])[node.name]
-        told = {status.dataset: status for status in statuses or self._posted[node.name]}
-        shown = [told.get(name, DatasetStatus(name)) for name in _datasets(node, self._request)]
-        state = judge(
-            shown, offline=offline, failed=error is not None, synced=self._request.action == "stage"
-        )
+        shown = self._shown(node, statuses or self._posted[node.name])
+        state = judge(shown, offline=offline, failed=error is not None, asked=self._request.action)
         if offline:
             error = f"The server has not heard from it for {format_duration(node.silent_for)}."
         self._reports[node.name] = NodeReport(
@@ -251,6 +305,10 @@ class _Rollout:
         )
         if self._request.action:
             self._say(f"{node.name}: {state} ({len(self._reports)} of {len(self._nodes)})")
+
+    def _shown(self, node: KnownNode, statuses: Sequence[DatasetStatus]) -> list[DatasetStatus]:
+        told = {status.dataset: status for status in statuses}
+        return [told.get(name, DatasetStatus(name)) for name in _datasets(node, self._request)]
 
 
 def _datasets(node: KnownNode, request: FleetRequest) -> list[str]:

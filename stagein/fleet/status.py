@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from stagein.units import format_size
 
 FORMAT = 1
 READY, NOT_READY, UNKNOWN = "ready", "not ready", "unknown"
+ABSENT = "absent"  # on purpose: it is on demand, or a run has removed it
 _OF_THE_LAST_RUN = (
     "last_run",
     "last_run_id",
@@ -28,11 +30,13 @@ _OF_THE_LAST_RUN = (
     "failed_on",
     "bytes_fetched",
     "bytes_from_peers",
+    "is_removed",
 )
 _HIDDEN = re.compile(r'^\[stagein\]: # "([\w=-]*)"$', re.MULTILINE)
 STAGING = "staging"
 PAUSED = "paused in the UI"
 HELD = "an update waits for a job"
+AUDIT_HELD = "an audit waits for a job"
 
 
 @dataclass
@@ -46,9 +50,13 @@ class DatasetResult:
     held: bool = False
     stopped: bool = False
     paused: bool = False
+    skipped: bool = False  # since it is absent
+    removed: bool = False  # or evicted
+    evicted: list[str] = field(default_factory=list)  # other data sets, to make room for it
     details: list[str] = field(default_factory=list)  # which files, and what happened to them
     bytes_fetched: int = 0
     bytes_from_peers: int = 0
+    retries: int = 0
 
     def note_bytes(self, fetched: int, from_peers: int) -> None:
         self.bytes_fetched, self.bytes_from_peers = fetched, from_peers
@@ -81,6 +89,12 @@ class DatasetStatus:
     last_run_details: list[str] = field(default_factory=list)
     bytes_fetched: int = 0  # by the last run
     bytes_from_peers: int = 0  # a part of those
+    is_removed: bool = False  # by a run, so that only a sync which names it brings it back
+    config_error: str | None = None  # why the node keeps an older config
+
+    @property
+    def absent(self) -> bool:
+        return self.state == ABSENT
 
     @property
     def ready(self) -> bool:
@@ -89,13 +103,17 @@ class DatasetStatus:
     def after(self, result: DatasetResult, is_sync: bool, run_id: str | None) -> Self:
         """With a run's result. Only a sync that succeeds clears a sync's failure."""
         error, since = result.error and printable(redact(result.error)), self.failing_since
-        failed_on = self.failed_on
-        if is_sync and not result.stopped:
+        failed_on, is_removed = self.failed_on, self.is_removed
+        is_sync = is_sync and not result.skipped
+        if result.removed:
+            since, failed_on, is_removed = None, None, is_removed or not self.absent
+        elif is_sync and not result.stopped:
+            is_removed = False
             failed_on = (self.version or failed_on) if error else None
             since = (since or int(time.time())) if error else None
         elif since:
             error = self.error
-        return replace(
+        status = replace(
             self,
             last_run=result.summary or None,
             last_run_id=run_id,
@@ -105,15 +123,24 @@ class DatasetStatus:
             error=error,
             failing_since=since,
             failed_on=failed_on,
-            activity=HELD if result.held else None,
+            activity=HELD if result.held and is_sync else None,
+            is_removed=is_removed,
         )
+        if self.is_removed and not is_removed and self.absent:
+            return replace(status, state=NOT_READY)
+        return status._absent_if_removed()
+
+    def _absent_if_removed(self) -> Self:
+        if self.is_removed and not self.version:
+            return replace(self, state=ABSENT, problems=[], problem_count=0)
+        return replace(self, is_removed=False)
 
     @property
     def last_run_fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _OF_THE_LAST_RUN}
 
     def with_last_run_of(self, earlier: Self) -> Self:
-        status = replace(self, **earlier.last_run_fields)
+        status = replace(self, **earlier.last_run_fields)._absent_if_removed()
         if status.failing_since and status.ready and status.version != status.failed_on:
             return replace(status, error=None, failing_since=None, failed_on=None)  # synced by hand
         return status
@@ -122,6 +149,10 @@ class DatasetStatus:
 def read_status(dataset: Dataset) -> DatasetStatus:
     """Reads the status from the disk alone, as `stagein check` does."""
     destination, options, leftovers = dataset.job.destination, dataset.job.options, 0
+    if dataset.on_demand and not any(
+        map(os.path.lexists, (destination.journal, destination.receipt))
+    ):
+        return DatasetStatus(dataset.name, ABSENT, checked_at=int(time.time()))
     try:
         readiness = check(destination, options.only, exclude=options.exclude, split=options.split)
         receipt, problems = readiness.receipt, readiness.problems

@@ -22,7 +22,7 @@ from stagein.deployments.node import node_deployment
 from stagein.errors import UsageError
 from stagein.fleet.client import FLEET_TAG, PAGE, FleetClient, ServerError
 from stagein.fleet.config import Config
-from stagein.fleet.request import FLAGS, POLL_SECONDS, Action, RunRequest, parse_request
+from stagein.fleet.request import FLAGS, GUARDED, POLL_SECONDS, Action, RunRequest, parse_request
 from stagein.fleet.status import UNKNOWN, DatasetStatus
 from stagein.node.name import VARIABLE, NameClaim, NameTaken
 from stagein.node.scheduler import Scheduler
@@ -58,6 +58,7 @@ class ServerConnection:
         self.is_up, self.registrations = False, 0
         self.paused_at_start: set[str] = set()  # data sets whose run waits for Resume
         self._ids: dict[Action, UUID] = {}
+        self._registered = config
         self._refresh_at = self._poll_at = self._repost_at = self._valid_until = 0.0
         self._watch_at = self._alert_since = self._current_since = 0.0
         self._has_warned = False
@@ -77,6 +78,12 @@ class ServerConnection:
             if self._tried.is_set():
                 return
 
+    def reconfigure(self, config: Config) -> None:
+        """Follows a changed config at once, and registers it when the server answers."""
+        self._config = config
+        self.states = {name: with_config(config, name, self.states[name]) for name in FLAGS}
+        self._wake.set()
+
     def report(self, statuses: Sequence[DatasetStatus], valid_until: float) -> None:
         """Has these posted. Past that time they are posted as unknown: the disk may hang."""
         self._statuses, self._valid_until = list(statuses), valid_until
@@ -93,6 +100,8 @@ class ServerConnection:
                 request = action and parse_request(self._config, action, run.parameters)
                 if request and self._is_due(run, request, scheduler) and self._client.claim(run.id):
                     self._watch(run.id)
+                    if run.auto_scheduled:
+                        request = replace(request, stages_absent=False)
                     if run.start_time:  # it was paused, and what it fetched must count
                         request = replace(request, flags=request.flags - {"force"}, is_resumed=True)
                     return request, run.id
@@ -141,11 +150,13 @@ class ServerConnection:
         request: RunRequest,
         scheduler: Callable[[], Scheduler],
     ) -> bool:
+        if run.auto_scheduled and request.action in GUARDED:
+            raise UsageError(f"A node takes no {request.action} from a schedule. Delete that.")
         if run.start_time or not (run.auto_scheduled and run.expected_start_time):
             return True
         at = scheduler().start_time(request, run.expected_start_time.timestamp())
         if at is None:
-            why = "Its schedule is paused or gone, or the node has just done the same."
+            why = "Its schedule is paused or gone, its data is absent, or this has just been done."
             self.end(run.id, states.Cancelled(message=why))
         elif at > self._client.clock + POLL_SECONDS:  # or the UI would call it late
             later = datetime.fromtimestamp(at, UTC)
@@ -173,7 +184,7 @@ class ServerConnection:
             self._wake.wait(_TICK_SECONDS if self.is_up else _ALERT_POLL_SECONDS)
 
     def _exchange(self) -> None:
-        if time.monotonic() >= self._refresh_at:
+        if time.monotonic() >= self._refresh_at or self._registered is not self._config:
             self._refresh()
         if (current := self._current) and (asked := time.monotonic()) >= self._watch_at:
             state = self._client.state_of(current)
@@ -203,7 +214,8 @@ class ServerConnection:
 
     def _refresh(self) -> None:
         """Reads the schedules. Registers at the start, and if the server has lost the node."""
-        found = self._client.deployments_of(self._config.node)
+        config = self._config
+        found = self._client.deployments_of(config.node)
         seen: States = {
             action: DeploymentState(
                 paused=deployment.paused,
@@ -219,17 +231,16 @@ class ServerConnection:
         }
         holder = (found["stage"].job_variables or {}).get(VARIABLE) if "stage" in found else None
         ids = {action: one.id for action, one in found.items()}
-        if not self._ids or self._ids != ids or self._name.is_contested(holder):
-            seen = {
-                name: with_config(self._config, name, (self.states | seen)[name]) for name in FLAGS
-            }
-            self._register(seen, self._name.take(holder))
+        is_known = self._ids and self._ids == ids and self._registered is config
+        if not is_known or self._name.is_contested(holder):
+            seen = {name: with_config(config, name, (self.states | seen)[name]) for name in FLAGS}
+            self._register(config, seen, self._name.take(holder))
         self._saved.save(seen)
         pause = _ALERT_REFRESH_SECONDS if self._is_alert() else _REFRESH_SECONDS
         self.states, self._refresh_at = seen, time.monotonic() + pause
 
-    def _register(self, wanted: States, variables: dict[str, Any]) -> None:
-        config, client = self._config, self._client
+    def _register(self, config: Config, wanted: States, variables: dict[str, Any]) -> None:
+        client = self._client
         ids = {
             name: client.register(
                 name, node_deployment(config, name, **wanted[name]) | {"job_variables": variables}
@@ -244,6 +255,7 @@ class ServerConnection:
                         *parse_request(config, "stage", run.parameters).datasets
                     }
         self._ids, self._posted, self._alert_since = ids, None, time.monotonic()
+        self._registered = config
         self.registrations += 1
         log.info("Registered stage/%s and audit/%s at %s.", config.node, config.node, client.url)
 

@@ -8,7 +8,7 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
@@ -16,7 +16,7 @@ from prefect.client.schemas.schedules import CronSchedule
 
 from stagein.errors import UsageError
 from stagein.fleet.config import Config, Dataset
-from stagein.fleet.request import Action, RunRequest, parse_request
+from stagein.fleet.request import GUARDED, Action, RunRequest, default_parameters, parse_request
 from stagein.fleet.schedule import Schedule
 
 _SLUG = "config-"  # before the data set's name, for a schedule that comes from the config
@@ -76,29 +76,32 @@ def with_config(config: Config, action: Action, seen: DeploymentState | None) ->
             "parameters": {"datasets": [name]},
         }
         for name, dataset in config.datasets.items()
-        if action == "stage" and (definition := _definition(dataset))
+        if (definition := _definition(_schedule_of(dataset, action)))
     ]
     added = [entry for entry in before if not (entry["slug"] or "").startswith(_SLUG)]
-    parameters = parse_request(config, action, {}).parameters
     return {
         "paused": bool(seen and seen["paused"]),
-        "parameters": parameters,
+        "parameters": default_parameters(config, action),
         "schedules": own + added,
     }
 
 
 def triggers_of(config: Config, states: States) -> Iterator[Trigger]:
     for action, state in states.items():
-        for entry in state["schedules"] if not state["paused"] else ():
+        if state["paused"] or action in GUARDED:
+            continue
+        for entry in state["schedules"]:
             dataset = config.datasets.get((entry["slug"] or "").removeprefix(_SLUG))
-            own = dataset and entry["schedule"] == _definition(dataset) and dataset.schedule
+            schedule = _schedule_of(dataset, action) if dataset else None
+            own = entry["schedule"] == _definition(schedule) and schedule
             with suppress(UsageError):  # the server's run of it fails, and says why
                 request = parse_request(config, action, state["parameters"] | entry["parameters"])
+                request = replace(request, stages_absent=False)
                 if entry["active"]:
                     yield Trigger(request, own or _UiSchedule(entry["schedule"]))
-    for name, dataset in config.datasets.items() if not states["stage"]["paused"] else ():
-        if dataset.schedule and not _definition(dataset):
-            yield Trigger(RunRequest("stage", (name,)), dataset.schedule, is_on_server=False)
+        for name, dataset in config.datasets.items():
+            if (schedule := _schedule_of(dataset, action)) and not _definition(schedule):
+                yield Trigger(RunRequest(action, (name,)), schedule, is_on_server=False)
 
 
 def is_paused(states: States, dataset: str) -> bool:
@@ -113,12 +116,16 @@ def is_paused(states: States, dataset: str) -> bool:
     return state["paused"] or (bool(covering) and not any(entry["active"] for entry in covering))
 
 
-def _definition(dataset: Dataset) -> dict[str, Any] | None:
+def _schedule_of(dataset: Dataset, action: Action) -> Schedule | None:
+    return {"stage": dataset.schedule, "audit": dataset.audit_schedule}.get(action)
+
+
+def _definition(schedule: Schedule | None) -> dict[str, Any] | None:
     """Its cron as a Prefect schedule. None for the few forms that Prefect lacks, such as LW."""
-    if dataset.schedule:
-        fields = dataset.schedule.cron.split()
+    if schedule:
+        fields = schedule.cron.split()
         cron = " ".join(fields[-5:] + fields[:-5])  # Prefect has the seconds last
         with suppress(ValueError):
-            zone = str(dataset.schedule.zone)
+            zone = str(schedule.zone)
             return CronSchedule(cron=cron, timezone=zone).model_dump(mode="json")
     return None

@@ -1,8 +1,9 @@
 """Each run has a process of its own, so that a node outlives whatever a run does, can end it at
 any instant, and holds no memory between runs.
 
-The node sends the request and a run's id. The worker sends an `Update` before and after each data
-set. Any further message stops the worker, and so does the node's death.
+The node sends the request and a run's id, and the `NodeView` whenever that changes. The worker
+sends an `Update` before and after each data set. Any other message stops it, and so does the node's
+death.
 """
 
 import copy
@@ -22,7 +23,7 @@ from prefect.exceptions import Pause
 from stagein.errors import Cancelled
 from stagein.fleet.client import FleetClient
 from stagein.fleet.config import Config
-from stagein.fleet.execution import NodeRun, Update
+from stagein.fleet.execution import NodeRun, NodeView, Update
 from stagein.fleet.offers import Offers
 from stagein.fleet.request import RunRequest
 from stagein.flows.node import NODE_FLOWS
@@ -38,8 +39,14 @@ _FLOW_START_SECONDS = 60.0
 
 class WorkerProcess:
     def __init__(
-        self, config: Config, request: RunRequest, run_id: UUID | None, share_url: str | None
+        self,
+        config: Config,
+        request: RunRequest,
+        run_id: UUID | None,
+        share_url: str | None,
+        view: NodeView,
     ) -> None:
+        self._view = view
         self._pipe, far_end = Pipe()
         with far_end:
             self._process = subprocess.Popen(
@@ -50,7 +57,7 @@ class WorkerProcess:
                 start_new_session=True,
             )
         with suppress(OSError):  # not as arguments, since URLs may hold secrets
-            self._pipe.send((config, request, run_id, share_url))
+            self._pipe.send((config, request, run_id, share_url, view))
 
     def next_update(self, timeout: float) -> Update | None:
         """Raises EOFError once the worker has ended."""
@@ -61,6 +68,12 @@ class WorkerProcess:
         except OSError:
             raise EOFError from None
         return None
+
+    def tell(self, view: NodeView) -> None:
+        if view != self._view:
+            self._view = view
+            with suppress(OSError):
+                self._pipe.send(view)
 
     def ask_to_stop(self, is_paused: bool) -> None:
         with suppress(OSError):
@@ -75,12 +88,14 @@ class WorkerProcess:
 
 def _work(pipe: Connection) -> None:
     os.set_inheritable(pipe.fileno(), False)
-    config, request, run_id, share_url = pipe.recv()
+    config, request, run_id, share_url, view = pipe.recv()
     stop = threading.Event()
 
     def stop_when_told() -> None:
         with suppress(EOFError, OSError):
-            run.is_paused |= pipe.recv()
+            while isinstance(message := pipe.recv(), NodeView):
+                run.view = message
+            run.is_paused |= message
         stop.set()
         time.sleep(STOP_WITHIN_SECONDS)
         os.killpg(0, signal.SIGKILL)  # its own session; its children end when it does
@@ -91,7 +106,7 @@ def _work(pipe: Connection) -> None:
 
     # A run that the server does not know of began while that was out of reach.
     offers = Offers(FleetClient(), config.node, share_url) if share_url and run_id else None
-    run = NodeRun(config, request, send, offers)
+    run = NodeRun(config, request, send, offers, view)
     spawn(stop_when_told)
     logger = logging.getLogger("stagein")
     logger.addHandler(logging.StreamHandler())

@@ -180,6 +180,7 @@ def test_the_command_shows_no_secret_and_exits_2_for_a_bad_config(stagein, tmp_p
     assert "--node: 'a b' cannot be" in stagein("node", file, "--node", "a b", expect=2).stderr
     assert stagein("node", file, "--check", "--json").json["datasets"] == [
         {"name": "a", "source": "https://host/a", "dest": str(tmp_path / "r/a"), "cron": None}
+        | {"audit_cron": None, "on_demand": False}
     ]
 
 

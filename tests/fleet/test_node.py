@@ -155,3 +155,27 @@ def test_export_sends_to_s3_what_has_changed(s3, tmp_path):
         assert pq.read_table(io.BytesIO(exported()))["path"].to_pylist() == [name]
         s3.put(sent, b"not sent again")
         assert exported() == b"not sent again"
+
+
+def test_a_schedule_leaves_an_absent_data_set_alone(tmp_path):
+    config = load_config(write_config(tmp_path, data='cron = "@daily"\non_demand = true'))
+    absent = {"data"}
+    statuses = map(read_status, config.datasets.values())
+    scheduler = Scheduler(config, statuses, 0, absent.__contains__)
+    assert scheduler.due(0) is None
+    assert scheduler.due(1.5 * DAY) is None
+    assert scheduler.start_time(RunRequest("stage", ("data",)), 2 * DAY) is None
+    absent.clear()
+    assert not scheduler.due(2.5 * DAY).stages_absent
+
+
+def test_a_slow_audit_gives_way_to_a_job_that_asks(stagein, tmp_path):
+    for name in ("slow", "wanted"):
+        write_version(tmp_path / name, {"a": bytes(1_000_000)})
+    sync(Job(tmp_path / "slow", tmp_path / "root/slow"))
+    audited = 'audit_cron = "* * * * * *"\naudit_rate = 1000'
+    node = stagein.start("node", write_config(tmp_path, slow=audited, wanted="on_demand = true"))
+    until((tmp_path / "root/slow/.stagein/owner.json").exists)
+    stagein("hold", tmp_path / "root/wanted", "--", "true")
+    read_up_to(node, "slow: its audit begins again")
+    until((tmp_path / "root/slow/.stagein/owner.json").exists)
