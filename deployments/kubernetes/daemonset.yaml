@@ -58,16 +58,17 @@ spec:
             - secretRef: { name: stagein }
           ports:
             - { name: share, containerPort: 7070 }
+            - { name: metrics, containerPort: 9770 }
           # They ask whether the node runs, not whether its data is ready: that may take hours.
           startupProbe:
-            tcpSocket: { port: share }
+            httpGet: { path: /healthz, port: metrics }
             periodSeconds: 5
             failureThreshold: 120
           readinessProbe:
-            tcpSocket: { port: share }
+            httpGet: { path: /healthz, port: metrics }
             timeoutSeconds: 5
           livenessProbe:
-            tcpSocket: { port: share }
+            httpGet: { path: /healthz, port: metrics }
             periodSeconds: 30
             timeoutSeconds: 10
             failureThreshold: 4

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import socket
 import subprocess
 
 import pytest
@@ -76,7 +75,8 @@ def start(tmp_path):
 def test_nodes_stage_and_feed_each_other_and_the_job_waits_and_holds(
     kubernetes, s3, prefect_server, start, stagein, tmp_path
 ):
-    source, port = s3.new_url(), servers.free_port()
+    source = s3.new_url()
+    ports = {port: str(servers.free_port()) for port in ("7070", "9770")}
     upload_version(s3, source, {"a": b"first" * 1000})
     secret = s3.env | prefect_server.env | {"STAGEIN_SHARE_TOKEN": secrets.token_hex(16)}
     literals = (f"--from-literal={name}={value}" for name, value in secret.items())
@@ -87,15 +87,14 @@ def test_nodes_stage_and_feed_each_other_and_the_job_waits_and_holds(
 
     def local(pod):
         node = pod["spec"]["nodeName"]
-        here = {"0.0.0.0": addresses[node], "7070": str(port), "50G": "1M"}
+        here = {"0.0.0.0": addresses[node], "50G": "1M", **ports}
         here["s3://corpora/nemotron"] = source
         return LocalPod(kubernetes, pod, tmp_path / node, addresses[node], here)
 
     def passes(node, container, probe):
-        ports = {one["name"]: one["containerPort"] for one in container["ports"]}
-        assert ports[container[probe]["tcpSocket"]["port"]] == 7070
-        with socket.socket() as client:
-            return client.connect_ex((addresses[node], port)) == 0
+        asked = container[probe]["httpGet"]
+        named = {one["name"]: ports[str(one["containerPort"])] for one in container["ports"]}
+        return servers.answers(f"http://{addresses[node]}:{named[asked['port']]}{asked['path']}")
 
     def start_node(node):
         pod = local(pods_of(kubernetes, "DaemonSet")[node])
