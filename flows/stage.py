@@ -51,6 +51,8 @@ def stage(
     decompress: bool = False,
     wait: float | str = 0,
     drain: bool = False,
+    keep_previous: bool = False,
+    expect: str | None = None,
 ) -> SyncResult:
     """Stage a manifest's data into a folder, or bring that folder up to date.
 
@@ -83,6 +85,8 @@ def stage(
         decompress: Decompress the MDS shards of a packed set, a folder or a list.
         wait: How long to wait for jobs that hold `dest`, such as 2h.
         drain: While it waits, new jobs wait for the update.
+        keep_previous: Keep what an update replaces or prunes, for `stagein rollback`.
+        expect: Refuse to publish any other version than this.
     """
     job = Job.from_keywords(**locals())
     with reporting_sync(job) as report:

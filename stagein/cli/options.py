@@ -25,6 +25,7 @@ _FLAGS = {
     "--prune": "remove files that stagein wrote and the manifest no longer names",
     "--overwrite": "move someone else's file that is in the way to .stagein/displaced/",
     "--replace": "if an update does not fit beside the old files, delete those first",
+    "--keep-previous": "keep what an update replaces or prunes, for `stagein rollback`",
     "--allow-older": "accept an older `created` from the same `host`",
     "--keep-compressed": "keep MDS shards compressed, in place of raw",
     "--decompress": "decompress the MDS shards of a packed set, a folder or a list",
@@ -47,6 +48,7 @@ def add_sync_options(parser: argparse.ArgumentParser) -> None:
     for flag, purpose in _GLOBS.items():
         add(flag, action="append", metavar="GLOB", help=f"{purpose}; repeatable")
     add("--split", metavar="I/N", help="only the Ith of N shares of the shards, counted from 0")
+    add("--expect", metavar="VERSION", help="refuse to publish any other version")
     for flag, purpose in _FLAGS.items():
         add(flag, action="store_true", help=purpose)
     add("--wait", type=seconds_argument, metavar="S", help="wait this long for jobs that hold DEST")

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from stagein.destination.layout import Destination
 from stagein.destination.part import parse_split
+from stagein.destination.readiness import require_version
 from stagein.errors import UsageError
 from stagein.model import PIECE_BYTES, Copy, Item
 from stagein.sources import ReadPolicy, absolute_url, redact
@@ -48,6 +49,8 @@ class SyncOptions:
     retry_for: float = 900.0
     wait: float = 0.0
     drain: bool = False
+    keep_previous: bool = False
+    expect: str | None = None
     keep_mtimes: bool = False
     requester_pays: bool = False
     dask: str | None = field(default=None, repr=False)
@@ -67,6 +70,8 @@ class SyncOptions:
             raise UsageError("--wait must be a length of time, such as 2h, or 0.")
         if self.drain and not self.wait:
             raise UsageError("--drain needs --wait, which says how long jobs may be kept waiting.")
+        if self.expect is not None:
+            require_version(self.expect)
         if self.decompress and self.keep_compressed:
             raise UsageError("--decompress and --keep-compressed contradict each other. Give one.")
 

@@ -1,31 +1,29 @@
 """What `sync` would do, without a lock and without a change."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stagein.destination.collisions import InTheWay
-from stagein.destination.disk_space import free_bytes
+from stagein.destination.disk_space import bytes_under, free_bytes
 from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
-from stagein.destination.records import Record, entry_digest, version_from
 from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import DestinationError
-from stagein.manifests.version import known_version
-from stagein.model import FileEntry, Kind, Manifest, Untar
-from stagein.shards.files import STATED_KINDS
+from stagein.model import Kind, Manifest, Untar
 from stagein.sources import open_source
 from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.plan import is_up_to_date
-from stagein.staging.preflight import final_digests, preflight
+from stagein.staging.preflight import preflight
 from stagein.staging.reading import read_source
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import disk_estimate, select
 from stagein.staging.sync import read_manifest
+from stagein.staging.versions import allowed_plan, foreseen_version
 from stagein.staging.whole import plan_keeping_whole
 from stagein.transfer.unzip import may_be_zip, zip_sizes
 from stagein.units import counted
@@ -69,7 +67,9 @@ def preview_manifest(source: str, options: SyncOptions) -> Preview:
     size = sum(item.size or 0 for item in manifest.items) if sized else None
     peak = _peak_disk(manifest, options) if sized else None
     changes = [Change("add", item.path, "new", item.size) for item in manifest.items]
-    return Preview(*_described(manifest), changes, 0, size, peak, version=_version(manifest, {}))
+    return Preview(
+        *_described(manifest), changes, 0, size, peak, version=foreseen_version(manifest, {})
+    )
 
 
 def _peak_disk(manifest: Manifest, options: SyncOptions) -> int | None:
@@ -93,7 +93,7 @@ def preview(job: Job) -> Preview:
         TemporaryDirectory() as scratch,
     ):
         inventory = Inventory(job.destination, job.options.mutable_globs, Path(scratch))
-        plan = plan_keeping_whole(job, manifest, source, inventory)
+        plan = allowed_plan(job, plan_keeping_whole(job, manifest, source, inventory))
         free = free_bytes(job.destination.root)
         problems = [str(todo.refusal) for todo in plan.pending if todo.refusal]
         try:
@@ -105,12 +105,15 @@ def preview(job: Job) -> Preview:
             problems.append(str(error))
         plan = with_reuse(job, plan)
         is_current = is_up_to_date(job, plan, read_only=True)
-        version = _version(plan.manifest, plan.present)
+        version = foreseen_version(plan.manifest, plan.present)
         changes, dropped = list(fetches(job, plan)), list(leftovers(job, plan))
-    if plan.pending and plan.disk_needed + job.options.min_free > free:
+    missing = plan.disk_needed + job.options.min_free - free if plan.pending else 0
+    if missing > 0 and missing > bytes_under(job.destination.previous):
         problems.append("The destination's disk has too little room.")
     waiting = waiting_update(job.destination)
     notes = [str(waiting)] if waiting else []
+    if missing > 0 and missing <= bytes_under(job.destination.previous):
+        notes.append("It would delete the kept previous version, to make room.")
     if dropped and not job.options.prune:
         left = counted(len(dropped), "file")
         notes.append(f"It would keep {left} that the manifest no longer names; see --prune.")
@@ -129,21 +132,6 @@ def preview(job: Job) -> Preview:
         waiting=waiting,
         version=plan.receipt.version if is_current and plan.receipt else version,
     )
-
-
-def _version(manifest: Manifest, present: Mapping[str, Record]) -> str | None:
-    """The version that `pack` stated, or that follows from the hashes of all the files."""
-    if manifest.kind in STATED_KINDS:  # their indexes count, and are made from the shards
-        return None
-    total = 0
-    for item in manifest.items:
-        if record := present.get(item.identity):
-            total += int(record.header.digest, 16)
-        elif sha256 := final_digests(item).get("sha256"):
-            total += entry_digest(FileEntry(item.path, "file", sha256=sha256))
-        else:
-            return known_version(manifest)
-    return version_from(total)
 
 
 def _described(manifest: Manifest) -> tuple[Kind, str, str, int | None]:

@@ -19,7 +19,7 @@ from stagein.destination.inventory import Inventory
 from stagein.destination.lock import locked, read_locked
 from stagein.destination.publish import Published, Version, publish
 from stagein.destination.receipt import Receipt, read_receipt
-from stagein.destination.records import Record
+from stagein.destination.records import Record, version_of
 from stagein.destination.waiting import Wait
 from stagein.errors import (
     SHOWN_IN_A_MESSAGE,
@@ -52,6 +52,7 @@ from stagein.staging.selection import named_items
 from stagein.staging.staged_source import original_of
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
+from stagein.staging.versions import allowed_plan, is_unconfirmed, may_publish
 from stagein.staging.whole import plan_keeping_whole
 from stagein.transfer.stream import TransferContext
 from stagein.transfer.window import Window
@@ -235,7 +236,10 @@ class SyncRun:
         return self._version
 
     def publish(self) -> None:
-        options = self.job.options
+        options, records = self.job.options, [*self._version.records, self._version.derived]
+        with self._guard("Cannot publish"):
+            if not may_publish(self.job, self.plan, version_of(records)):
+                return
         if options.prune and not is_judged_early(self.job, self.plan):
             with self._guard("Cannot publish"):
                 confirm_unless_related(self.job, self.plan, self._version.records)
@@ -250,6 +254,7 @@ class SyncRun:
                 prune=options.prune,
                 unselected=self.plan.unselected,
                 wait=Wait(options.wait, options.drain),
+                keep_previous=options.keep_previous,
             )
 
     @property
@@ -282,7 +287,9 @@ class SyncRun:
         source = open_source(manifest.data_urls, self._data_policy)
         self._source = self._resources.enter_context(closing(source))
         plan = plan_keeping_whole(self.job, manifest, self._source, self._inventory)
-        self.plan = first_part_of(self.job, plan, self._source, self._inventory)
+        self.plan = allowed_plan(self.job, plan)
+        if not is_unconfirmed(self.job, self.plan):  # or a part of any version would be published
+            self.plan = first_part_of(self.job, self.plan, self._source, self._inventory)
 
     def _is_up_to_date_for_a_reader(self, manifest: Manifest) -> bool:
         """Plans without the right to write, which a sync with nothing to change does not need."""
