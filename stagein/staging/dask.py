@@ -17,7 +17,8 @@ from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import cancel_scope, is_cancelled, raise_if_cancelled
 from stagein.runtime.threads import repeating
 from stagein.sources import redact
-from stagein.staging.remote import RemoteRunner
+from stagein.staging.peering import Peering
+from stagein.staging.remote import Fetched, RemoteRunner
 from stagein.staging.steps import Step
 
 _CONNECT_SECONDS = 5
@@ -63,8 +64,11 @@ def _is_not_dasks(record: logging.LogRecord) -> bool:
 
 
 class Cluster:
-    def __init__(self, client: Any, remote: RemoteRunner, tally: Tally, progress: Progress) -> None:
+    def __init__(
+        self, client: Any, remote: RemoteRunner, tally: Tally, progress: Progress, peering: Peering
+    ) -> None:
         self._client, self._remote, self._tally, self._progress = client, remote, tally, progress
+        self._peering = peering
         # Twice the threads, so that no worker waits for its next step.
         self.width: int = 2 * max(sum(client.nthreads().values()), 1)
         self._had_workers_at = time.monotonic()
@@ -82,10 +86,11 @@ class Cluster:
                 ) from None
             if isinstance(outcome, StageinError):
                 raise outcome
-            self._tally.add(outcome)
+            self._tally.add(outcome.size)
+            self._peering.count(outcome.from_peers)
             self._progress.advance(step.size, bar)
 
-    def _submit(self, payload: "_Payload") -> int | StageinError:
+    def _submit(self, payload: "_Payload") -> Fetched | StageinError:
         from distributed import Event
 
         future = self._client.submit(_on_worker, payload, key=payload.key)
@@ -94,7 +99,7 @@ class Cluster:
         while not is_cancelled():
             if ended.wait(_POLL_SECONDS):
                 with suppress(TimeoutError):  # its worker may be lost, and the result with it
-                    outcome: int | StageinError = future.result(timeout=_ANSWER_SECONDS)
+                    outcome: Fetched | StageinError = future.result(timeout=_ANSWER_SECONDS)
                     return outcome
             self._require_workers(self._remote.options.stall_timeout)
         Event(payload.key, self._client).set()  # type: ignore[no-untyped-call]
@@ -118,7 +123,7 @@ class _Payload:
         self.key = f"stagein-{uuid.uuid4().hex}"  # names its task, and the event that stops it
 
 
-def _on_worker(payload: _Payload) -> int | StageinError:
+def _on_worker(payload: _Payload) -> Fetched | StageinError:
     """Dask cannot interrupt a task, so it watches an event. An error is returned, not logged."""
     from distributed import Event, get_client
 

@@ -1,11 +1,13 @@
 """Runs steps in another process: a child of this one, or a Dask worker."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.layout import Destination
@@ -29,6 +31,11 @@ MOST_PROCESSES = 16
 _kept_open = ExitStack()
 
 
+class Fetched(NamedTuple):
+    size: int
+    from_peers: Counter[str]  # a part of it, by the peer's URL
+
+
 @dataclass(frozen=True)
 class RemoteRunner:
     """What a step needs, pickled for a process that sees the destination at the same path."""
@@ -38,14 +45,13 @@ class RemoteRunner:
     data_urls: tuple[str, ...] = field(repr=False)
     folders: NamedFolders = field(default=NamedFolders(), repr=False)
 
-    def run(self, step: Step) -> int:
-        """Returns the bytes fetched."""
-        with self.opened() as (runner, tally):
+    def run(self, step: Step) -> Fetched:
+        with self.opened() as (runner, tally, from_peers):
             runner.run(step)
-        return tally.total
+        return Fetched(tally.total, from_peers)
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[StepRunner, Tally]]:
+    def opened(self) -> Iterator[tuple[StepRunner, Tally, Counter[str]]]:
         """Yields a runner that resumes no file, since a lost worker may still be writing."""
         tally = Tally()
         policy = self.options.read_policy(tally.add)
@@ -59,7 +65,8 @@ class RemoteRunner:
             context = TransferContext(
                 source, window, space, *how, parents if self.folders.urls else None
             )
-            yield StepRunner(self.destination, context, Progress(), lambda _: False), tally
+            runner = StepRunner(self.destination, context, Progress(), lambda _: False)
+            yield runner, tally, parents.received
 
 
 class BatchProcesses:
@@ -115,4 +122,4 @@ def _fetch(remote: RemoteRunner, pending: tuple[Pending, ...]) -> tuple[dict[str
 @cache
 def _runner_for(remote: RemoteRunner) -> tuple[StepRunner, Tally]:
     """A child's one runner, which keeps its connections from batch to batch."""
-    return _kept_open.enter_context(remote.opened())
+    return _kept_open.enter_context(remote.opened())[:2]

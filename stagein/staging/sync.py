@@ -316,7 +316,7 @@ class SyncRun:
             from stagein.staging.dask import Cluster, dask_client
 
             cluster = Cluster(
-                keep(dask_client(job.options.dask)), remote, self.tally, self.progress
+                keep(dask_client(job.options.dask)), remote, self.tally, self.progress, self.peering
             )
             self._run_step, self.width = cluster.run, cluster.width
             return

@@ -86,3 +86,10 @@ def test_without_the_extra(stagein, transfer_source, dest, tmp_path):
     arguments = transfer_source.source, dest, "--dask", "tcp://127.0.0.1:1"
     result = stagein("sync", *arguments, env={"PYTHONPATH": tmp_path}, expect=2)
     assert "stagein[dask]" in result.stderr
+
+
+def test_workers_copy_a_staged_folder(stagein, api, cluster, transfer_source, tmp_path):
+    stagein("sync", transfer_source.source, tmp_path / "a", "--no-prefect")
+    result = stagein("sync", tmp_path / "a", tmp_path / "b", "--dask", cluster[0], "--json").json
+    assert tree_of(tmp_path / "b") == transfer_source.expected
+    assert result["bytes_from_peers"] == result["bytes_fetched"] > 0
