@@ -152,9 +152,10 @@ def test_a_disk_that_fills_in_mid_run(stagein, sync, source, server, gate, disk)
 def test_of_two_sets_that_fit_only_alone_one_is_staged(
     stagein, sync, source, server, gate, disk, tmp_path
 ):
-    source.tar("slow", {"member": bytes(30 * MIB)})
+    source.tar("slow.tar", {"member": bytes(30 * MIB)})  # by its name, the plan need not read it
+    server.script.add(faults.call(lambda: gate.wait(120)), "slow.tar")
     first = stagein.start("sync", server.url, disk / "one", "--no-prefect")
-    eventually(lambda: server.script.requests("slow"))
+    eventually(lambda: server.script.requests("slow.tar"))
     (tmp_path / "other").mkdir()
     other = Handmade(tmp_path / "other").file("b", bytes(30 * MIB))
     assert sync(url=other.folder, to=disk / "two", expect=5)["bytes_fetched"] == 0
