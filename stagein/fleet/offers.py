@@ -7,17 +7,15 @@ signed with the share token, so that no edit on the server sends a node to anoth
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import count
 from typing import Any
 
-from prefect.client.schemas.objects import Variable
-
-from stagein.fleet.client import OFFER_TAG, FleetClient, ServerError, offer_tag
+from stagein.fleet.client import OFFER_TAG, PAGE, FleetClient, ServerError, offer_tag
 from stagein.peers.protocol import read_token, signer
 from stagein.peers.tracker import Wanted
 
 FORMAT = 1
-PAGE = 32
 _COMPLETE_TAG = "stagein-complete"
 
 
@@ -71,8 +69,8 @@ class Offers:
     def count(self, wanted: Wanted) -> int:
         return int(self.client.variables("POST", "count", {"variables": self._filter(wanted)}))
 
-    def at(self, wanted: Wanted, offset: int) -> PostedOffer | None:
-        return next(iter(self._read(self._filter(wanted), offset, 1)), None)
+    def page(self, wanted: Wanted, offset: int, limit: int) -> list[PostedOffer]:
+        return self._read(self._filter(wanted), offset, limit)
 
     def newest_first(
         self, wanted: Wanted, offset: int = 0, only_complete: bool = False
@@ -92,18 +90,17 @@ class Offers:
         return list(map(self._offer, self.client.variables("POST", "filter", query)))
 
     def _offer(self, stored: dict[str, Any]) -> PostedOffer:
-        variable = Variable.model_validate(stored)
-        value = variable.value if isinstance(variable.value, dict) else {}
+        value = stored["value"] if isinstance(stored["value"], dict) else {}
         url = str(value.get("url"))
-        is_signed = value.get("signature") == self._signature(variable.name, url)
+        is_signed = value.get("signature") == self._signature(stored["name"], url)
         return PostedOffer(
-            variable.name,
-            str(variable.id),
-            variable.created.timestamp() if variable.created else 0,
+            stored["name"],
+            stored["id"],
+            datetime.fromisoformat(stored["created"]).timestamp(),
             str(value.get("node")),
             str(value.get("dataset")),
             url if is_signed and value.get("format") == FORMAT else None,
-            _COMPLETE_TAG in variable.tags,
+            _COMPLETE_TAG in stored["tags"],
         )
 
     def _tags(self, is_complete: bool) -> list[str]:

@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from stagein.fleet.client import ServerError
-from stagein.fleet.offers import PAGE, Offers, PostedOffer
+from stagein.fleet.client import PAGE, ServerError
+from stagein.fleet.offers import Offers, PostedOffer
 from stagein.fleet.parents import parent_rank
 from stagein.peers.tracker import Fault, Wanted
 from stagein.runtime.cancellation import sleep
@@ -102,13 +102,15 @@ class PrefectSwarm:
             return (offer for offer in found if (offer.created, offer.id) < (own.created, own.id))
 
         def is_past_own(offset: int) -> bool:
-            offer = offers.at(wanted, offset)
-            return not offer or offer.created <= own.created
+            return all(offer.created <= own.created for offer in offers.page(wanted, offset, 1))
 
         # Newer offers come first. Bisecting past them keeps the cost from growing with the fleet.
-        total = offers.count(wanted)
+        newest = offers.page(wanted, 0, PAGE)
+        total = len(newest) if len(newest) < PAGE else offers.count(wanted)
         start = PAGE * bisect_left(range(PAGE, total, PAGE), True, key=is_past_own)
-        found = enumerate(offers.newest_first(wanted, start), start)
+        found = enumerate(
+            newest if total == len(newest) else offers.newest_first(wanted, start), start
+        )
         offset, nearest = next(((at, one) for at, one in found if any(earlier([one]))), (0, None))
         if nearest is None:
             return

@@ -71,7 +71,7 @@ def test_the_simulation_shares_a_rate_among_children():
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [LARGE, 10 * PIECE_BYTES])
 def test_a_node_finds_its_parent_without_reading_the_whole_fleet(nodes, size, monkeypatch):
-    swarms, rows, ask = [nodes.join(rank, size) for rank in range(136)], [], nodes.client.variables
+    swarms, rows, ask = [nodes.join(rank, size) for rank in range(80)], [], nodes.client.variables
 
     def counting(*arguments):
         answer = ask(*arguments)
@@ -79,11 +79,13 @@ def test_a_node_finds_its_parent_without_reading_the_whole_fleet(nodes, size, mo
         return answer
 
     monkeypatch.setattr(nodes.client, "variables", counting)
+    for module in ("offers", "tracker"):
+        monkeypatch.setattr(f"stagein.fleet.{module}.PAGE", 8)
     assert swarms[0].parents() == []
-    for rank in (1, 2, 5, 6, 7, 8, 39, 40, 41, 103, 104, 135):
+    for rank in (1, 2, 5, 6, 7, 8, 39, 40, 41, 71, 72, 79):
         rows.clear()
         assert swarms[rank].parents()[0] == url(parent_rank(rank, size))
-        assert len(rows) < 100
+        assert len(rows) < 50
 
 
 @pytest.mark.parametrize("size", [LARGE, 1])
