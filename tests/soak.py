@@ -1,4 +1,4 @@
-"""`make soak`: kill a stage, an update and a repair at random, then at each change to the disk."""
+"""`make soak`: kill each scene of tests/crash/ at random, then at each change to the disk."""
 
 import argparse
 import math

@@ -25,7 +25,7 @@ from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
 from stagein.staging.selection import top_folder
-from stagein.staging.versions import final_digests as final_digests
+from stagein.staging.versions import final_digests, is_unconfirmed
 from stagein.tree import is_folder, lstat, walk
 from stagein.units import format_size
 
@@ -168,9 +168,14 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
     space.make_room = partial(make_room, destination)
     try:
         space.reserve(needed, inodes)
-    except DestinationError:
+    except DestinationError as error:
         if not job.options.replace or any(todo.refusal for todo in plan.pending):
             raise
+        if is_unconfirmed(job, plan):
+            raise DestinationError(
+                f"{error} With --expect, --replace deletes nothing here: this source's version "
+                "shows only once it is fetched."
+            ) from None
         gain = sum(entry.size for entry, _ in _outdated(job, plan))
         room = free_bytes(destination.root) + bytes_under(destination.previous)
         if room + gain < needed + job.options.min_free:

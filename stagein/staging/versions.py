@@ -18,7 +18,7 @@ from stagein.model import Copy, Decompress, FileEntry, Item, Manifest
 from stagein.shards.files import STATED_KINDS
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date
-from stagein.staging.whole import _as_staged
+from stagein.staging.whole import idle_plan
 
 _log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def _staying(job: Job, plan: Plan, left: Abandoned) -> Plan:
         raise DataError(f"{why} Neither is version {expect}, which is expected. {override}")
     if not plan.receipt.origin.part.covers(plan.origin.part):
         raise NotReady(f"{why} The part that is asked for is not staged in {version}. {override}")
-    if not (unchanged := _as_staged(job, plan, set())):
+    if not (unchanged := idle_plan(job, plan, set())):
         raise NotReady(
             f"{why} But {version} is damaged: mend it from a copy, with "
             f"`stagein audit --repair --source`. {override}"

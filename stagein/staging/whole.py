@@ -36,7 +36,7 @@ def plan_keeping_whole(job: Job, whole: Manifest, source: Source, inventory: Inv
     staged = {record.header.identity for record in plan.published if record.header.role == "data"}
     changed = {item.path for item in plan.manifest.items if item.identity not in staged}
     pending = {todo.item.path for todo in plan.pending}
-    if changed and asked.isdisjoint(changed | pending) and (kept := _as_staged(job, plan, asked)):
+    if changed and asked.isdisjoint(changed | pending) and (kept := idle_plan(job, plan, asked)):
         _log.warning(
             "The source has changed, but not in this part, so %s keeps its version. "
             "A sync of the whole updates it.",
@@ -61,7 +61,7 @@ def _forcing(plan: Plan, paths: set[str]) -> Plan:
     return replace(plan, present=present, pending=[*plan.pending, *again.values()])
 
 
-def _as_staged(job: Job, plan: Plan, asked: set[str]) -> Plan | None:
+def idle_plan(job: Job, plan: Plan, asked: set[str]) -> Plan | None:
     """The plan that leaves everything as it is, or None if that is not ready."""
     assert plan.receipt
     origin, items = plan.receipt.origin, plan.manifest.items

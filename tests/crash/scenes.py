@@ -1,4 +1,4 @@
-"""A first stage, an update and a repair, each with the promises that must hold after a crash."""
+"""Each way to change a destination, with the promises that must hold after a crash."""
 
 import gzip
 import os
@@ -8,7 +8,10 @@ from pathlib import Path
 from stagein.destination import work
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import check, is_intact
+from stagein.fleet.config import Dataset
+from stagein.fleet.eviction import Evictor
 from stagein.model import PIECE_BYTES
+from stagein.staging.job import Job
 from tests.crash import victim
 from tests.support.handmade import Handmade, noise, sha256
 from tests.support.trees import tree_of
@@ -26,6 +29,8 @@ def _source(folder):
 
 
 class FirstStage:
+    stride, power_stride, kills = 7, 31, 8  # how closely the tests look; `make soak` takes all
+
     def __init__(self, folder: Path):
         self.source = _source(folder / "source")
         self.start = folder / "start"
@@ -64,6 +69,9 @@ class FirstStage:
         assert not check(destination).problems
         names = [path.name for path in destination.state.rglob("*")]
         assert not [name for name in names if name == "work" or "tmp" in name], names
+
+    def is_done(self, dest):
+        return victim.run(*self.command(dest))["bytes_fetched"] == 0
 
     def may_stand(self, path, content):
         return content in (self.before.get(path), self.after.get(path))
@@ -127,4 +135,112 @@ class Repair(FirstStage):
         """A repair mends file by file, so any mix of damaged and mended files may stand."""
 
 
-SCENES = {"first": FirstStage, "update": Update, "reuse": Reuse, "repair": Repair}
+class KeepPrevious(Update):
+    """An earlier kept version has to go, and the outgoing one must be whole afterwards."""
+
+    stride, power_stride, kills = 13, 41, 3
+
+    def prepare(self):
+        victim.run("sync", self.source.file("d/same", b"at first").folder, self.start)
+        victim.run(
+            "sync", self.source.file("d/same", b"same").folder, self.start, "--keep-previous"
+        )
+        super().prepare()
+
+    def command(self, dest):
+        return *super().command(dest), "--keep-previous"
+
+    def judge(self, dest):
+        super().judge(dest)
+        victim.run("rollback", dest)
+        assert tree_of(dest) == self.before
+        assert not check(Destination(dest)).problems
+
+
+class Rollback(Update):
+    stride, power_stride, kills = 7, 23, 3
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.version = check(Destination(self.start)).version
+        victim.run(*super().command(self.start), "--keep-previous")
+        self.before, self.after = self.after, self.before
+        shutil.rmtree(self.source.folder)
+
+    def command(self, dest):
+        return "rollback", dest
+
+    def judge(self, dest):
+        destination, tree = Destination(dest), tree_of(dest)
+        assert all(self.may_stand(*entry) for entry in tree.items()), "unverified bytes"
+        assert JOBS_FILE.items() <= tree.items(), "a job's file was lost"
+        if not destination.journal.exists():
+            assert check(destination), "not ready, and nothing is being published"
+            assert tree == self.before or self.is_done(dest), "ready, not whole"
+        if not self.is_done(dest):
+            victim.run(*self.command(dest))
+        assert self.is_done(dest)
+        assert not destination.previous.exists()
+
+    def is_done(self, dest):
+        found = check(Destination(dest), expect=self.version)
+        return found.ok and tree_of(dest) == self.after
+
+
+class Remove(KeepPrevious):
+    """Both another removal and a sync must be able to go on from wherever it stopped."""
+
+    stride, power_stride, kills = 5, 13, 3
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        victim.run(*super().command(self.start))
+        self.before = tree_of(self.start)
+
+    def command(self, dest):
+        return "remove", dest
+
+    def judge(self, dest):
+        tree = tree_of(dest)
+        assert JOBS_FILE.items() <= tree.items() <= self.before.items()
+        assert tree == self.before or not check(Destination(dest)), "ready, not whole"
+        copy = shutil.copytree(dest, self.start.with_name("copy"), symlinks=True)
+        victim.run("sync", self.source.folder, copy)
+        assert check(Destination(copy))
+        assert tree_of(copy) == self.before
+        shutil.rmtree(copy)
+        victim.run("remove", dest)
+        assert self.is_done(dest)
+        assert os.listdir(dest) == ["t"]
+
+    def is_done(self, dest):
+        return tree_of(dest) == JOBS_FILE and not check(Destination(dest))
+
+
+class Eviction(Remove):
+    stride, power_stride, kills = 6, 11, 3
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        victim.run("remove", self.start, "--previous")  # which would be room enough
+
+    def command(self, dest):
+        return self.evict, dest
+
+    def evict(self, dest):
+        needy = Dataset("new", Job(self.source.folder, dest.with_name("needy")))
+        needy.job.destination.state.mkdir(parents=True, exist_ok=True)
+        unused = Dataset("old", Job(self.source.folder, dest), on_demand=True)
+        Evictor(needy, [unused]).make_room(JOIN_BYTES)
+
+
+SCENES = {
+    "first": FirstStage,
+    "update": Update,
+    "reuse": Reuse,
+    "repair": Repair,
+    "keep-previous": KeepPrevious,
+    "rollback": Rollback,
+    "remove": Remove,
+    "eviction": Eviction,
+}

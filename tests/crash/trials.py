@@ -59,8 +59,7 @@ def power_loss(scene, folder, stride):
             shutil.copyfile(image, after_loss)
             with mounted(after_loss) as rebooted:
                 if ended:
-                    again = victim.run(*scene.command(rebooted / "dest"))
-                    assert again["bytes_fetched"] == 0, "a finished run did not survive"
+                    assert scene.is_done(rebooted / "dest"), "a finished run did not survive"
                     return kills
                 _judge(scene, rebooted / "dest", f"power loss before change {change}")
             after_loss.unlink()

@@ -12,7 +12,14 @@ import time
 
 from stagein.cli.main import main
 
-PRELOADED = ("cli.sync", "cli.audit", "shards.indexes", "parquet")
+PRELOADED = (
+    "cli.sync",
+    "cli.audit",
+    "cli.remove",
+    "destination.rollback",
+    "shards.indexes",
+    "parquet",
+)
 _CHANGING = {
     f"os.{name}"
     for name in ("rename", "remove", "rmdir", "mkdir", "link", "symlink", "truncate", "chmod")
@@ -44,16 +51,20 @@ def _die_before_change(number):
 
 
 def run(*args, before_change=None, after_seconds=None):
-    """The command's JSON, or None if it was killed before it ended."""
+    """The command's JSON, or None if it was killed before it ended. A function is a command too."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         pid = os.fork()
         if not pid:
             try:
                 os.dup2(out.fileno(), 1)
                 os.dup2(log.fileno(), 2)
-                sys.argv = ["stagein", *map(str, args), "--no-prefect", "--json"]
+                sys.argv = ["stagein", *map(str, args), "--json"]
+                sys.argv += ["--no-prefect"] * (args[0] in ("sync", "audit"))
                 if before_change:
                     _die_before_change(before_change)
+                if callable(args[0]):
+                    print(json.dumps({"ok": True, "result": args[0](*args[1:])}), flush=True)
+                    os._exit(0)
                 main()
             except BaseException:
                 sys.excepthook(*sys.exc_info())
