@@ -40,6 +40,8 @@ split = "0/2"
 first = "val/*"
 decompress = false
 wait = "2h"
+keep_previous = true
+expect = "0123abcd"
 drain = true
 """
 
@@ -79,6 +81,8 @@ def test_every_option_of_sync_is_a_key(load, tmp_path):
         split="0/2",
         first=("val/*",),
         wait=7200,
+        expect="0123abcd",
+        keep_previous=True,
         **dict.fromkeys((*flags, "no_manifest", "require_hashes", "drain"), True),
     )
 
