@@ -4,8 +4,10 @@ Everything is asked for by its item's identity, and a file is checked against it
 open. So an update in mid-read gives the old bytes or none, and a job's file is never given.
 """
 
+import hashlib
 import os
 import re
+import socket
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -41,6 +43,7 @@ from stagein.tree import files_under, has_no_link, lstat
 
 T = TypeVar("T")
 _MOST_PROBLEMS = 20
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 class Extent(NamedTuple):
@@ -78,7 +81,8 @@ class Holdings:
             coming = known.announcement()
         except ValueError:
             raise NotYet from None
-        state = {"receipt": receipt and asdict(receipt), "problems": problems}
+        state: dict[str, object] = {"receipt": receipt and asdict(receipt), "problems": problems}
+        state["folder"] = folder_id(self.destination)
         yield json_line(state | {"coming": list(coming.identities) if coming else []})
         data = (self._summary(each) for each in records if each.record.header.role == "data")
         while block := list(islice(data, MOST_SPANS)):
@@ -247,6 +251,21 @@ class Holdings:
         top = first[0].path.partition("/")[0] if first and first[0].kind == "folder" else None
         is_top = all(entry.path.partition("/")[0] == top for entry in chain(first, entries))
         return header, None, False, top if is_top else None
+
+
+def folder_id(destination: Destination) -> str | None:
+    """Tells a folder from all others, so that a run can know a share of its own DEST.
+
+    Machines from one image may agree in name and inodes, but not in the id of their boot.
+    """
+    try:
+        found = os.stat(destination.root)
+    except OSError:
+        return None
+    machine = socket.gethostname()
+    with suppress(OSError):
+        machine = _BOOT_ID.read_text()
+    return hashlib.sha256(json_line([machine, found.st_dev, found.st_ino])).hexdigest()[:32]
 
 
 def _open_plain(path: Path | str) -> FileIO:

@@ -7,11 +7,13 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple
 
+from stagein.destination.layout import Destination
 from stagein.destination.receipt import Receipt, receipt_of
 from stagein.destination.records import RecordHeader
 from stagein.errors import DataError
 from stagein.model import Item, Manifest, SourceObject, Untar
 from stagein.paths import clean_path, printable
+from stagein.peers.holdings import folder_id
 from stagein.peers.peer import open_peer
 from stagein.peers.protocol import Full, NotYet
 from stagein.runtime.retry import retry
@@ -54,6 +56,10 @@ class Holding(NamedTuple):
     problems: list[str]
     items: list[StagedItem]
     coming: list[str]  # the identities that a sync there is fetching
+    folder: str | None  # its `folder_id`
+
+    def is_of(self, destination: Destination | None) -> bool:
+        return bool(destination and self.folder and self.folder == folder_id(destination))
 
 
 def proof_at_peer(proof: str) -> str:
@@ -67,7 +73,7 @@ def read_holding(url: str, policy: ReadPolicy) -> Holding:
             state = json.loads(next(lines))
             items = [_item(url, *summary) for line in lines for summary in json.loads(line)]
         receipt = state["receipt"] and receipt_of(state["receipt"])
-        return Holding(receipt, state["problems"], items, state["coming"])
+        return Holding(receipt, state["problems"], items, state["coming"], state.get("folder"))
 
     return retrying(lambda: retry(read, repeat(0), _should_wait), redact(url))
 

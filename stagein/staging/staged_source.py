@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
@@ -23,7 +23,8 @@ from stagein.model import Item, Manifest, Untar
 from stagein.peers.peer import is_staged
 from stagein.peers.staged import Holding, StagedItem, StagedManifest, read_holding
 from stagein.shards.files import STATED_KINDS, is_index
-from stagein.sources import redact
+from stagein.sources import ReadPolicy, redact
+from stagein.sources.failures import Denied
 from stagein.sources.redaction import host_label
 from stagein.sources.urls import LOCAL, protocol_of
 from stagein.staging.job import SyncOptions, source_url
@@ -42,25 +43,29 @@ def with_staged_folders(
     """Reads a staged SOURCE by its records, and any other with `read`, given the plain mirrors."""
     policy, source = options.read_policy(), source_url(source)
     mirrors = [source_url(url) for url in options.mirrors]
-    folders = [url for url in mirrors if is_staged(url, policy)]
+    folders = [url for url in mirrors if not _is_at(url, destination) and is_staged(url, policy)]
     plain = tuple(url for url in mirrors if url not in folders)
     is_staged_source = not options.no_manifest and is_staged(source, policy)
     if is_staged_source and not _is_read_by_its_manifest(source, options, destination):
-        if destination and protocol_of(source) == LOCAL and Destination.at(source) == destination:
-            raise UsageError(f"{source} is both SOURCE and DEST. Give the place that it came from.")
+        holding = read_holding(source, policy)
+        if holding.is_of(destination):
+            raise UsageError(
+                f"{redact(source)} is both SOURCE and DEST. Give the place that it came from."
+            )
         if plain:
             raise UsageError(
                 f"{redact(source)} is a staged folder, so --from must name other staged "
                 f"folders, and {redact(plain[0])} is none. Give the manifest as SOURCE."
             )
-        return _copy_of(source, read_holding(source, policy), options, folders)
+        return _copy_of(source, holding, options, list(_holdings(folders, policy, destination)))
     try:
         manifest = read(replace(options, mirrors=plain))
     except (SourceError, ManifestError):  # one that does not name its files needs a listing
         if not (on_disk := tuple(url for url in folders if protocol_of(url) == LOCAL)):
             raise
         manifest = read(replace(options, mirrors=plain + on_disk))
-    return _with_mirrors(manifest, folders, options) if folders else manifest
+    holdings = _holdings(folders, policy, destination)
+    return _with_mirrors(manifest, holdings, options) if holdings else manifest
 
 
 def manifest_digest(manifest: Manifest) -> str:
@@ -76,6 +81,29 @@ def at_origin(manifest: Manifest, items: Sequence[Item]) -> list[Item]:
     """Those that the origin must have, since no staged folder that was named does."""
     offered = manifest.offered if isinstance(manifest, StagedManifest) else frozenset()
     return [item for item in items if item.identity not in offered]
+
+
+def _is_at(url: str, destination: Destination | None) -> bool:
+    return protocol_of(url) == LOCAL and Destination.at(url) == destination
+
+
+def _holdings(
+    folders: Sequence[str], policy: ReadPolicy, destination: Destination | None
+) -> dict[str, Holding | None]:
+    """What each mirror holds, or None for one that may answer later.
+
+    A share of DEST is left out, since the run would wait there for its own pieces.
+    """
+    holdings: dict[str, Holding | None] = {}
+    for url in folders:
+        try:
+            if not (holding := read_holding(url, policy)).is_of(destination):
+                holdings[url] = holding
+        except SourceError as error:
+            _log.warning("A mirror failed: %s", error)
+            if not isinstance(error, Denied):
+                holdings[url] = None
+    return holdings
 
 
 def _is_read_by_its_manifest(
@@ -162,13 +190,12 @@ def _require_usable(
         )
 
 
-def _with_mirrors(manifest: Manifest, folders: Sequence[str], options: SyncOptions) -> Manifest:
+def _with_mirrors(
+    manifest: Manifest, folders: Mapping[str, Holding | None], options: SyncOptions
+) -> Manifest:
     digest, offered, copies = digest_of(manifest), set[str](), dict[str, StagedItem]()
-    for url in reversed(folders):
-        try:
-            holding = read_holding(url, options.read_policy())
-        except SourceError as error:
-            _log.warning("A mirror failed: %s", error)
+    for url, holding in reversed([*folders.items()]):
+        if not holding:
             continue
         offered.update(holding.coming)
         origin = holding.receipt and holding.receipt.origin

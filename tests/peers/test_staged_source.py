@@ -196,3 +196,27 @@ def test_options_that_a_copy_cannot_honour_are_refused(small, tmp_path, dest):
         stage(ready, dest, mirrors=[small.folder])
     with pytest.raises(UsageError, match="both SOURCE and DEST"):
         stage(ready, ready)
+
+
+def test_a_share_of_dest_is_no_source_and_is_not_waited_for(small, share, dest):
+    stage(small.folder, dest)
+    with pytest.raises(UsageError, match="both SOURCE and DEST"):
+        stage(url := share(dest), dest)
+    small.file("notes.txt", b"new").save(created="2026-02-01 00:00:00")
+    assert stage(small.folder, dest, mirrors=[url]).bytes_from_peers == 0
+    assert tree_of(dest) == small.expected
+
+
+def test_dest_as_its_own_mirror_is_read_as_plain_files(source, tmp_path):
+    (alone := tmp_path / "alone").mkdir()
+    for name in ("notes.txt", "more.txt"):
+        shutil.move(source.file(name, name.encode()).folder / "manifest.json", alone / "m.json")
+        assert stage(alone / "m.json", source.folder, mirrors=[source.folder]).staged == 1
+
+
+def test_a_mirror_that_refuses_the_token_gives_one_warning(small, share, tmp_path, dest, caplog):
+    stage(small.folder, ready := tmp_path / "ready")
+    url = share(ready)
+    os.environ["STAGEIN_SHARE_TOKEN"] = "another-token"
+    stage(small.folder, dest, mirrors=[url])
+    assert caplog.text.count("refuses the token") == 1
