@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from stagein.destination.readiness import is_version
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.request import FLAGS, RunRequest
 from stagein.fleet.status import AUDIT_HELD, HELD, DatasetResult, DatasetStatus
@@ -170,11 +171,13 @@ class Scheduler:
     def _may_be_behind(self, status: DatasetStatus) -> bool:
         """Whether to sync it at the start. A work area is an update that is not published yet."""
         dataset = self._config.datasets[status.dataset]
+        expect = dataset.job.options.expect
         return not status.absent and (
             not status.ready
             or status.failing_since is not None
             or dataset.schedule is not None
             or status.source != dataset.job.shown_source
+            or (expect is not None and not is_version(expect, status.version or ""))
             or dataset.job.destination.work.exists()
         )
 

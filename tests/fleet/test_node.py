@@ -92,6 +92,18 @@ def test_the_scheduler_has_no_backlog_and_leaves_alone_what_is_ready(tmp_path):
     assert scheduler.due(10 * DAY + 600, is_connected=True) is None
 
 
+def test_a_pin_that_changed_while_the_node_was_down_is_followed_at_its_start(tmp_path):
+    write_version(tmp_path / "data", {"a": b"first"})
+    staged = sync(Job(tmp_path / "data", tmp_path / "root/data")).version
+
+    def due_with(version):
+        config = load_config(write_config(tmp_path, data=f'expect = "{version}"'))
+        return Scheduler(config, map(read_status, config.datasets.values()), 0).due(0)
+
+    assert due_with(staged[:6]) is None
+    assert due_with("0" * 12) == RunRequest("stage", ("data",))
+
+
 def test_a_run_covers_only_what_was_due_when_it_began_and_cancel_drops_no_update(tmp_path):
     config = load_config(write_config(tmp_path, daily='cron = "@daily"\njitter = 0'))
     scheduler = Scheduler(config, map(read_status, config.datasets.values()), 0)
