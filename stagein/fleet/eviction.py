@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from stagein.destination.activity import writer_of
 from stagein.destination.disk_space import bytes_under, free_bytes
+from stagein.destination.history import abandoned_version
 from stagein.destination.hold import is_held
 from stagein.destination.last_use import last_use
 from stagein.destination.layout import Destination
@@ -59,9 +60,12 @@ class Evictor:
                 return chosen
         if on_demand := [one for one in self._neighbours() if one.on_demand]:
             busy = ", ".join(one.name for one in on_demand if self._is_in_use(one))
+            back = ", ".join(one.name for one in on_demand if _is_rolled_back(one))
             self.refusal = (
                 f"Eviction could free only {format_size(total)} of the {format_size(missing)} "
-                "that are missing." + f" In use or waited for: {busy}." * bool(busy)
+                "that are missing."
+                + f" In use or waited for: {busy}." * bool(busy)
+                + f" Rolled back, so kept until `stagein fleet remove`: {back}." * bool(back)
             )
         return []
 
@@ -71,7 +75,7 @@ class Evictor:
         kept = {one.name: bytes_under(one.job.destination.previous) for one in idle}
         yield from (_Candidate(one, False, kept[one.name]) for one in idle if kept[one.name])
         for one in idle:
-            if one.on_demand and not self._is_in_use(one):
+            if one.on_demand and not (self._is_in_use(one) or _is_rolled_back(one)):
                 with suppress(DestinationError):  # what cannot be read cannot be removed either
                     size = preview_removal(one.job.destination).bytes_freed
                     yield _Candidate(one, True, size - kept[one.name])
@@ -109,6 +113,13 @@ class Evictor:
             log.warning("%s stays. %s", dataset.name, error)
             return False
         return True
+
+
+def _is_rolled_back(dataset: Dataset) -> bool:
+    """Such a one stays: staged again, it would be the version that the rollback left."""
+    with suppress(DestinationError, OSError):
+        return bool(abandoned_version(dataset.job.destination))
+    return False
 
 
 def _device_of(folder: Path) -> int | None:

@@ -10,6 +10,7 @@ import pytest
 from stagein.destination.demand import socket_of
 from stagein.destination.disk_space import free_bytes
 from stagein.destination.last_use import record_use
+from stagein.destination.rollback import roll_back
 from stagein.destination.room import room_scope
 from stagein.errors import DestinationError
 from stagein.fleet.config import load_config
@@ -137,6 +138,25 @@ def test_nothing_goes_unless_that_is_enough_and_kept_versions_go_first(site):
     assert sync_evicting(datasets, "other").ok  # one that no job has held goes before `old`
     assert "new" not in here(site)
     assert {"fixed", "small", "other"} <= here(site)
+
+
+def test_a_data_set_that_was_rolled_back_stays_until_its_next_update(site):
+    datasets = configure(site, back=1, needy=1)
+    job = datasets["back"].job.with_options(keep_previous=True)
+    sync(datasets["needy"].job)
+    sync(job)
+    write_version(site / "back", {"data": b"bad"})
+    sync(job)
+    roll_back(job.destination)
+    evictor = Evictor(datasets["needy"], datasets.values())
+    evictor.make_room(1000)
+    assert here(site) == {"back", "needy"}
+    assert "Rolled back" in evictor.refusal
+
+    write_version(site / "back", {"data": b"mended"})
+    sync(datasets["back"].job)
+    evictor.make_room(1000)
+    assert here(site) == {"needy"}
 
 
 def test_data_on_another_disk_is_not_evicted(site, tmp_path):
