@@ -21,7 +21,8 @@ spec:
       initContainers:
         - name: wait-for-data
           image: registry.example.com/stagein:1
-          command: [stagein, check, /scratch/data/nemotron, --wait, 30m]
+          # Unlike `check`, `hold` asks the node for a data set that is on demand.
+          command: [stagein, hold, /scratch/data/nemotron, --wait, 30m, --, "true"]
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - { name: data, mountPath: /scratch/data, readOnly: true }

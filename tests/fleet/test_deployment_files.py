@@ -3,8 +3,12 @@ import re
 import shlex
 import subprocess
 
+import pytest
+import yaml
+
 from stagein.fleet.config import load_config
-from tests.fleet.rig import PASSWORD, compose_services
+from tests.fleet.rig import PASSWORD, compose_services, is_ready
+from tests.fleet.sources import write_version
 from tests.support.command import STAGEIN, require
 from tests.support.trees import CHECKOUT
 
@@ -26,6 +30,18 @@ def test_the_unit_verifies_and_its_command_reads_the_example(stagein, tmp_path):
     assert len(datasets) == 4
     writable = os.path.realpath(re.search("ReadWritePaths=(.*)", text)[1])
     assert all(dataset["dest"].startswith(f"{writable}/") for dataset in datasets)
+
+
+@pytest.mark.slow
+def test_the_example_job_brings_in_a_data_set_that_is_on_demand(stagein, tmp_path):
+    job = yaml.safe_load((DEPLOYMENTS / "kubernetes/job.yaml").read_text())
+    (waiting,) = job["spec"]["template"]["spec"]["initContainers"]
+    write_version(tmp_path / "source", {"a": b"a"})
+    config = 'root = "data"\n[datasets.nemotron]\nsource = "source"\non_demand = true'
+    (tmp_path / "node.toml").write_text(config)
+    stagein.start("node", tmp_path / "node.toml")
+    stagein(*(word.replace("/scratch", str(tmp_path)) for word in waiting["command"][1:]))
+    assert is_ready(tmp_path / "data/nemotron")
 
 
 def test_compose_has_a_password_and_opens_only_loopback():
