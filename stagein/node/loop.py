@@ -130,6 +130,8 @@ class Node:
             config, self._next_config = self._next_config, None
         if config is None:
             return
+        # Read first, since it may take long, and the new offers must not meet the old statuses.
+        found = {name: read_status(dataset) for name, dataset in config.datasets.items()}
         restarts = [self._serve_metrics] * (config.metrics != self._config.metrics)
         restarts += [self._share] * (_shared_by(config) != _shared_by(self._config))
         try:
@@ -140,7 +142,6 @@ class Node:
                 restart(self._config)
             self._keep_config(error)
             return
-        found = {name: read_status(dataset) for name, dataset in config.datasets.items()}
         with self._lock:
             self._config, before = config, self._statuses
             self._statuses = {

@@ -1,8 +1,12 @@
 """A node with no server to talk to."""
 
 import io
+import logging
 import subprocess
+import threading
+import time
 from dataclasses import replace
+from unittest import mock
 
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +17,8 @@ from stagein.fleet.request import RunRequest
 from stagein.fleet.status import DatasetResult, DatasetStatus, read_status
 from stagein.node.scheduler import Scheduler
 from stagein.node.schedules import with_config
+from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.threads import spawn
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.sync import sync
 from tests.fleet.rig import is_ready, until
@@ -191,3 +197,47 @@ def test_a_slow_audit_gives_way_to_a_job_that_asks(stagein, tmp_path):
     stagein("hold", tmp_path / "root/wanted", "--", "true")
     read_up_to(node, "slow: its audit begins again")
     until((tmp_path / "root/slow/.stagein/owner.json").exists)
+
+
+def test_offers_follow_a_changed_config_whose_files_take_long_to_check(tmp_path, monkeypatch):
+    from stagein.node import loop
+
+    def config_of(name):
+        write_version(tmp_path / name, {"a": b"a"})
+        file = write_config(tmp_path, **{name: ""})
+        file.write_text(f'share = "127.0.0.1:0"\n{file.read_text()}')
+        config = load_config(file)
+        sync(config.datasets[name].job)
+        return config
+
+    def offered():
+        return [call.args[1] for call in offers.post.call_args_list]
+
+    def read_slowly(dataset):
+        time.sleep(2)
+        return read_status(dataset)
+
+    monkeypatch.setenv("STAGEIN_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("STAGEIN_SHARE_TOKEN", "t" * 32)
+    server = mock.Mock(
+        refusal=None, paused_at_start=set(), states={}, **{"take.return_value": None}
+    )
+    offers, changes = mock.Mock(**{"own.return_value": []}), []
+    watcher = mock.Mock(changed=lambda: changes.pop() if changes else None)
+    monkeypatch.setattr(loop, "ServerConnection", lambda config: server)
+    monkeypatch.setattr(loop, "Offers", lambda *_: offers)
+    monkeypatch.setattr(loop, "FleetClient", mock.Mock())
+    monkeypatch.setattr(loop, "Monitor", mock.MagicMock())
+    background = logging.getLogger("stagein.runtime.threads")
+    monkeypatch.setattr(background, "warning", warning := mock.Mock())
+    with cancel_scope(stop := threading.Event()):
+        serving = spawn(loop.Node(config_of("old"), True, watcher).serve)
+    try:
+        until(offered)
+        monkeypatch.setattr(loop, "read_status", read_slowly)
+        changes.append(config_of("new"))
+        until(lambda: offered()[-1] == "new")
+    finally:
+        stop.set()
+        serving.result(60)
+    warning.assert_not_called()
