@@ -59,6 +59,7 @@ class Parents:
         self._is_at_origin = swarm is None
         self._given_up_until: dict[Peer, float] = {}
         self._full_until: dict[Peer, float] = {}
+        self._last_bytes_at: dict[str, float] = {}  # by the peer's URL
         self._rotted = Counter[Peer]()
         self._warned: set[tuple[Peer, Fault]] = set()
         self._is_closed = False
@@ -71,6 +72,7 @@ class Parents:
     ) -> tuple[Peer, T]:
         """The first peer that `action` works for, after waiting for one that is getting there."""
         failures: dict[Peer, StageinError] = {}
+        asked_at: dict[Peer, float] = {}
         while True:
             raise_if_cancelled()
             if self._is_closed:
@@ -81,9 +83,13 @@ class Parents:
             if (pause := self._full_until.get(peer, 0) - time.monotonic()) > 0:  # so all are
                 self._ask_tracker(older_than=1)
                 sleep(min(pause, 1))
+            asked_at.setdefault(peer, time.monotonic())
             try:
                 return peer, self._try(peer, action)
             except NotYet:
+                if self._has_stalled(peer, asked_at[peer]):
+                    self._warn(peer, "slow", "is still fetching, and has sent nothing for a while.")
+                    self._give_up(peer, "slow")
                 self._ask_tracker(older_than=_ASK_AGAIN_SECONDS)
             except Full:
                 self._full_until[peer] = time.monotonic() + _ASK_AGAIN_SECONDS
@@ -153,6 +159,12 @@ class Parents:
             return isinstance(error, TransientError) and time.monotonic() - began < SILENT_SECONDS
 
         return retry(lambda: action(peer), [POLL_SECONDS], may_pass)
+
+    def _has_stalled(self, peer: Peer, asked_at: float) -> bool:
+        """Whether to leave a named folder for the origin. Its run may be waiting for this one."""
+        since = max(asked_at, self._last_bytes_at.get(peer.url, asked_at))
+        is_silent = time.monotonic() - since > self._policy.stall_timeout
+        return is_silent and self.has_origin and peer in self._named
 
     def _note_failure(self, peer: Peer, subject: str, error: Exception) -> StageinError:
         if isinstance(error, Lacking):
@@ -239,6 +251,7 @@ class Parents:
         def on_bytes(count: int) -> None:
             with self._mutex:
                 self.received[shown] += count
+                self._last_bytes_at[shown] = time.monotonic()
             self._policy.on_bytes(count)
 
         return replace(self._policy, on_bytes=on_bytes)

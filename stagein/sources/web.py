@@ -99,8 +99,8 @@ class WebSource(Source):
             return missing(subject)
         if response.headers.get("www-authenticate") == 'Bearer realm="stagein share"':
             return Denied(
-                f"{self.url} is a `stagein share`. Set STAGEIN_SHARE_TOKEN to its token, and give "
-                "the URL that it printed."
+                f"{self.url} is a `stagein share`. `sync`, `plan` and `audit` read it, with "
+                "its token in STAGEIN_SHARE_TOKEN and the URL just as it printed it."
             )
         if response.status in (401, 403):
             return Denied(

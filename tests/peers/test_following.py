@@ -253,3 +253,20 @@ def test_many_small_files_take_few_requests(source, share, tmp_path, dest, monke
     result = Given(share(tmp_path / "a")).stage(source.folder, dest)
     assert (result.version, result.bytes_from_peers) == (first.version, first.receipt.size)
     assert len(routes) <= 6
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_named_folder_whose_run_stands_still_is_left_for_the_origin(
+    source, server, share, tmp_path, threads, stack, dest, caplog, is_shared
+):
+    source.file("big.bin", noise(3 * PIECE), parts=3)
+    with FileServer(source.folder) as other:
+        rest = hold_back(other, "big.bin.part02", stack)
+        waiting = threads.submit(stage, other.url, folder := tmp_path / "a")
+        eventually(lambda: has_piece(folder, 1))
+        mirror = share(folder) if is_shared else folder
+        result = stage(server.url, dest, mirrors=[mirror], stall_timeout=4)
+        rest.set(), waiting.result()
+    assert (tree_of(dest), served(server)) == (source.expected, PIECE)
+    assert result.bytes_from_peers == 2 * PIECE
+    assert "has sent nothing for a while" in caplog.text

@@ -149,7 +149,8 @@ def test_a_peer_is_reached_without_the_proxy(source, ready, share, dest):
 
 
 @pytest.mark.parametrize(
-    ("token", "words"), [("", "Set STAGEIN_SHARE_TOKEN"), ("another-token", "refuses the token")]
+    ("token", "words"),
+    [("", "token in STAGEIN_SHARE_TOKEN"), ("another-token", "refuses the token")],
 )
 def test_a_missing_or_wrong_token_is_said_so(ready, share, dest, token, words):
     url = share(ready)
