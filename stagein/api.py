@@ -183,7 +183,7 @@ def hold(
 ) -> Iterator[Readiness]:
     """Waits until `dest` is ready, and keeps any update from being published inside the block.
 
-    Raises NotReady after `wait` seconds.
+    Raises NotReady after `wait` seconds. With no limit, `exact` raises it at once for leftovers.
     """
     destination = Destination.at(dest)
     descriptor, [found] = acquire_hold(
@@ -213,6 +213,8 @@ def acquire_hold(
         if found := readiness.check(destination, expect=expect, **options):
             awaited.pop(destination.root, None)
         else:
+            if math.isinf(wait) and all(p.problem == readiness.LEFT_OVER for p in found.problems):
+                raise found.as_error()  # they stay until someone prunes, which may be never
             awaited[destination.root] = destination, expect
             if failure := demands[destination.root].ask():
                 found.problems[:] = [Problem(".", f"its node could not stage it: {failure}")]

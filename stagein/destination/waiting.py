@@ -40,7 +40,7 @@ class WaitingUpdate(NamedTuple):
         since = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(self.since))
         update = "An update" + f" to version {self.version}" * bool(self.version)
         if self.pid is None:
-            return f"{update} is waiting: jobs held the data at {since}. `stagein sync` goes on."
+            return f"{update} is waiting: jobs held the data at {since}. Run `stagein sync` again."
         return (
             f"{update} has been waiting for jobs to end since {since}, in process {self.pid} "
             f"on {self.host}." + " New jobs wait for it." * self.drain

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -69,8 +70,9 @@ def first_then_rest(job: Job, run: Callable[[Job], "SyncResult"]) -> "SyncResult
     if not (first.receipt and first.receipt.origin.is_first and job.options.first):
         return first
     _log.info(
-        "The first part is ready, as version %s. `stagein hold %s` runs a job on it.",
+        "The first part is ready, as version %s. `stagein hold %s %s -- CMD` runs a job on it.",
         first.version,
+        shlex.quote(str(job.destination.root)),
         first.receipt.origin.part.flags,
     )
     try:

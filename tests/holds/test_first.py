@@ -141,6 +141,7 @@ def test_the_flow_publishes_twice(stagein, prefect_server, source, dest):
     source.file("a", b"a").file("b", b"bb")
     run = stagein("sync", source.folder, dest, "--first", "a", "--json", env=prefect_server.env)
     assert "The first part is ready" in run.stderr
+    assert f"`stagein hold {dest} --only " in run.stderr
     assert run.json["flow_run_id"]
     assert (run.json["staged"], run.json["bytes_fetched"]) == (2, 3)
     assert package.check(dest)

@@ -111,8 +111,10 @@ def test_leftovers_are_reported_and_fail_only_an_exact_check(stagein, stage, sou
     assert "1 file left over" in stagein("check", dest).stdout
     exact = stagein("check", dest, "--exact", "--json", expect=1).json
     assert [found["path"] for found in exact["problems"]] == exact["leftovers"] == ["1.tar"]
-    refused = stagein("hold", dest, "--exact", "--wait", 0, "--", "true", expect=1)
+    refused = stagein("hold", dest, "--exact", "--", "true", expect=1)
     assert "--prune" in refused.stderr
+    patient = stagein("hold", dest, "--exact", "--wait", 0.1, "--", "true", expect=1)
+    assert "Waiting for" in patient.stderr
     assert "1 file left over" in stagein("audit", dest, "--no-prefect").stdout
     report = json.loads((dest / ".stagein/report.json").read_text())
     assert (report["leftovers"], report["foreign"]) == (["1.tar"], ["mine"])
