@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -139,6 +139,14 @@ class Item:
 
 
 @dataclass(frozen=True)
+class PieceListFile:
+    """Where a manifest's piece digests are; see manifests/piece_list.py."""
+
+    stored: SourceObject
+    urls: tuple[str, ...] = field(repr=False)  # of its folder, tried in order; may hold secrets
+
+
+@dataclass(frozen=True)
 class Manifest:
     kind: Kind
     host: str  # or else the repository or URL
@@ -152,6 +160,7 @@ class Manifest:
     fitted_indexes: tuple[tuple[str, bytes], ...] = ()
     stated_version: tuple[str, str] | None = None  # with its check; see manifests/version.py
     listing: tuple[SourceObject, ...] = ()  # all that a folder held, whatever the items make of it
+    piece_list: PieceListFile | None = None
 
 
 class FileEntry(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 from stagein.errors import ManifestError
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
+from stagein.manifests.piece_list import stated_piece_list
 from stagein.manifests.version import stated_version
 from stagein.model import Copy, Digests, Item, Manifest, Sink, SourceObject, Untar
 
@@ -40,7 +41,13 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         raise ManifestError("it names no files")
     place = context.host, context.created, ordered, context.data_urls
     wants_indexes, version = document.get("indexes") is True, stated_version(document)
-    return Manifest("transfer", *place, wants_indexes=wants_indexes, stated_version=version)
+    return Manifest(
+        "transfer",
+        *place,
+        wants_indexes=wants_indexes,
+        stated_version=version,
+        piece_list=stated_piece_list(document, context),
+    )
 
 
 def _size_and_hash(entry: Any, where: str) -> tuple[int, Digests]:

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from stagein.destination import journal, work
-from stagein.destination.activity import sharing_progress
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import NoAccess, disk_errors
 from stagein.destination.hold import make_holdable
@@ -31,7 +30,6 @@ from stagein.errors import (
 from stagein.model import Manifest
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
-from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.staging.catalog import catalog
@@ -39,23 +37,20 @@ from stagein.staging.changes import Change, fetches
 from stagein.staging.copied_version import copied_version
 from stagein.staging.first import first_part_of, first_then_rest, require_first_items
 from stagein.staging.job import Job
-from stagein.staging.peering import NamedFolders, Peering
+from stagein.staging.peering import Peering
 from stagein.staging.plan import Plan, is_up_to_date
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
 from stagein.staging.pruning import confirm_unless_related, is_judged_early
 from stagein.staging.reading import read_source, require_same_listing
-from stagein.staging.remote import BatchProcesses, RemoteRunner
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import named_items
 from stagein.staging.staged_source import original_of
-from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step, steps_of
+from stagein.staging.transferring import Transferring
 from stagein.staging.versions import allowed_plan, is_unconfirmed, may_publish
 from stagein.staging.whole import plan_keeping_whole
-from stagein.transfer.stream import TransferContext
-from stagein.transfer.window import Window
 
 
 @dataclass(frozen=True)
@@ -307,25 +302,11 @@ class SyncRun:
         return self.is_up_to_date
 
     def _open_transfer(self, steps: Sequence[Step]) -> None:
-        job, keep = self.job, self._transferring.enter_context
-        keep(sharing_progress(job.destination, self.progress))
-        peers = keep(self.peering.fetching(job, self.plan, self._data_policy))
-        places = self.plan.manifest.data_urls, NamedFolders.of(self.plan.manifest)
-        remote = RemoteRunner(job.destination, job.options, *places)
-        if job.options.dask is not None:
-            from stagein.staging.dask import Cluster, dask_client
-
-            cluster = Cluster(
-                keep(dask_client(job.options.dask)), remote, self.tally, self.progress, self.peering
-            )
-            self._run_step, self.width = cluster.run, cluster.width
-            return
-        window, processes = keep(closing(Window())), keep(closing(Processes()))
-        how = self._checkpoint, processes, job.options.keep_mtimes
-        context = TransferContext(self._source, window, self._space, *how, *peers)
-        batches = keep(closing(BatchProcesses(remote, context, self.tally, steps)))
-        runner = StepRunner(job.destination, context, self.progress, job.can_resume, batches.fetch)
-        self._run_step = runner.run
+        counters = self.peering, self.progress, self.tally
+        transferring = Transferring(
+            self.job, self._source, self._space, *counters, self._checkpoint
+        )
+        self._run_step, self.width = opener.open(self.plan, steps, self._transferring)
 
     def _tidy_work_area(self) -> None:
         destination, plan = self.job.destination, self.plan

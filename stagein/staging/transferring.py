@@ -1,0 +1,53 @@
+"""Who carries out a run's steps: its own threads and children, or a Dask cluster."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from stagein.destination.activity import sharing_progress
+from stagein.destination.disk_space import DiskSpace
+from stagein.progress import Progress, Tally
+from stagein.runtime.processes import Processes
+from stagein.runtime.threads import io_threads
+from stagein.sources import Source
+from stagein.staging.job import Job
+from stagein.staging.peering import NamedFolders, Peering
+from stagein.staging.plan import Plan
+from stagein.staging.remote import BatchProcesses, RemoteRunner
+from stagein.staging.step_runner import StepRunner
+from stagein.staging.steps import Step
+from stagein.transfer.stream import TransferContext
+from stagein.transfer.window import Window
+
+
+@dataclass(frozen=True)
+class Transferring:
+    job: Job
+    source: Source
+    space: DiskSpace
+    peering: Peering
+    progress: Progress
+    tally: Tally
+    checkpoint: Callable[[], None]
+
+    def open(
+        self, plan: Plan, steps: Sequence[Step], resources: ExitStack
+    ) -> tuple[Callable[[Step], None], int]:
+        """Returns what runs a step, and how many steps to run at once."""
+        job, keep = self.job, resources.enter_context
+        keep(sharing_progress(job.destination, self.progress))
+        peers = keep(self.peering.fetching(job, plan, job.options.read_policy(self.tally.add)))
+        places = plan.manifest.data_urls, NamedFolders.of(plan.manifest)
+        remote = RemoteRunner(job.destination, job.options, *places)
+        if job.options.dask is not None:
+            from stagein.staging.dask import Cluster, dask_client
+
+            client = keep(dask_client(job.options.dask))
+            cluster = Cluster(client, remote, self.tally, self.progress, self.peering)
+            return cluster.run, cluster.width
+        window, processes = keep(closing(Window())), keep(closing(Processes()))
+        how = self.checkpoint, processes, job.options.keep_mtimes
+        context = TransferContext(self.source, window, self.space, *how, *peers)
+        batches = keep(closing(BatchProcesses(remote, context, self.tally, steps)))
+        runner = StepRunner(job.destination, context, self.progress, job.can_resume, batches.fetch)
+        return runner.run, io_threads()
