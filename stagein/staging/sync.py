@@ -303,9 +303,7 @@ class SyncRun:
 
     def _open_transfer(self, steps: Sequence[Step]) -> None:
         counters = self.peering, self.progress, self.tally
-        transferring = Transferring(
-            self.job, self._source, self._space, *counters, self._checkpoint
-        )
+        opener = Transferring(self.job, self._source, self._space, *counters, self._checkpoint)
         self._run_step, self.width = opener.open(self.plan, steps, self._transferring)
 
     def _tidy_work_area(self) -> None:
