@@ -1,6 +1,6 @@
 """Each case sets up a race. Its docstring is its line in `--help`."""
 
-from benchmarks.cases import fleet, growth, scaling, shards, staging, upkeep
+from benchmarks.cases import entries, fleet, growth, scaling, shards, staging, upkeep
 
 CASES = {
     case.__name__.replace("_", "-"): case
@@ -17,7 +17,7 @@ CASES = {
         upkeep.audit,
         upkeep.idle,
         growth.grow_bytes,
-        growth.grow_files,
+        entries.grow_files,
         growth.grow_members,
         scaling.cores,
         scaling.lock,

@@ -51,12 +51,6 @@ def counted(lab: Lab, make: Callable[[int], Generated], count: int, noun: str) -
     return lab.sync(data, warm(data), name=f"stagein, {lab.inputs.scaled(count):,} {noun}")
 
 
-def grow_files(lab: Lab) -> Race:
-    """time and memory at 10,000 and at 100,000 files in a manifest"""
-    small, large = (counted(lab, lab.inputs.objects, n, "files") for n in (10_000, 100_000))
-    return tenfold("Ten times the files in a manifest", small, large)
-
-
 def grow_members(lab: Lab) -> Race:
     """time and memory at 100,000 and at 1,000,000 members of a tarball"""
     small, large = (counted(lab, lab.inputs.tarball, n, "members") for n in (100_000, 1_000_000))
