@@ -21,7 +21,7 @@ Digests = tuple[tuple[str, str], ...]
 Chunks = Iterator[bytes | memoryview]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, it would take several times as long to pickle
 class SourceObject:
     """One object, by its name under the source's URL. What is not known is None or empty."""
 
