@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+Stamp = tuple[int, int, int] | None
+
 
 def walk(
     root: Path | str,
@@ -50,6 +52,15 @@ def lstat(path: Path | str) -> os.stat_result | None:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def stamp_of(path: Path) -> Stamp:
+    """A value that changes when the file is written or replaced. None if it cannot be seen."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def is_folder(path: Path | str) -> bool:

@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.part import Part
 from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt, stream_records
-from stagein.destination.records import Record
+from stagein.destination.records import Record, Records
+from stagein.destination.suspects import suspects_in
 from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import NotReady, UsageError, bullets
 from stagein.model import FileEntry
 from stagein.paths import matches
+from stagein.tree import stamp_of
 from stagein.units import counted
 
 MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
@@ -147,12 +150,29 @@ def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) 
     return all(matches(found.path, mutable) for found in record_problems(record, marks))
 
 
+def is_as_recorded(destination: Destination, receipt: Receipt) -> bool:
+    """Whether nothing is marked, and every file of the version is as its record says.
+
+    Mutable files and leftovers do not count. It is as quick as `check`, and stops at the first
+    problem. The caller holds the lock.
+    """
+    if read_marks(destination):
+        return False
+    records = stream_records(destination, receipt).having("data", "derived")
+    with closing(_differences(records, {})) as found:
+        return all(matches(each.path, receipt.origin.mutable) for each in found)
+
+
 def leftovers_in(records: Iterable[Record]) -> Iterator[str]:
     """The files that stagein wrote for another version or part, and that are still there."""
     for record in records:
         for entry in record.entries() if record.header.role == "spare" else ():
-            if entry.kind != "folder" and os.path.lexists(f"{record.root}/{entry.path}"):
+            if _is_left_over(record.root, entry):
                 yield entry.path
+
+
+def _is_left_over(root: Path, spare: FileEntry) -> bool:
+    return spare.kind != "folder" and os.path.lexists(f"{root}/{spare.path}")
 
 
 def leftovers_note(paths: Sequence[str]) -> str:
@@ -197,9 +217,8 @@ def drained(destination: Destination) -> Readiness:
     return Readiness(destination.root, receipt, problems, waiting=waiting_update(destination))
 
 
-def _publish_stamp(destination: Destination) -> tuple[bool, int]:
-    publishing = destination.journal.exists()
-    return publishing, destination.receipt.stat().st_mtime_ns if destination.receipt.exists() else 0
+def _publish_stamp(destination: Destination) -> tuple[object, ...]:
+    return destination.journal.exists(), *map(stamp_of, (destination.receipt, destination.records))
 
 
 def _look(destination: Destination, asked: Part, expect: str | None) -> Readiness:
@@ -218,14 +237,25 @@ def _look(destination: Destination, asked: Part, expect: str | None) -> Readines
     marks = read_marks(destination)
     if "." in marks:
         readiness.problems.append(Problem(".", marks["."]))
-    for record in stream_records(destination, receipt):
-        if record.header.role == "spare":
-            readiness.leftovers.extend(leftovers_in([record]))
-            continue
-        for found in record_problems(record, marks):
-            mutable = matches(found.path, receipt.origin.mutable)
-            (readiness.changed_mutable if mutable else readiness.problems).append(found)
+    for found in _differences(stream_records(destination, receipt), marks):
+        if found.problem == LEFT_OVER:
+            readiness.leftovers.append(found.path)
+        elif matches(found.path, receipt.origin.mutable):
+            readiness.changed_mutable.append(found)
+        else:
+            readiness.problems.append(found)
     return readiness
+
+
+def _differences(records: Records, marks: Mapping[str, str]) -> Generator[Problem, None, None]:
+    """The problems and the leftovers, in the order of the records."""
+    with closing(suspects_in(records, marks)) as suspects:
+        for role, entry in suspects:
+            if role != "spare":
+                if problem := entry_problem(records.root, entry) or marks.get(entry.path):
+                    yield Problem(entry.path, problem)
+            elif _is_left_over(records.root, entry):
+                yield Problem(entry.path, LEFT_OVER)
 
 
 def _why_not_covered(origin: Origin, asked: Part) -> str:

@@ -1,6 +1,6 @@
 """The state of what is published: the receipt and its records, damage marks, and added indexes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from operator import attrgetter
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from stagein.destination.durable import flush, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
 from stagein.destination.part import Part
-from stagein.destination.records import Record, read_records
+from stagein.destination.records import Record, Records, read_records
 from stagein.hashing import sha256_of
 from stagein.model import Kind
 from stagein.tree import has_no_link
@@ -95,11 +95,12 @@ def published_records(destination: Destination, receipt: Receipt | None) -> list
     return list(read_records(file, destination.root)) if file.is_file() else []
 
 
-def stream_records(destination: Destination, receipt: Receipt) -> Iterator[Record]:
+def stream_records(destination: Destination, receipt: Receipt) -> Records:
+    """The records of what is published, in flat memory. Valid until a publish."""
     file, sizes = destination.records, (receipt.records_bytes, receipt.former_records_bytes)
     if not file.is_file() or file.stat().st_size not in sizes:
         raise DamagedState(file)
-    return read_records(file, destination.root)
+    return Records(file, destination.root)
 
 
 def read_marks(destination: Destination) -> dict[str, str]:

@@ -9,10 +9,11 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Literal, NamedTuple
+from typing import IO, Literal, NamedTuple, get_args
 
 from stagein.destination.layout import DamagedState
 from stagein.model import STATE_FOLDER, FileEntry
@@ -159,6 +160,12 @@ class EntryList:
             shutil.copyfileobj(self._spill, out)
         out.write(tail.line)
 
+    def clear(self) -> None:
+        """Forgets all that was added."""
+        self.close()
+        self._spill, self._pending, self._superseded = None, [], {}
+        self._files = self._size = self._digest = 0
+
     def close(self) -> None:
         if self._spill:
             self._spill.close()
@@ -187,6 +194,24 @@ def read_records(list_file: Path, root: Path) -> Iterator[Record]:
                 raise DamagedState(list_file) from None
             yield Record(header, root, list_file, offset, len(line) + header.list_bytes, short_list)
             offset += header.list_bytes
+
+
+@dataclass(frozen=True)
+class Records:
+    """The records of one file. Each pass reads them anew, so that any number take no memory."""
+
+    file: Path
+    root: Path
+    without: Collection[Role] = ()  # the roles that are passed over
+
+    def __iter__(self) -> Iterator[Record]:
+        return (r for r in read_records(self.file, self.root) if r.header.role not in self.without)
+
+    def having(self, *roles: Role) -> "Records":
+        return replace(self, without=[role for role in get_args(Role) if role not in roles])
+
+    def entries(self) -> Iterator[FileEntry]:
+        return (entry for record in self for entry in record.entries())
 
 
 def version_of(records: Iterable[Record]) -> str:

@@ -25,7 +25,7 @@ from stagein.destination.readiness import check
 from stagein.errors import DestinationError
 from stagein.hashing import is_piece_of
 from stagein.model import PIECE_BYTES, FileEntry
-from stagein.peers.known import KnownRecord, KnownRecords, stamp_of
+from stagein.peers.known import KnownRecord, KnownRecords
 from stagein.peers.offer import relay_folder
 from stagein.peers.protocol import (
     HASH_DIGITS,
@@ -39,7 +39,7 @@ from stagein.peers.protocol import (
     piece_hash_in,
 )
 from stagein.peers.tracker import Wanted
-from stagein.tree import files_under, has_no_link, lstat
+from stagein.tree import files_under, has_no_link, lstat, stamp_of
 
 T = TypeVar("T")
 _MOST_PROBLEMS = 20

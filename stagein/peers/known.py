@@ -20,18 +20,10 @@ from stagein.model import FileEntry
 from stagein.peers.entry_index import EntryIndex
 from stagein.peers.offer import SILENT_SECONDS, Announcement, announcement_file
 from stagein.peers.protocol import derived_identity
+from stagein.tree import Stamp, stamp_of
 
-Stamp = tuple[int, int, int] | None
 _INDEXES_KEPT = 64
 _RELIST_SECONDS = 0.4  # a folder's mtime may be too coarse to show a change
-
-
-def stamp_of(path: Path) -> Stamp:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns
 
 
 class KnownRecord(NamedTuple):

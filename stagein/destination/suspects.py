@@ -1,0 +1,87 @@
+"""The quick pass of a check: it sets aside every entry that is plainly as recorded.
+
+It costs one `lstat` for each entry. The GIL would hold that to one core, so child processes share
+a long list.
+"""
+
+import os
+import stat
+from collections import deque
+from collections.abc import Collection, Generator, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from stagein.destination.durable import opened
+from stagein.destination.layout import DamagedState
+from stagein.destination.records import Records, Role
+from stagein.destination.sections import Section, sections_of
+from stagein.model import FileEntry
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+Suspect = tuple[Role, FileEntry]
+_BYTES_WORTH_A_PROCESS = 4 << 20  # of records: as long to look at as a process takes to start
+_MOST_PROCESSES = 8  # each takes about 25 MB
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
+
+
+def suspects_in(records: Records, marked: Collection[str]) -> Generator[Suspect, None, None]:
+    """The entries that are spare or marked, or that differ on disk in any way, in their order."""
+    try:
+        width = min(records.file.stat().st_size // _BYTES_WORTH_A_PROCESS, _MOST_PROCESSES)
+        if width > 1 and not marked:
+            yield from _from_children(records, width)
+        else:
+            for section in sections_of(records.file):
+                yield from _suspects_of(section, records, marked)
+    except (ValueError, TypeError, FileNotFoundError):
+        raise DamagedState(records.file) from None
+
+
+def _from_children(records: Records, width: int) -> Iterator[Suspect]:
+    from stagein.runtime.processes import Processes  # a small check does not wait for it
+
+    def suspects(section: Section, future: "Future[list[Suspect]] | None") -> list[Suspect]:
+        if future and not future.exception():
+            return future.result()
+        return _suspects_of(section, records)  # a child could not, or there is none
+
+    running: deque[tuple[Section, Future[list[Suspect]] | None]] = deque()
+    with closing(Processes(width)) as children:
+        for section in sections_of(records.file):
+            future = children.submit(_suspects_of, section, records) if children.is_of_use else None
+            running.append((section, future))
+            if len(running) > 4 * children.width:
+                yield from suspects(*running.popleft())
+        while running:
+            yield from suspects(*running.popleft())
+
+
+def _suspects_of(section: Section, records: Records, marked: Collection[str] = ()) -> list[Suspect]:
+    """One loop with no call of its own, since it runs for each of millions of files."""
+    suspects, lstat, is_file = [], os.lstat, stat.S_ISREG
+    try:
+        with opened(records.root, _FOLDER) as root:
+            for role, entries in section.lines():
+                for entry in () if role in records.without else entries:
+                    path, kind, size, mtime_ns, _, _, target, _ = entry
+                    try:
+                        if kind == "file":
+                            found = lstat(path, dir_fd=root)
+                            is_same = (
+                                found.st_mtime_ns == mtime_ns
+                                and found.st_size == size
+                                and is_file(found.st_mode)
+                            )
+                        elif kind == "link":
+                            is_same = os.readlink(path, dir_fd=root) == target
+                        else:
+                            is_same = stat.S_ISDIR(lstat(path, dir_fd=root).st_mode)
+                    except OSError:
+                        is_same = False
+                    if not is_same or role == "spare" or path in marked:
+                        suspects.append((role, FileEntry._make(entry)))
+    except (ValueError, TypeError):  # a child hands back only stagein's errors and the disk's
+        raise DamagedState(records.file) from None
+    return suspects
