@@ -6,6 +6,7 @@ import random
 import shutil
 import tarfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,8 +37,10 @@ class Inputs:
     def objects(self, count: int) -> Generated:
         return self._cached("objects", count, make_objects)
 
-    def tarball(self, members: int) -> Generated:
-        return self._cached("tarball", members, make_tarball)
+    def tarball(self, members: int, ending: str = "dat", changed_every: int = 0) -> Generated:
+        """With `changed_every`, a later version in which one member in so many differs."""
+        make = partial(make_tarball, ending=ending, changed_every=changed_every)
+        return self._cached(f"tarball-{ending}-{changed_every}", members, make)
 
     def documents(self, count: int) -> Generated:
         return self._cached("documents", count, make_documents)
@@ -77,11 +80,13 @@ def make_objects(out: Path, count: int) -> None:
     describe(out, files, expected)
 
 
-def make_tarball(out: Path, members: int) -> None:
+def make_tarball(out: Path, members: int, ending: str, changed_every: int) -> None:
     path, expected = out / "source/small.tar", {}
     # Header by header, since a TarFile keeps every member in memory.
     with path.open("wb") as tar:
-        for name, content in small_files(members, largest=2_000):
+        for number, (stem, first) in enumerate(small_files(members, largest=2_000)):
+            name = stem.removesuffix("dat") + ending
+            content = first + b"+" if changed_every and number % changed_every == 0 else first
             info = tarfile.TarInfo(name)
             info.size, info.mtime = len(content), 1789729837
             tar.write(info.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % 512))

@@ -1,6 +1,6 @@
 """Each case sets up a race. Its docstring is its line in `--help`."""
 
-from benchmarks.cases import entries, fleet, growth, scaling, shards, staging, upkeep
+from benchmarks.cases import entries, fleet, growth, scaling, shards, staging, tarballs, upkeep
 
 CASES = {
     case.__name__.replace("_", "-"): case
@@ -8,7 +8,7 @@ CASES = {
         staging.minio,
         staging.nginx,
         staging.slow_link,
-        staging.tarball,
+        tarballs.tarball,
         staging.objects,
         staging.prefix,
         shards.index,
@@ -18,7 +18,7 @@ CASES = {
         upkeep.idle,
         growth.grow_bytes,
         entries.grow_files,
-        growth.grow_members,
+        tarballs.grow_members,
         scaling.cores,
         scaling.lock,
         fleet.peers,

@@ -49,9 +49,3 @@ def grow_bytes(lab: Lab) -> Race:
 def counted(lab: Lab, make: Callable[[int], Generated], count: int, noun: str) -> Runner:
     data = make(count)
     return lab.sync(data, warm(data), name=f"stagein, {lab.inputs.scaled(count):,} {noun}")
-
-
-def grow_members(lab: Lab) -> Race:
-    """time and memory at 100,000 and at 1,000,000 members of a tarball"""
-    small, large = (counted(lab, lab.inputs.tarball, n, "members") for n in (100_000, 1_000_000))
-    return tenfold("Ten times the members of a tarball", small, large)

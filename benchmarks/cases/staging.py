@@ -92,17 +92,6 @@ def slow_link(lab: Lab) -> Race:
     return Race(title, [ours, best], [time_over(best, ours, at_most=1)])
 
 
-def tarball(lab: Lab) -> Race:
-    """a tarball of 200,000 small files, beside GNU tar"""
-    members = 200_000
-    data = lab.inputs.tarball(members)
-    ours = lab.sync(data, warm(data))
-    command = [program("tar"), "-xf", data.source / "small.tar", "-C", lab.dest]
-    tar = lab.writer("tar -x", command, data.expected)
-    title = f"A tarball of {lab.inputs.scaled(members):,} small files"
-    return Race(title, [ours, tar], [time_over(tar, ours, at_most=2)])
-
-
 def objects(lab: Lab) -> Race:
     """10,000 small objects from MinIO through the flow, beside rclone"""
     data = lab.inputs.objects(SMALL_OBJECTS)

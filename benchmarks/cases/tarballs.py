@@ -1,0 +1,59 @@
+"""Tarballs of many small files: a first stage, an update, and ten times the members."""
+
+from dataclasses import replace
+
+from benchmarks.cases.growth import tenfold
+from benchmarks.checks import check_json
+from benchmarks.lab import Lab, program, warm
+from benchmarks.measure import measure
+from benchmarks.race import Race, Runner, memory_of, time_over
+from tests.support.command import STAGEIN
+
+MEMBERS = 200_000
+
+
+def tarball(lab: Lab) -> Race:
+    """a tarball of 200,000 small files beside GNU tar, and its update beside its first stage"""
+    data = lab.inputs.tarball(MEMBERS)
+    ours = lab.sync(data, warm(data))
+    command = [program("tar"), "-xf", data.source / "small.tar", "-C", lab.dest]
+    tar = lab.writer("tar -x", command, data.expected)
+
+    def first_stage() -> None:
+        ours.prepare()
+        measure(ours.command, {}, lab.work, flush=True)
+
+    updates = []
+    for every, name in ((100, "one file in 100"), (1, "every file")):
+        later = lab.inputs.tarball(MEMBERS, changed_every=every)
+        update = lab.sync(later, warm(later), name=f"an update of {name}")
+        updates.append(replace(update, prepare=first_stage))
+    figures = [time_over(tar, ours, at_most=1.3)]
+    figures += [time_over(ours, update, at_most=1.5) for update in updates]
+    title = f"A tarball of {lab.inputs.scaled(MEMBERS):,} small files"
+    return Race(title, [ours, tar, *updates], figures)
+
+
+def grow_members(lab: Lab) -> Race:
+    """time and memory at 130,000 and 1,300,000 members named *.bin; then sync, check and find"""
+    stages = []
+    for count in (130_000, 1_300_000):
+        data = lab.inputs.tarball(count, ending="bin")
+        name = f"stagein, {lab.inputs.scaled(count):,} members"
+        stages.append(lab.sync(data, warm(data), name=name))
+    small, large = stages
+
+    def is_staged() -> None:
+        measure(large.command, {}, lab.work, flush=True)
+
+    def look(name: str, command: list[object], **expected: object) -> Runner:
+        return Runner(name, command, is_staged, lambda out: check_json(out, **expected), {}, False)
+
+    idle = look("an idle sync", list(large.command), ok=True, staged=0, bytes_fetched=0)
+    check = look("check", [STAGEIN, "check", lab.dest, "--json"], ok=True, problems=[])
+    script = 'find "$0" -printf "%p %y %s %T@\\n" >/dev/null'
+    find = Runner("find -printf", ["sh", "-c", script, lab.dest], is_staged, writes=False)
+    figures = [memory_of(runner, at_most=400) for runner in (large, idle, check)]
+    figures += [time_over(find, runner, at_most=2) for runner in (idle, check)]
+    race = tenfold("Ten times the members of a tarball", small, large, figures)
+    return replace(race, runners=[small, large, idle, check, find])
