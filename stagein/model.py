@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from json.encoder import encode_basestring_ascii
 from typing import Literal, NamedTuple
 
 # The unit of a ranged read, of a resume, and of the hashes that audit and repair go by.
@@ -132,10 +133,19 @@ class Item:
     @cached_property
     def identity(self) -> str:
         """Equal for two items that give the same files. Receipts store it: keep it stable."""
-        content = self.sha256 or [part.digests or (part.size, part.tag) for part in self.objects]
-        facts = [self.path, type(self.sink).__name__, [*vars(self.sink).values()], content]
-        facts += ["executable"] if self.executable else []
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+        sha256 = self.sha256
+        if sha256 and type(self.sink) is Copy and not self.executable:  # the same text, sooner
+            text = f'[{encode_basestring_ascii(self.path)}, "Copy", [], "{sha256}"]'
+        else:
+            content = sha256 or [part.digests or (part.size, part.tag) for part in self.objects]
+            facts = [self.path, type(self.sink).__name__, [*vars(self.sink).values()], content]
+            text = json.dumps(facts + ["executable"] * self.executable)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def identified(self) -> "Item":
+        """Itself with `identity` worked out, which each copy from a long list then has too."""
+        _ = self.identity
+        return self
 
 
 @dataclass(frozen=True)
@@ -151,7 +161,7 @@ class Manifest:
     kind: Kind
     host: str  # or else the repository or URL
     created: str  # or else the revision, or the manifest's own digest
-    items: tuple[Item, ...]  # shards come in the order of their samples
+    items: Sequence[Item]  # shards come in the order of their samples
     data_urls: tuple[str, ...]  # where the objects are, tried in order; may hold secrets
     samples: int | None = None
     complete: bool = True  # False if the items cannot be known from the manifest alone
@@ -159,8 +169,10 @@ class Manifest:
     # (path, content) of the source's own indexes, rewritten to fit the items. They are no items.
     fitted_indexes: tuple[tuple[str, bytes], ...] = ()
     stated_version: tuple[str, str] | None = None  # with its check; see manifests/version.py
-    listing: tuple[SourceObject, ...] = ()  # all that a folder held, whatever the items make of it
+    listing: Sequence[SourceObject] = ()  # all that a folder held, whatever the items make of it
     piece_list: PieceListFile | None = None
+    # The size and sha256 of its file, if that alone says what the items are; see locate.py.
+    file_digest: tuple[int, str] | None = field(default=None, compare=False)
 
 
 class FileEntry(NamedTuple):

@@ -6,14 +6,17 @@ A line means what it means to `sha256sum -c`.
 import logging
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from stagein.errors import ManifestError
-from stagein.manifests import fields, lines
+from stagein.manifests import fields, lines, text
 from stagein.manifests.context import ReadContext
 from stagein.model import Item, Manifest, SourceObject
+from stagein.spool import Spool, sorted_spool
 
 _WORD = "(?:md5|sha(?:1|224|256|384|512)|b2)"
 # The names of lists that cover a whole folder, and the spellings to ask a web server for.
@@ -64,53 +67,56 @@ def has_list_name(name: str) -> bool:
     return bool(FOLDER_LIST.fullmatch(name) or SIDECAR.fullmatch(name))
 
 
-def parse(content: bytes, list_path: str) -> list[Checksum]:
+def parse(chunks: Iterable[bytes], list_path: str) -> Sequence[Checksum]:
     """The lines of the list at `list_path`, with their paths from the same folder as that."""
     folder, list_name = posixpath.split(list_path)
-    written = list(_entries(_without_signature(lines.numbered(content)), list_name))
-    if not written:
+    written = _entries(_without_signature(lines.numbered(chunks)), list_name)
+    if not (first := list(islice(written, 2))):
         raise ManifestError("it names no files")
-    if len(written) == 1 and (sidecar := SIDECAR.fullmatch(list_name)):
-        name = written[0].path  # as it was called from wherever the list was made
+    if len(first) == 1 and (sidecar := SIDECAR.fullmatch(list_name)):
+        name = first[0].path  # as it was called from wherever the list was made
         if name in _STANDARD_INPUT or posixpath.basename(name) == sidecar[1]:
-            written = [written[0]._replace(path=sidecar[1])]
-    if spaced := next((entry for entry in written if entry.path[-1:] in (" ", "\t")), None):
+            first = [first[0]._replace(path=sidecar[1])]
+    entries, spaced = Spool[Checksum](), None
+    for count, entry in enumerate(chain(first, written), 1):
+        text.require_room(entries=count)
+        spaced = spaced or (entry if entry.path[-1:] in (" ", "\t") else None)
+        path = fields.path(entry.path, entry.where)
+        entries.append(Checksum(f"{folder}/{path}" if folder else path, *entry[1:]))
+    if spaced:
         _log.warning(
             "%s, %s: the name %r ends in a space, which is part of it, as for `sha256sum -c`.",
             list_path,
             spaced.where,
             spaced.path,
         )
-    return [
-        entry._replace(path=posixpath.join(folder, fields.path(entry.path, entry.where)))
-        for entry in written
-    ]
+    return entries
 
 
-def read(lists: Mapping[str, list[Checksum]], context: ReadContext) -> Manifest:
+def read(lists: Mapping[str, Sequence[Checksum]], context: ReadContext) -> Manifest:
     """Every file that any of the lists names, each with the best of its digests."""
-    known: dict[str, dict[str, tuple[Checksum, str]]] = {}
-    for list_path, entries in lists.items():
-        for entry in entries:
-            # `sha256sum * > SHA256SUMS` names the list itself, with a digest that cannot be right.
-            if entry.path in lists:
-                continue
-            where = f"{entry.where} of {list_path}" if len(lists) > 1 else entry.where
-            by_algorithm = known.setdefault(entry.path, {})
-            first, first_at = by_algorithm.setdefault(entry.algorithm, (entry, where))
-            if first.digest != entry.digest:
-                raise ManifestError(
-                    f"{first_at} and {where} give {entry.path!r} different checksums"
-                )
-    if not known:
+    listed = (
+        (path, algorithm, digest, f"{where} of {list_path}" if len(lists) > 1 else where)
+        for list_path, entries in lists.items()
+        for path, algorithm, digest, where in entries
+        # `sha256sum * > SHA256SUMS` names the list itself, with a digest that cannot be right.
+        if path not in lists
+    )
+    by_path = groupby(sorted_spool(listed, itemgetter(0)), itemgetter(0))
+    if not (items := Spool(_item(path, entries) for path, entries in by_path)):
         raise ManifestError("it names no files")
-    fields.require_distinct(known)
-    items = []
-    for path in sorted(known):
-        best = next(known[path][name][0] for name in fields.DIGITS if name in known[path])
-        items.append(Item(path, (SourceObject(path, None, ((best.algorithm, best.digest),)),)))
-    created = lines.created_of(items)
-    return Manifest("checksums", context.host, created, tuple(items), context.data_urls)
+    fields.require_distinct(item.path for item in items)
+    return Manifest("checksums", context.host, lines.created_of(items), items, context.data_urls)
+
+
+def _item(path: str, entries: Iterable[tuple[str, str, str, str]]) -> Item:
+    known: dict[str, tuple[str, str]] = {}
+    for _, algorithm, digest, where in entries:
+        first, first_at = known.setdefault(algorithm, (digest, where))
+        if first != digest:
+            raise ManifestError(f"{first_at} and {where} give {path!r} different checksums")
+    best = next(name for name in fields.DIGITS if name in known)
+    return Item(path, (SourceObject(path, None, ((best, known[best][0]),)),)).identified()
 
 
 def _without_signature(numbered: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:

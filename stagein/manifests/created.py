@@ -1,7 +1,9 @@
 """A manifest's `created`: the spelling that receipts store, and which of two is the older."""
 
+import hashlib
 import logging
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -38,6 +40,18 @@ def normalise(created: str) -> str:
             moment = datetime.fromisoformat(text)
             return str(moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
     return created.strip()
+
+
+def sha256_of_text(pieces: Iterable[str]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece.encode())
+    return digest.hexdigest()
+
+
+def created_from(text: Iterable[str]) -> str:
+    """Stands in for `created`: a digest of a text that says what the source holds."""
+    return f"sha256:{sha256_of_text(text)[:16]}"
 
 
 def is_unclear(created: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from stagein.errors import ManifestError
 from stagein.paths import clean_path
+from stagein.spool import sorted_spool
 
 MAX_NUMBER = 1 << 60
 # The digests that a list may give, with their hex digits. sha256 leads: it is computed in any case.
@@ -18,6 +19,7 @@ DIGITS = {
     "sha1": 40,
     "md5": 32,
 }
+_HEX = re.compile("[0-9a-f]+")
 _WHOLE_NUMBER = re.compile(r"(\d{1,3}([,_ ]\d{3}){1,6}|\d{1,19})(\.0*)?", re.ASCII)
 
 
@@ -57,6 +59,8 @@ def count(value: Any, where: str) -> int:
 
 
 def digest(value: Any, where: str, algorithm: str = "sha256", digits: int = 64) -> str:
+    if isinstance(value, str) and len(value) == digits and _HEX.fullmatch(value):
+        return value
     cleaned = text(value, where).strip().lower().removeprefix(f"{algorithm}:").strip()
     if not re.fullmatch(f"[0-9a-f]{{{digits}}}", cleaned):
         raise invalid(where, value, f"{digits} hex digits")
@@ -87,13 +91,13 @@ def path(value: Any, where: str) -> str:
 
 def require_distinct(paths: Iterable[str]) -> None:
     """Refuses a path that appears twice, or that is also another's folder."""
-    files: set[str] = set()
-    for name in paths:
-        if name in files:
-            raise ManifestError(f"two entries are for the path {name!r}")
-        files.add(name)
-    for name in files:
-        parent = name
-        while parent := parent.rpartition("/")[0]:
-            if parent in files:
+    before: list[str] = []  # the earlier paths with which this one begins
+    for name in sorted_spool(paths):
+        while before and not name.startswith(before[-1]):
+            before.pop()
+        for parent in before:
+            if parent == name:
+                raise ManifestError(f"two entries are for the path {name!r}")
+            if name[len(parent)] == "/":
                 raise ManifestError(f"{parent!r} is a file, and also the folder of {name!r}")
+        before.append(name)

@@ -1,19 +1,22 @@
 """A folder as it is: its listing stands for a manifest."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cache
+from itertools import chain, groupby
+from operator import attrgetter
 
 from stagein.errors import ManifestError, SourceChanged, SourceError, bullets
 from stagein.manifests import fields, patterns
 from stagein.manifests.context import host_of
+from stagein.manifests.created import created_from
 from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
 from stagein.paths import printable
 from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
 from stagein.sources.local import LocalSource
 from stagein.sources.urls import WEB, protocol_of
+from stagein.spool import Keys, Spool, json_list, sorted_spool
 
 MAX_FILES = 5_000_000
 _HADOOP_MARKER = "_$folder$"
@@ -32,8 +35,10 @@ def read_folder(url: str, policy: ReadPolicy) -> Manifest:
         _log.warning("Not staged:%s", bullets(map(printable, source.passed_over)))
     runs = source.is_executable if isinstance(source, LocalSource) else lambda name: False
     try:
-        items = tuple(
-            Item(fields.path(stored.name, "a file"), (stored,), executable=runs(stored.name))
+        items = Spool(
+            Item(
+                fields.path(stored.name, "a file"), (stored,), executable=runs(stored.name)
+            ).identified()
             for stored in listed
         )
         fields.require_distinct(item.path for item in items)
@@ -42,26 +47,27 @@ def read_folder(url: str, policy: ReadPolicy) -> Manifest:
             f"Cannot stage {redact(url)} as it is: {error}. Rename that at the source. "
             "Nothing was changed."
         ) from None
-    facts = json.dumps([(stored.name, stored.size, stored.tag) for stored in listed])
-    created = f"sha256:{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+    created = created_from(json_list((stored.name, stored.size, stored.tag) for stored in listed))
     host = host_of(url, source)
-    return Manifest("folder", host, created, items, (source.pinned_url,), listing=tuple(listed))
+    return Manifest("folder", host, created, items, (source.pinned_url,), listing=listed)
 
 
 def require_unchanged(
     url: str, policy: ReadPolicy, manifest: Manifest, counts: Callable[[str], bool] = bool
 ) -> None:
     """Lists the folder again, and raises if a name that `counts` differs from `manifest`."""
-    before = {stored.name: stored for stored in manifest.listing}
-    if all(stored.digests for stored in before.values()):  # a commit of a repository
+    before = manifest.listing
+    if all(stored.digests for stored in before):  # a commit of a repository
         return
-    now = {stored.name: stored for stored in _listing(url, policy)[1]}
-    changes = [
-        f"{printable(name)}: "
-        + ("removed" if name not in now else "replaced" if name in before else "added")
-        for name in sorted(before.keys() | now.keys())
-        if before.get(name) != now.get(name) and counts(name)
-    ]
+    if (now := _listing(url, policy)[1]) == before:
+        return
+    was_there, name_of = Keys(stored.name for stored in before), attrgetter("name")
+    changes = Spool[str]()
+    for name, group in groupby(sorted_spool(chain(before, now), name_of), name_of):
+        one, *other = group
+        if [one] != other and counts(name):
+            what = "replaced" if other else "removed" if name in was_there else "added"
+            changes.append(f"{printable(name)}: {what}")
     if changes:
         raise changed_meanwhile(url, changes)
 
@@ -77,12 +83,12 @@ def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObjec
     """The files, and the closed source that their names are relative to."""
     with closing(open_source([url], policy)) as source:
         listed = source.list(recursive=True)
-        if files := list(_files_among(listed or ())):
+        if files := Spool(_files_among(listed or ())):
             return source, files
     parent, name = split_url(url)
     if name and not listed:
         with closing(open_source([parent], policy)) as source:
-            if files := list(_files_among(source.stat([name]).values())):
+            if files := Spool(_files_among([*source.stat([name]).values()])):
                 return source, files
     if listed is not None:
         raise SourceError(
@@ -105,16 +111,19 @@ def _advice_on(url: str) -> str:
     return "Check the path"
 
 
-def _files_among(listed: Iterable[SourceObject]) -> Iterator[SourceObject]:
+def _files_among(listed: Sequence[SourceObject]) -> Iterator[SourceObject]:
     """Leaves out stagein's own state, and the empty objects by which tools mark a folder."""
-    objects = list(listed)
-    folders: set[str] = set()
-    for stored in objects:
-        folder = stored.name
-        while (folder := folder.rpartition("/")[0]) and folder not in folders:
-            folders.add(folder)
-    for stored in objects:
+    folders = cache(lambda: Keys(_folders_of(listed)))
+    for stored in listed:
         name = stored.name
-        is_marker = not stored.size and (name in folders or name.endswith(_HADOOP_MARKER))
+        is_marker = not stored.size and (name in folders() or name.endswith(_HADOOP_MARKER))
         if not is_marker and f"/{STATE_FOLDER}/" not in f"/{name}":
             yield SourceObject(name, stored.size, stored.digests, stored.tag, is_listed=True)
+
+
+def _folders_of(listed: Iterable[SourceObject]) -> Iterator[str]:
+    for parent, _ in groupby(stored.name.rpartition("/")[0] for stored in listed):
+        folder = parent
+        while folder:
+            yield folder
+            folder = folder.rpartition("/")[0]

@@ -1,18 +1,19 @@
 """Tells a manifest's kind from its content, and has that kind's reader read it."""
 
-import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum, auto
+from operator import itemgetter
 from typing import Any
 
 from stagein.errors import ManifestError
 from stagein.manifests import datacomp, fields, mds, transfer, webdataset, wids
 from stagein.manifests.context import ReadContext
-from stagein.manifests.created import normalise
+from stagein.manifests.created import created_from, normalise
 from stagein.model import Manifest
+from stagein.spool import PAGE_VALUES, batched, sorted_spool
 
 Reader = Callable[[dict[str, Any], ReadContext], Manifest]
 _KINDS = (datacomp, webdataset, mds, transfer, wids)
@@ -35,9 +36,9 @@ def reader_for(document: dict[str, Any]) -> Reader | None:
 def is_manifest(document: dict[str, Any]) -> bool:
     """Whether it is meant as one. Other programs too write a `files` or a `total_examples`."""
     files = document.get("files")
-    entries = files.values() if isinstance(files, dict) else ()
+    entries = (entry for _, entry in files.items()) if isinstance(files, Mapping) else ()
     return reader_for(document) is not None and (
-        files == {}
+        (isinstance(files, Mapping) and not files)
         or reader_for(document) is wids.read
         or not {"host", "joins", "shards", "shards_info", "source_repo"}.isdisjoint(document)
         or any(isinstance(entry, dict) and {"bytes", "sha256"} & set(entry) for entry in entries)
@@ -77,11 +78,24 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
         )
     host, created = _label(document, "host"), normalise(_label(document, "created"))
     if not (fallback := created or context.created):
-        canonical = json.dumps(document, sort_keys=True).encode()
-        fallback = f"sha256:{hashlib.sha256(canonical).hexdigest()[:16]}"
+        fallback = created_from(_canonical(document))
     manifest = reader(document, replace(context, host=host or context.host, created=fallback))
     fields.require_distinct(item.path for item in manifest.items)
     return replace(manifest, host=host or manifest.host, created=created or manifest.created)
+
+
+def _canonical(document: dict[str, Any]) -> Iterator[str]:
+    """`json.dumps(document, sort_keys=True)`, in pieces."""
+    for number, (key, value) in enumerate(sorted(document.items())):
+        yield f"{', ' if number else '{'}{json.dumps(key)}: "
+        if key == "files" and isinstance(value, Mapping) and value:
+            runs = batched(sorted_spool(value.items(), itemgetter(0)), PAGE_VALUES)
+            for count, run in enumerate(runs):
+                yield (", " if count else "{") + json.dumps(dict(run), sort_keys=True)[1:-1]
+            yield "}"
+        else:
+            yield json.dumps(value, sort_keys=True)
+    yield "}"
 
 
 def _label(document: dict[str, Any], key: str) -> str:

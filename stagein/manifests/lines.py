@@ -1,29 +1,37 @@
 """What the manifests that are lists of lines share."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from stagein.errors import ManifestError
-from stagein.impostors import name_impostor
+from stagein.manifests import text
+from stagein.manifests.created import created_from
 from stagein.model import Item
+from stagein.spool import json_list
+
+_MOST_IN_A_LINE = 16_000_000
 
 
-def numbered(content: bytes) -> Iterator[tuple[str, str]]:
+def numbered(chunks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
     """Each line that is neither blank nor a comment, after its place, such as "line 7"."""
-    if impostor := name_impostor(content):
-        raise ManifestError(f"it is {impostor}, not a list")
-    encoding = json.detect_encoding(content)
-    try:
-        text = content.decode(encoding, "surrogateescape")  # a file's name may be any bytes
-    except UnicodeDecodeError as error:
-        raise ManifestError(f"it is not {encoding.upper()} text at byte {error.start}") from None
-    for number, line in enumerate(text.split("\n" if "\n" in text else "\r"), 1):
+    windows = text.decoded(chunks, "a list", "surrogateescape")  # a file's name may be any bytes
+    for number, line in enumerate(_lines(windows), 1):
         if line.strip()[:1] not in ("", "#"):
             yield f"line {number}", line.removesuffix("\r")
 
 
+def _lines(windows: Iterator[str]) -> Iterator[str]:
+    rest = ending = ""
+    for window in windows:
+        ending = ending or ("\n" if "\n" in window or "\r" not in window else "\r")
+        *lines, rest = (rest + window).split(ending)
+        yield from lines
+        if len(rest) > _MOST_IN_A_LINE:
+            raise ManifestError(f"it has a line of over {_MOST_IN_A_LINE:,} characters")
+    yield rest
+
+
 def created_of(items: Iterable[Item], places: Iterable[object] = ()) -> str:
     """Stands in for `created`: a digest of what a list says, whatever its spelling."""
-    facts = [[(item.path, item.objects[0].digests) for item in items], list(places)]
-    return f"sha256:{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]}"
+    said = json_list((item.path, item.objects[0].digests) for item in items)
+    return created_from(chain(["["], said, [", "], json_list(places), ["]"]))

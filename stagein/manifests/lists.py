@@ -2,24 +2,25 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal
 
 from stagein.destination.receipt import Origin
 from stagein.errors import ManifestError, SourceError, SourceUnavailable
-from stagein.manifests import checksums, indexed, text, url_list
+from stagein.manifests import checksums, indexed, kinds, text, url_list
 from stagein.manifests.context import ReadContext
-from stagein.manifests.found import Found, only_one, parsed, read_document
+from stagein.manifests.found import Found, only_one, parsed, read_document, streamed, whole
 from stagein.model import STATE_FOLDER, Manifest, SourceObject
 from stagein.runtime.threads import parallel_map
 from stagein.shards.files import LENGTHS_ENDING, TAR_ENDINGS, WIDS_INDEX
 from stagein.sources import Source
 from stagein.sources.base import STAT_THREADS
 from stagein.sources.failures import Denied
+from stagein.spool import Keys, Subset
 from stagein.units import counted
 
 USUAL_NAMES = (*checksums.USUAL_NAMES, WIDS_INDEX)
@@ -43,10 +44,15 @@ def kind_of(content: bytes, name: str) -> Literal["urls", "checksums"] | None:
     return "checksums" if checksums.has_list_name(name) else None
 
 
-def reader_for(content: bytes, name: str) -> Callable[[ReadContext], Manifest] | None:
-    if (kind := kind_of(content, name)) == "checksums":
-        return partial(checksums.read, {name: checksums.parse(content, name)})
-    return partial(url_list.read, content, name) if kind else None
+def reader_for(chunks: Iterator[bytes], name: str) -> Callable[[ReadContext], Manifest]:
+    """Parses a file of any kind, which its first chunk tells."""
+    head = next(chunks, b"")
+    kind, chunks = kind_of(head, name), chain([head], chunks)
+    if kind == "checksums":
+        return partial(checksums.read, {name: checksums.parse(chunks, name)})
+    if kind == "urls":
+        return partial(url_list.read, whole(chunks), name)
+    return partial(kinds.read, text.read(chunks))
 
 
 def with_usual_names(source: Source) -> list[SourceObject]:
@@ -94,8 +100,8 @@ def in_folder(
     url: str, source: Source, listing: Sequence[SourceObject], indexes: dict[str, dict[str, Any]]
 ) -> Found | None:
     """The lists of the whole folder, its catalog, its wids index, or the lists of single files."""
-    if whole := _named(listing, checksums.FOLDER_LIST.fullmatch):
-        return _checksum_lists(url, source, whole)
+    if of_all := _named(listing, checksums.FOLDER_LIST.fullmatch):
+        return _checksum_lists(url, source, of_all)
     if catalog := _present(source, [indexed.CATALOG]).get(indexed.CATALOG):
         read = partial(indexed.read, parsed(source, catalog, indexed.parse, indexed.ADVICE), source)
         files = _named(source.list(recursive=True) or (), bool)
@@ -123,8 +129,8 @@ def require_no_fallback(new: Origin, staged: Origin) -> None:
 
 
 def _checksum_lists(url: str, source: Source, files: Sequence[SourceObject]) -> Found:
-    def parse(stored: SourceObject) -> list[checksums.Checksum]:
-        return parsed(source, stored, lambda content: checksums.parse(content, stored.name))
+    def parse(stored: SourceObject) -> Sequence[checksums.Checksum]:
+        return streamed(source, stored, partial(checksums.parse, list_path=stored.name))[0]
 
     names = [stored.name for stored in files]
     entries = dict(zip(names, parallel_map(parse, files, STAT_THREADS), strict=True))
@@ -136,23 +142,25 @@ def _warning_of(found: Found, files: Sequence[SourceObject]) -> Found:
 
     def read(context: ReadContext) -> Manifest:
         manifest = found.read(context)
-        paths = {item.path for item in manifest.items}
-        if unlisted := [stored.name for stored in files if stored.name not in paths]:
+        paths = Keys(item.path for item in manifest.items)
+        if unlisted := Subset.where(files, lambda stored: stored.name not in paths):
             _log.warning(
                 "Not staged, as no list names them: %s, such as %s. --no-manifest stages all.",
                 counted(len(unlisted), "file"),
-                unlisted[0],
+                unlisted[0].name,
             )
         return manifest
 
     return replace(found, read=read)
 
 
-def _named(listing: Iterable[SourceObject], accepts: Callable[[str], object]) -> list[SourceObject]:
+def _named(
+    listing: Sequence[SourceObject], accepts: Callable[[str], object]
+) -> Sequence[SourceObject]:
     """Those whose last name it accepts, less hidden files and stagein's own."""
-    return [
-        stored
-        for stored in listing
-        if not (name := stored.name.rpartition("/")[2]).startswith(".") and accepts(name)
-        if STATE_FOLDER not in stored.name.split("/")
-    ]
+
+    def counts(stored: SourceObject) -> object:
+        *folders, name = stored.name.split("/")
+        return not name.startswith(".") and accepts(name) and STATE_FOLDER not in folders
+
+    return Subset.where(listing, counts)

@@ -11,7 +11,15 @@ from typing import Any
 from stagein.errors import ManifestError, SourceError, SourceUnavailable
 from stagein.manifests import checksums, fields, kinds, lists, mds, patterns, text, url_list, wids
 from stagein.manifests.context import OpenSource, ReadContext, host_of, names_at
-from stagein.manifests.found import Found, naming, only_one, parsed, read_document, read_head
+from stagein.manifests.found import (
+    FileDigest,
+    Found,
+    naming,
+    only_one,
+    read_document,
+    read_head,
+    streamed,
+)
 from stagein.manifests.kinds import HEAD_BYTES, Authorship, authorship
 from stagein.model import Item, Manifest, SourceObject
 from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
@@ -44,7 +52,26 @@ def load(
             open_source=None if alone else open_once,
         )
         with naming(found.source, found.name):
-            return found.read(context)
+            manifest = found.read(context)
+    is_first_place = (found.folder_url, found.name) == _first_place(url)
+    if is_first_place and manifest.kind in ("transfer", "checksums") and not revision:
+        return replace(manifest, file_digest=found.file_digest)
+    return manifest
+
+
+def is_unchanged(url: str, policy: ReadPolicy, file_digest: FileDigest) -> bool:
+    """Whether `load` would read the very bytes that gave a manifest this `file_digest`."""
+    folder, name = _first_place(url)
+    with closing(open_source([folder], policy)) as source, _noting_refusal([]):
+        if (stored := source.stat([name]).get(name)) and stored.size == file_digest[0]:
+            return streamed(source, stored, lambda chunks: None)[1] == file_digest
+    return False
+
+
+def _first_place(url: str) -> tuple[str, str]:
+    """The folder and name that `_find` tries first, so that no other file can come before it."""
+    parent, name = split_url(url)
+    return (parent, name) if _has_manifest_name(name) else (url, USUAL_NAMES[0])
 
 
 def names_a_pattern(url: str, policy: ReadPolicy) -> bool:
@@ -64,6 +91,9 @@ def digest_of(manifest: Manifest) -> str:
     # Receipts store this digest, so the constant stays.
     digest = hashlib.sha256(json.dumps([manifest.samples, "{}"]).encode())
     for item in manifest.items:
+        if item.is_hashed and not item.shard:  # the same text, sooner
+            digest.update(f'["{item.identity}", null]'.encode())
+            continue
         # The identity of an item with no hashes holds the source's tags, which a copy changes.
         content = (
             item.identity if item.is_hashed else [item.path, item.size, *vars(item.sink).values()]
@@ -139,13 +169,11 @@ def _is_pattern(url: str, open_once: OpenSource) -> bool:
 
 def _given(url: str, source: Source, stored: SourceObject) -> Found:
     """A file that SOURCE names, whose content tells its kind."""
-
-    def parse(content: bytes) -> Found:
-        read = lists.reader_for(content, stored.name) or partial(kinds.read, text.parse(content))
-        return Found(url, source, stored.name, read)
-
-    advice = "If it is the data itself, add --no-manifest."
-    return parsed(source, stored, parse, "" if _has_manifest_name(stored.name) else advice)
+    advice = (
+        "" if _has_manifest_name(stored.name) else "If it is the data itself, add --no-manifest."
+    )
+    read, digest = streamed(source, stored, partial(lists.reader_for, name=stored.name), advice)
+    return Found(url, source, stored.name, read, digest)
 
 
 def _in_folder(
@@ -156,11 +184,11 @@ def _in_folder(
     documents: dict[str, dict[str, Any]] = {}
     for name in USUAL_NAMES:
         if stored := _stat(source, name, refusals):
-            document = _unless_foreign(source, stored)
+            document, digest = _unless_foreign(source, stored)
             if document and not _is_wids(document):
                 if kinds.reader_for(document) is mds.read:
                     lists.warn_of_others(source, name)
-                return Found(url, source, name, partial(kinds.read, document))
+                return Found(url, source, name, partial(kinds.read, document), digest)
             passed_over.append(stored)
             documents |= {name: document} if document else {}
 
@@ -197,7 +225,7 @@ def _last_resort(url: str, source: Source, stored: SourceObject) -> Found:
 
     def read(context: ReadContext) -> Manifest:
         with naming(source, stored.name, advice):
-            return kinds.read(parsed(source, stored, text.parse, advice), context)
+            return kinds.read(streamed(source, stored, text.read, advice)[0], context)
 
     return Found(url, source, stored.name, read)
 
@@ -206,18 +234,20 @@ def _is_wids(document: dict[str, Any]) -> bool:
     return kinds.reader_for(document) is wids.read
 
 
-def _unless_foreign(source: Source, stored: SourceObject) -> dict[str, Any] | None:
+def _unless_foreign(
+    source: Source, stored: SourceObject
+) -> tuple[dict[str, Any], FileDigest] | tuple[None, None]:
     """Reads a file with a manifest's name. It raises for one that may be ours, and is damaged."""
     # A repository needs no manifest, so there a large file of this name may well be data.
     if source.revision and _is_large(stored) and _sniff(source, stored) is Authorship.FOREIGN:
-        return None
+        return None, None
     try:
-        document = read_document(source, stored)
+        document, digest = streamed(source, stored, text.read)
     except ManifestError:
         if _sniff(source, stored) is Authorship.FOREIGN:
-            return None
+            return None, None
         raise
-    return document if kinds.is_manifest(document) else None
+    return (document, digest) if kinds.is_manifest(document) else (None, None)
 
 
 def _manifests_among(

@@ -1,5 +1,8 @@
 """Transfer manifests: `files` with their hashes, `joins` of parts, and tarballs to extract."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from stagein.errors import ManifestError
@@ -8,35 +11,17 @@ from stagein.manifests.context import ReadContext
 from stagein.manifests.piece_list import stated_piece_list
 from stagein.manifests.version import stated_version
 from stagein.model import Copy, Digests, Item, Manifest, Sink, SourceObject, Untar
+from stagein.spool import sorted_spool
+
+_COPY = Copy()
 
 
 def recognises(document: dict[str, Any]) -> bool:
-    return isinstance(document.get("files"), dict) or "joins" in document
+    return isinstance(document.get("files"), Mapping) or "joins" in document
 
 
 def read(document: dict[str, Any], context: ReadContext) -> Manifest:
-    objects: dict[str, SourceObject] = {}
-    items: dict[str, Item] = {}
-    for name, entry in fields.mapping(document.get("files"), "files").items():
-        where = f"files[{name!r}]"
-        path = fields.path(name, where)
-        if path in objects:
-            raise ManifestError(f"two entries are for the path {path!r}")
-        objects[path] = SourceObject(path, *_size_and_hash(entry, where))
-        items[path] = _item(path, (objects[path],), entry, where)
-
-    stated = document.get("part_bytes")
-    part_bytes = None if stated is None else fields.count(stated, "part_bytes")
-    joins = [
-        _join(name, entry, objects, part_bytes)
-        for name, entry in fields.mapping(document.get("joins") or {}, "joins").items()
-    ]
-    parts = {part.name for join in joins for part in join.objects}
-    for name in parts:
-        if isinstance(items[name].sink, Untar):
-            raise ManifestError(f"files[{name!r}] is a part, so `extract_to` belongs on its join")
-    whole = [item for path, item in items.items() if path not in parts]
-    ordered = tuple(sorted(whole + joins, key=lambda item: item.path))
+    ordered = sorted_spool(map(Item.identified, _items(document)), attrgetter("path"))
     if not ordered:
         raise ManifestError("it names no files")
     place = context.host, context.created, ordered, context.data_urls
@@ -50,9 +35,49 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     )
 
 
+def _items(document: dict[str, Any]) -> Iterator[Item]:
+    """Only the parts of joins are held in memory."""
+    files, joins = document.get("files"), document.get("joins") or {}
+    if not isinstance(files, Mapping):
+        raise fields.invalid("files", files, "an object")
+    parts, objects, tarballs = _part_names(joins), dict[str, SourceObject](), list[str]()
+    for name, entry in files.items():
+        where = f"files[{name!r}]"
+        path = fields.path(name, where)
+        stored = SourceObject(path, *_size_and_hash(entry, where))
+        item = _item(path, (stored,), entry, where)
+        if path not in parts:
+            yield item
+        elif objects.setdefault(path, stored) is not stored:
+            raise ManifestError(f"two entries are for the path {path!r}")
+        elif isinstance(item.sink, Untar):
+            tarballs.append(path)
+
+    stated = document.get("part_bytes")
+    part_bytes = None if stated is None else fields.count(stated, "part_bytes")
+    for name, entry in fields.mapping(joins, "joins").items():
+        yield _join(name, entry, objects, part_bytes)
+    if tarballs:
+        raise ManifestError(
+            f"files[{tarballs[0]!r}] is a part, so `extract_to` belongs on its join"
+        )
+
+
+def _part_names(joins: Any) -> set[str]:
+    """As far as the joins are sound. `_join` says what is wrong with one, once `files` is read."""
+    names: set[str] = set()
+    with suppress(ManifestError):
+        for entry in fields.mapping(joins, "").values():
+            parts = fields.sequence(fields.mapping(entry, "").get("parts"), "")
+            names.update(fields.path(part, "") for part in parts)
+    return names
+
+
 def _size_and_hash(entry: Any, where: str) -> tuple[int, Digests]:
     size = fields.count(fields.mapping(entry, where).get("bytes"), f"{where}.bytes")
-    name = next((name for name in fields.DIGITS if entry.get(name) is not None), "sha256")
+    name = "sha256"
+    if entry.get(name) is None:
+        name = next((other for other in fields.DIGITS if entry.get(other) is not None), name)
     digest = fields.digest(entry.get(name), f"{where}.{name}", name, fields.DIGITS[name])
     return size, ((name, digest),)
 
@@ -61,7 +86,7 @@ def _item(
     path: str, parts: tuple[SourceObject, ...], entry: Any, where: str, joined: Digests = ()
 ) -> Item:
     """A file or a tarball. `joined` is the digest of the parts, end to end."""
-    sink: Sink = Copy()
+    sink: Sink = _COPY
     top, executable = entry.get("top"), entry.get("executable") or False
     if entry.get("extract_to") is not None:
         extract_to = fields.folder(entry["extract_to"], f"{where}.extract_to")

@@ -112,7 +112,7 @@ def file_name(url: str, where: str, folder: str = "") -> str:
 def _lines(content: bytes) -> list[_Line]:
     found: list[_Line] = []
     ignored: dict[str, str] = {}
-    for where, text in lines.numbered(content):
+    for where, text in lines.numbered([content]):
         if option := _OPTION.fullmatch(text):
             if not found:
                 raise ManifestError(f"{where} is an option, but no URL is above it")

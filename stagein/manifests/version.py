@@ -1,17 +1,20 @@
 """The `version` that a stage will give, where a manifest tells it beforehand."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
+from stagein.manifests.created import sha256_of_text
 from stagein.model import Item, Manifest
+from stagein.spool import json_list, sorted_spool
 
 
 def version_keys(version: str, items: Iterable[Item]) -> dict[str, str]:
     """A manifest's keys for its version. The check ties it to the items, so an edit voids it."""
-    facts = json.dumps([version, sorted(item.identity for item in items)])
-    return {"version": version, "version_check": hashlib.sha256(facts.encode()).hexdigest()[:32]}
+    identities = json_list(sorted_spool(item.identity for item in items))
+    facts = chain([f"[{json.dumps(version)}, "], identities, ["]"])
+    return {"version": version, "version_check": sha256_of_text(facts)[:32]}
 
 
 def stated_version(document: Mapping[str, Any]) -> tuple[str, str] | None:

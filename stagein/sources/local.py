@@ -1,7 +1,8 @@
 """A folder on a disk of this machine."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from stat import S_ISDIR, S_ISREG, S_IXUSR
 
 from stagein.model import SourceObject
@@ -11,6 +12,7 @@ from stagein.sources.failures import changed, contacting, resized, source_errors
 from stagein.sources.meter import Meter
 from stagein.sources.retry import RetryingReader
 from stagein.sources.urls import as_prefix
+from stagein.spool import sorted_spool
 from stagein.tree import walk
 
 
@@ -24,30 +26,32 @@ class LocalSource(Source):
 
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         statuses = ((name, self._status(name)) for name in names)
-        return {
-            name: _described(name, status)
-            for name, status in statuses
-            if status and S_ISREG(status.st_mode)
-        }
+        with contacting(self.url):
+            return {
+                name: _described(name, status)
+                for name, status in statuses
+                if status and S_ISREG(status.st_mode)
+            }
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject]:
-        status = self._status(folder)
-        if not status or not S_ISDIR(status.st_mode):
-            return []
-        prefix = as_prefix(folder)
+        with contacting(self.url):
+            status = self._status(folder)
+            if not status or not S_ISDIR(status.st_mode):
+                return []
+            return sorted_spool(self._files_in(as_prefix(folder), recursive), attrgetter("name"))
+
+    def _files_in(self, prefix: str, recursive: bool) -> Iterator[SourceObject]:
         top = os.path.join(self.url, prefix)
         found = walk(top, lambda _: recursive, follow_links=True, guard=source_errors)
-        files = []
         for name, child in ((prefix + path, child) for path, child in found):
             status = self._status(name)
             if status and S_ISREG(status.st_mode):
-                files.append(_described(name, status))
+                yield _described(name, status)
             elif recursive and (S_ISDIR(status.st_mode) if status else not child.is_symlink()):
                 continue
             elif recursive:
                 what = "no plain file" if status else "a link to nothing"
                 self.passed_over.append(f"{name} is {what}")
-        return sorted(files, key=lambda stored: stored.name)
 
     def is_executable(self, name: str) -> bool:
         return bool((status := self._status(name)) and status.st_mode & S_IXUSR)
@@ -73,11 +77,13 @@ class LocalSource(Source):
     def _status(self, name: str) -> os.stat_result | None:
         raise_if_cancelled()
         path = os.path.join(self.url, name)
-        with contacting(self.url), source_errors(path):
-            try:
-                return os.stat(path)
-            except (FileNotFoundError, NotADirectoryError):
-                return None
+        try:
+            return os.stat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ValueError):
+            with source_errors(path):
+                raise
 
 
 def _described(name: str, status: os.stat_result) -> SourceObject:

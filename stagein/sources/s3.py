@@ -5,6 +5,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote_plus, urlencode
 from xml.etree import ElementTree
@@ -23,6 +25,7 @@ from stagein.sources.s3_access import SKEWED, BucketAccess, is_retryable
 from stagein.sources.s3_checksums import CHECKSUM_MODE, digests_in
 from stagein.sources.urls import as_prefix, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
+from stagein.spool import Spool, sorted_spool
 
 PAGE_KEYS = 1000  # the most that S3 gives
 # A page of a listing costs about as much as asking for this many objects one by one.
@@ -66,12 +69,14 @@ class S3Source(WebSource):
         query = {"prefix": self._prefix + as_prefix(folder)}
         if not recursive:
             query["delimiter"] = "/"
-        found: dict[str, SourceObject] = {}
+        found, name_of = Spool[SourceObject](), attrgetter("name")
         while page := self._page_if_allowed(query):
             # A name that ends in a slash is the marker of a folder.
-            found |= {s.name: s for s in page.objects if s.name and not s.name.endswith("/")}
-            if not page.next_token:
-                return [found[name] for name in sorted(found)]
+            found.extend(s for s in page.objects if s.name and not s.name.endswith("/"))
+            if not page.next_token:  # a store may repeat a name on its next page
+                return Spool(
+                    [*same][-1] for _, same in groupby(sorted_spool(found, name_of), name_of)
+                )
             query["continuation-token"] = page.next_token
         return None
 

@@ -26,7 +26,7 @@ def parse_or_refuse(parse, data):
 
 
 def manifest(data):
-    digest_of(kinds.read(text.parse(data), ReadContext("/source", "host", "")))
+    digest_of(kinds.read(text.read([data]), ReadContext("/source", "host", "")))
 
 
 def manifest_seeds():
@@ -44,8 +44,8 @@ def manifest_seeds():
 
 
 def a_list(data):
-    if read := lists.reader_for(data, "list"):
-        digest_of(read(ReadContext("https://host.invalid", "host", "")))
+    read = lists.reader_for(iter([data]), "list")
+    digest_of(read(ReadContext("https://host.invalid", "host", "")))
 
 
 def list_seeds():

@@ -102,13 +102,17 @@ def test_a_path(stagein, sync, source, dest, at, past, named):
 
 
 @pytest.mark.slow
-def test_a_manifest_of_128_mib(stagein, source):
+def test_a_manifests_bytes(stagein, source):
     file = source.file("a", b"a").folder / "manifest.json"
     file.write_bytes(file.read_bytes().ljust(128 * MIB))
     stagein("plan", file)
     with file.open("ab") as longer:
         longer.write(b" ")
-    said = "it has 134,217,729 bytes, and a manifest may have 134,217,728 (128 MiB)"
+        longer.flush()
+        said = "it has over 128 MiB besides the entries of `files`"
+        assert said in stagein("plan", file, expect=2).stderr
+        longer.truncate(2048 * MIB + 1)
+    said = "it has 2,147,483,649 bytes, and a manifest may have 2,147,483,648 (2,048 MiB)"
     assert said in stagein("plan", file, expect=2).stderr
     file.unlink()
 
