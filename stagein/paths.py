@@ -1,8 +1,9 @@
 """Which names may be written under a destination, and how globs choose among them."""
 
 import re
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterable
+from fnmatch import translate
+from functools import lru_cache
 
 from stagein.model import STATE_FOLDER
 
@@ -47,10 +48,18 @@ def plain_glob(written: str) -> str:
 
 def matches(path: str, globs: Iterable[str]) -> bool:
     """Whether a glob names `path` or a folder above it. `*` also matches `/`."""
-    for glob in map(plain_glob, globs):
-        if path == glob or fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}/*"):
-            return True
-    return False
+    return bool(matcher(tuple(globs))(path))
+
+
+@lru_cache(maxsize=4096)
+def matcher(globs: tuple[str, ...]) -> Callable[[str], object]:
+    """`matches` as one pattern, for many paths."""
+    forms = (
+        form
+        for glob in map(plain_glob, globs)
+        for form in (rf"{re.escape(glob)}\Z", translate(glob), translate(f"{glob}/*"))
+    )
+    return re.compile("|".join(forms) or "(?!)").match
 
 
 def printable(text: str) -> str:

@@ -1,32 +1,42 @@
 """Finding shards among files that no manifest describes."""
 
+import heapq
 import re
-from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, groupby, islice, pairwise
+from operator import itemgetter
 
 from stagein.model import ShardSpec
 from stagein.shards import datacomp, mds_entries
 from stagein.shards.files import (
     LENGTHS_ENDING,
     MAX_INDEX_BYTES,
+    MDS_CODECS,
     MDS_INDEX,
     MDS_NAME,
+    STREAM_ENDING,
     TAR_ENDINGS,
     Shard,
     StagedFile,
+    StagedFiles,
     folder_of,
     name_of,
     natural_order,
 )
 from stagein.shards.shares import stem_of
 from stagein.shards.tar_samples import looks_like_shard
+from stagein.spool import Keys, Spool, sorted_spool
 from stagein.units import counted
+
+MOST_NAMED = 1000  # findings of one kind; the rest are counted
+_NUMBERED_MDS = re.compile(r"(.*\bshard\.)([0-9]{5})\.mds")
 
 
 @dataclass
 class Discovery:
-    shards: list[Shard] = field(default_factory=list)
+    shards: Sequence[Shard] = ()
     missing: list[str] = field(default_factory=list)  # shards that an index names in vain
     warnings: list[str] = field(default_factory=list)
 
@@ -36,57 +46,93 @@ def find_shards(
 ) -> Discovery:
     """Finds shards by names and indexes; a tar also by its content, unless `every_tar`.
 
-    An index that is to be `rebuilt` counts only where it still fits the disk.
+    An index that is to be `rebuilt` counts only where it still fits the disk. A name alone costs
+    no memory, since any number of files may have such a name and be something else.
     """
     found = Discovery()
-    unstated = (path for path, file in files.items() if not file.spec)
-    ordered = [files[path] for path in sorted(unstated, key=natural_order)]
-    named = _add_indexed_mds(found, ordered, files, rebuilt)
-    _add_unindexed_mds(found, [file for file in ordered if file.path not in named])
-    # Sets go by their folders, whether or not each still has its index.
-    found.shards.sort(key=lambda s: natural_order(named.get(s.data.path, folder_of(s.data.path))))
-    found.shards += (Shard(file, file, file.spec) for file in files.values() if file.spec)
-    tars = [file for file in ordered if file.path.endswith(TAR_ENDINGS)]
-    tars = tars if every_tar else _tars_of_samples(tars)
-    found.shards += (Shard(file, file, ShardSpec("webdataset")) for file in tars)
+
+    def unstated(is_wanted: Callable[[str], object]) -> Iterator[StagedFile]:
+        return (file for path in files if is_wanted(path) and not (file := files[path]).spec)
+
+    indexes = unstated(lambda path: name_of(path) == MDS_INDEX)
+    indexed, named = _indexed_mds(found, indexes, files, rebuilt)
+    unindexed = Spool(_unindexed_mds(unstated(MDS_NAME.fullmatch), files, named))
+    found.warnings += first_findings(_gaps(unindexed), "gap")
+
+    def place_in_sets(path: str) -> list[list[tuple[int, str]]]:
+        """Sets go by their folders, whether or not each still has its index."""
+        return natural_order(named.get(path, folder_of(path)))
+
+    def mds_shards() -> Iterator[Shard]:
+        listed = sorted(indexed, key=lambda shard: place_in_sets(shard.data.path))
+        paths = sorted_spool(unindexed, lambda path: (place_in_sets(path), natural_order(path)))
+        others = (Shard(f := files[p], f, mds_entries.spec_without_entry(p)) for p in paths)
+        return heapq.merge(listed, others, key=lambda shard: place_in_sets(shard.data.path))
+
+    tars = Spool(file.path for file in unstated(lambda path: path.endswith(TAR_ENDINGS)))
+    tars = sorted_spool(tars if every_tar else _tars_of_samples(tars, files), natural_order)
     # img2dataset's 7.parquet describes the samples of 7.tar, which must not count twice.
-    sidecars = {f"{stem_of(file.path)}.parquet" for file in tars}
-    found.shards += _datacomp_shards([file for file in ordered if file.path not in sidecars])
-    for file in ordered:
-        if file.path.endswith(LENGTHS_ENDING):
-            stream = f"{file.path.removesuffix(LENGTHS_ENDING)}.bin"
-            if stream in files:
-                found.shards.append(Shard(files[stream], file, None))
+    sidecars = Keys(f"{stem_of(path)}.parquet" for path in tars)
+    tables = unstated(lambda path: path.endswith(".parquet") and path not in sidecars)
+    lengths = unstated(lambda path: path.endswith(LENGTHS_ENDING) and _stream_of(path) in files)
+    found.shards = Spool(
+        chain(
+            mds_shards(),
+            (Shard(file, file, file.spec) for file in _stated(files) if file.spec),
+            (Shard(file := files[path], file, ShardSpec("webdataset")) for path in tars),
+            _datacomp_shards(Spool(file.path for file in tables), files),
+            (
+                Shard(files[_stream_of(path)], files[path], None)
+                for path in sorted_spool((file.path for file in lengths), natural_order)
+            ),
+        )
+    )
     return found
 
 
-def _tars_of_samples(tars: list[StagedFile]) -> list[StagedFile]:
+def first_findings(findings: Iterable[str], noun: str) -> list[str]:
+    """The first of them and a count of the rest, since a receipt holds every warning."""
+    rest = iter(findings)
+    named = list(islice(rest, MOST_NAMED))
+    more = sum(1 for _ in rest)
+    return named + [f"{counted(more, f'more {noun}')} of this kind."] * bool(more)
+
+
+def _stated(files: Mapping[str, StagedFile]) -> Iterable[StagedFile]:
+    return files.stated() if isinstance(files, StagedFiles) else files.values()
+
+
+def _stream_of(lengths: str) -> str:
+    return lengths.removesuffix(LENGTHS_ENDING) + STREAM_ENDING
+
+
+def _tars_of_samples(tars: Sequence[str], files: Mapping[str, StagedFile]) -> Iterator[str]:
     """Those of a numbered series go together, since a damaged one may look like nothing."""
-    series = {file.path: re.sub("[0-9]+", "0", file.path) for file in tars}
-    recognised = set()
-    for file in tars:
-        if series[file.path] not in recognised and looks_like_shard(file.location, file.path):
-            recognised.add(series[file.path])
-    return [file for file in tars if series[file.path] in recognised]
+    series_of, recognised = partial(re.compile("[0-9]+").sub, "0"), set()
+    for path in tars:
+        if series_of(path) not in recognised and looks_like_shard(files[path].location, path):
+            recognised.add(series_of(path))
+    return (path for path in tars if recognised and series_of(path) in recognised)
 
 
-def _add_indexed_mds(
+def _indexed_mds(
     found: Discovery,
-    ordered: list[StagedFile],
+    indexes: Iterable[StagedFile],
     files: Mapping[str, StagedFile],
     rebuilt: Container[str],
-) -> dict[str, str]:
-    """Returns the paths that they name, each with the folder of its first index."""
-    indexes = [f for f in ordered if name_of(f.path) == MDS_INDEX and f.size <= MAX_INDEX_BYTES]
-    indexes.sort(key=lambda file: file.path.count("/"))  # an outer one decides the order
+) -> tuple[list[Shard], dict[str, str]]:
+    """Their shards, and the paths that they name, each with the folder of its first index."""
     listed = [
         (index.path, entry["raw_data"]["basename"], entry)
         for index in indexes
+        if index.size <= MAX_INDEX_BYTES
         for entry in mds_entries.entries_in(index.path, index.location.read_bytes())
     ]
+    # An outer one decides the order.
+    listed.sort(key=lambda each: (each[0].count("/"), natural_order(each[0])))
     binding = {raw: (index, entry) for index, raw, entry in listed[::-1] if index not in rebuilt}
     named: dict[str, str] = {}
-    dropped = set[str]()
+    shards, dropped = list[Shard](), set[str]()
     for first, raw, written in listed:
         index, entry = binding.get(raw, (first, written))
         shard = mds_entries.shard_of(entry, files)
@@ -94,7 +140,7 @@ def _add_indexed_mds(
             dropped.update(() if shard else [raw])
             continue
         if raw not in named and shard:
-            found.shards.append(shard)
+            shards.append(shard)
         elif raw not in named:
             size = f"{counted(entry['samples'], 'sample')} in {entry['raw_data']['bytes']:,} bytes"
             found.missing.append(f"{raw} is missing, but {index} lists its {size}.")
@@ -103,7 +149,7 @@ def _add_indexed_mds(
     if dropped:
         gone = counted(len(dropped), "shard")
         found.warnings.append(f"The last index had {gone} that this lacks, such as {min(dropped)}")
-    return named
+    return shards, named
 
 
 def _has_stated_sizes(entry: mds_entries.Entry, files: Mapping[str, StagedFile]) -> bool:
@@ -111,30 +157,36 @@ def _has_stated_sizes(entry: mds_entries.Entry, files: Mapping[str, StagedFile])
     return all(files[info["basename"]].size == info["bytes"] for info in infos)
 
 
-def _add_unindexed_mds(found: Discovery, files: list[StagedFile]) -> None:
-    forms: dict[str, StagedFile] = {}
-    for file in files:  # a raw shard sorts before its compressed form
-        if match := MDS_NAME.fullmatch(file.path):
-            forms.setdefault(match[1], file)
-    found.shards += (Shard(f, f, mds_entries.spec_without_entry(f.path)) for f in forms.values())
-    numbers = defaultdict(list)
-    for name in forms:
-        if match := re.fullmatch(r"(.*\bshard\.)([0-9]{5})\.mds", name):
-            numbers[match[1]].append(int(match[2]))
-    for stem, present in numbers.items():
-        if gaps := sorted(set(range(min(present), max(present))) - set(present)):
-            found.warnings.append(f"{stem}{gaps[0]:05}.mds is not here, though later shards are")
+def _unindexed_mds(
+    candidates: Iterable[StagedFile], files: Mapping[str, StagedFile], named: Container[str]
+) -> Iterator[str]:
+    """One form of each shard that no index names: the raw one, if it is here."""
+    for path in (file.path for file in candidates if file.path not in named):
+        raw = MDS_NAME.sub(r"\1", path)
+        forms = [raw, *(f"{raw}.{codec}" for codec in sorted(MDS_CODECS))]
+        better = (form for form in forms[: forms.index(path)] if form not in named)
+        if not any(form in files and not files[form].spec for form in better):
+            yield path
 
 
-def _datacomp_shards(ordered: list[StagedFile]) -> Iterator[Shard]:
+def _gaps(paths: Iterable[str]) -> Iterator[str]:
+    matches = filter(None, (_NUMBERED_MDS.fullmatch(MDS_NAME.sub(r"\1", path)) for path in paths))
+    numbered = sorted_spool((match[1], int(match[2])) for match in matches)
+    for stem, present in groupby(numbered, itemgetter(0)):
+        steps = pairwise(number for _, number in present)
+        if gap := next((one + 1 for one, following in steps if following > one + 1), None):
+            yield f"{stem}{gap:05}.mds is not here, though later shards are"
+
+
+def _datacomp_shards(tables: Sequence[str], files: Mapping[str, StagedFile]) -> Iterator[Shard]:
     """Folders in the order of their numbers, and the files of each in the order of their names."""
-    folders = defaultdict(list)
-    for file in ordered:
-        if file.path.endswith(".parquet"):
-            folders[folder_of(file.path)].append(file)
-    for folder, files in folders.items():
-        if any(map(datacomp.has_keys, files)):
-            spec = ShardSpec("datacomp", group=folder or None)
-            # One that cannot be read is taken for a damaged shard.
-            chosen = (file for file in files if datacomp.has_keys(file) is not False)
-            yield from (Shard(f, f, spec) for f in sorted(chosen, key=lambda file: file.path))
+    keyed: set[str] = set()
+    for path in tables:
+        if folder_of(path) not in keyed and datacomp.has_keys(files[path]):
+            keyed.add(folder_of(path))
+    chosen = sorted_spool((path for path in tables if folder_of(path) in keyed), natural_order)
+    ranks = {folder: rank for rank, folder in enumerate(dict.fromkeys(map(folder_of, chosen)))}
+    for path in sorted_spool(chosen, lambda path: (ranks[folder_of(path)], path)):
+        # One that cannot be read is taken for a damaged shard.
+        if datacomp.has_keys(file := files[path]) is not False:
+            yield Shard(file, file, ShardSpec("datacomp", group=folder_of(path) or None))

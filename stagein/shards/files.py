@@ -1,11 +1,13 @@
 """What the code of each format is given, and what it gives back."""
 
 import re
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stagein.errors import DataError
 from stagein.model import Item, Manifest, ShardSpec
+from stagein.spool import Keys, Spool
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,6 +24,13 @@ TAR_ENDINGS = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _CODEC = rf"(?:\.({'|'.join(MDS_CODECS)}))?"
 MDS_NAME = re.compile(rf"(.+\.mds){_CODEC}", re.DOTALL)
 _TEXT_SHARD_NAME = re.compile(rf"shard\.\d+\.(json|csv|tsv|xsv)(\.meta)?{_CODEC}")
+STREAM_ENDING = ".bin"
+# Every name that `could_hold_samples` or `is_index` accepts ends in one of these, or is a stream.
+ENDINGS = (
+    *TAR_ENDINGS,
+    *(LENGTHS_ENDING, ".parquet", ".mds", ".json", ".csv", ".tsv", ".xsv", ".meta"),
+    *(f".{codec}" for codec in MDS_CODECS),
+)
 _METADATA = re.compile(r"__[^/]*__($|/)")
 
 
@@ -33,6 +42,45 @@ class StagedFile(NamedTuple):
     spec: ShardSpec | None
     notes: Path | None  # the folder that `check_shard` was given for it
     is_vouched_for: bool = True
+
+
+class StagedFiles(Mapping[str, StagedFile]):
+    """Files by path, in flat memory: millions may have the name of a shard, and be none.
+
+    Those that are assigned later stay in memory.
+    """
+
+    def __init__(self, files: Iterable[StagedFile]) -> None:
+        # A Path is slow to pickle.
+        self._rows = Spool[tuple[Any, ...]]((path, str(at), *rest) for path, at, *rest in files)
+        self._keys = Keys(row[0] for row in self._rows)
+        self._added: dict[str, StagedFile] = {}
+        self._changed: dict[str, StagedFile] = {}
+
+    def stated(self) -> Iterator[StagedFile]:
+        """Those that were given with a spec."""
+        return (self[path] for path, _, _, _, spec, *_ in self._rows if spec)
+
+    def __getitem__(self, path: str) -> StagedFile:
+        if file := self._changed.get(path) or self._added.get(path):
+            return file
+        if (position := self._keys.position(path)) is None:
+            raise KeyError(path)
+        _, location, *rest = self._rows[position]
+        return StagedFile._make((path, Path(location), *rest))
+
+    def __setitem__(self, path: str, file: StagedFile) -> None:
+        (self._changed if path in self._keys else self._added)[path] = file
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._added or path in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        yield from (row[0] for row in self._rows)
+        yield from self._added
+
+    def __len__(self) -> int:
+        return len(self._rows) + len(self._added)
 
 
 class Indexed(NamedTuple):
@@ -70,7 +118,7 @@ def could_hold_samples(path: str) -> bool:
     """Whether a file of this name may be a shard, or an index of shards."""
     name = name_of(path)
     return not name.startswith("._") and (
-        name.endswith((*TAR_ENDINGS, ".bin", LENGTHS_ENDING, ".parquet"))
+        name.endswith((*TAR_ENDINGS, STREAM_ENDING, LENGTHS_ENDING, ".parquet"))
         or name == MDS_INDEX
         or is_mds_file(name)
     )

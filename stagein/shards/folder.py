@@ -12,20 +12,20 @@ from stagein.runtime.threads import cpu_map
 from stagein.shards import datacomp, mds_entries
 from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards
-from stagein.shards.files import MDS_INDEX, Indexed, Scanned, Shard, StagedFile
+from stagein.shards.files import MDS_INDEX, Indexed, Scanned, Shard, StagedFiles, is_mds_file
 from stagein.shards.indexes import found_indexes, of_format, scan_found
 from stagein.units import counted
 
 
 class FolderIndexer:
-    """Indexes the files that could hold samples, and hashes those whose sha256 is empty.
+    """Indexes the files that could hold samples, and hashes the shards that lack a sha256.
 
     The indexes that are to be `rebuilt` give an order, but no shard is damaged by their word.
     """
 
     def __init__(
         self,
-        files: dict[str, StagedFile],
+        files: StagedFiles,
         processes: Processes,
         progress: Progress,
         rebuilt: Collection[str] = (),
@@ -60,7 +60,7 @@ class FolderIndexer:
         tables = of_format(self._scanned, "datacomp")
         stated = [(shard, scan) for shard, scan in tables if first.get(shard.data.path)]
         datacomp.first_indexes(stated, self._warnings)
-        list(cpu_map(self._hash, list(self.files)))
+        list(cpu_map(self._hash, filter(is_mds_file, self.files)))  # a shard's other form
 
     def index_files(self, as_staged: bool) -> dict[str, bytes]:
         """What each loader's index should hold. `as_staged` gives an MDS index as `sync` does."""

@@ -8,7 +8,7 @@ from stagein.errors import DataError, bullets
 from stagein.model import Manifest, Untar
 from stagein.runtime.processes import Processes
 from stagein.shards.catalog import write_catalog
-from stagein.shards.discovery import find_shards
+from stagein.shards.discovery import find_shards, first_findings
 from stagein.shards.files import (
     MAX_INDEX_BYTES,
     MDS_INDEX,
@@ -16,19 +16,21 @@ from stagein.shards.files import (
     Scan,
     Shard,
     StagedFile,
+    StagedFiles,
     gets_indexes,
     is_vouched_for,
     name_of,
 )
 from stagein.shards.fitting import fit, listed_in, tars_in
 from stagein.shards.indexes import examine_found, found_indexes, write_files
+from stagein.spool import Spool
 from stagein.units import counted
 
 
 def index_found(
     manifest: Manifest,
-    files: dict[str, StagedFile],
-    own_indexes: Mapping[str, Path],
+    files: StagedFiles,
+    own_indexes: Mapping[str, StagedFile],
     out: Path,
     processes: Processes,
 ) -> Indexed:
@@ -42,18 +44,19 @@ def index_found(
         sha256 = hashlib.sha256(content).hexdigest()
         files[path] = StagedFile(path, out / path, len(content), sha256, None, None)
     found = find_shards(files, every_tar=False)
-    warnings, faults = list[str](), list[str]()
-    is_meant = all(is_vouched_for(item, manifest) for item in manifest.items)
-    (warnings if is_meant else faults).extend(found.missing)
+    warnings, faults, left_out = list[str](), Spool[str](), Spool[str]()
+    if found.missing:
+        is_meant = all(is_vouched_for(item, manifest) for item in manifest.items)
+        (warnings if is_meant else faults).extend(found.missing)
     warnings += found.warnings
-    damaged: list[StagedFile] = []
+    damaged = Spool[StagedFile]()
 
     def sound() -> Iterator[tuple[Shard, Scan]]:
         for shard, outcome in examine_found(found.shards, files, processes):
             if not isinstance(outcome, str):
                 yield shard, outcome
             elif shard.data.is_vouched_for and shard.table.is_vouched_for:
-                warnings.append(
+                left_out.append(
                     f"{outcome} It is staged as it is, but left out of the catalog of samples."
                 )
             else:
@@ -61,6 +64,7 @@ def index_found(
                 damaged.extend((shard.data, shard.table))
 
     scanned = write_catalog(sound(), out, warnings)
+    warnings += first_findings(left_out, "finding")
     if faults:
         for file in damaged:
             if file.notes:  # it lies in the work area, and its download may be at fault
@@ -73,7 +77,8 @@ def index_found(
     if gets_indexes(manifest):
         for path, content in found_indexes(scanned, files, warnings).items():
             if path in own_indexes or path in fitted:
-                warnings += _differences(path, own_indexes.get(path, out / path), content)
+                own = own_indexes[path].location if path in own_indexes else out / path
+                warnings += _differences(path, own, content)
             else:
                 write_files(out, {path: content})
     return Indexed.of(scanned, warnings)
@@ -81,7 +86,9 @@ def index_found(
 
 def _fitted_indexes(manifest: Manifest, files: Mapping[str, StagedFile]) -> dict[str, bytes]:
     """Which shards a part has from tarballs shows only once they are unpacked."""
-    if not any(isinstance(item.sink, Untar) for item in manifest.items):
+    if not (
+        manifest.fitted_indexes and any(isinstance(item.sink, Untar) for item in manifest.items)
+    ):
         return dict(manifest.fitted_indexes)
     pairs = ((p, fit(p, text, files, lambda paths: False)) for p, text in manifest.fitted_indexes)
     return {path: content for path, content in pairs if content}

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 from stagein.destination.durable import disk_errors
@@ -19,7 +20,17 @@ from stagein.model import STATE_FOLDER, Copy, Manifest
 from stagein.paths import matches, printable
 from stagein.runtime.processes import Processes
 from stagein.shards import Indexed, StagedFile, could_hold_samples
-from stagein.shards.files import STATED_KINDS, is_index, is_vouched_for
+from stagein.shards.files import (
+    ENDINGS,
+    LENGTHS_ENDING,
+    MDS_INDEX,
+    STATED_KINDS,
+    STREAM_ENDING,
+    StagedFiles,
+    is_index,
+    is_vouched_for,
+)
+from stagein.spool import Spool
 from stagein.tree import files_under
 
 DERIVED_ITEM = "(indexes)"
@@ -64,7 +75,7 @@ def finish_version(
     header = RecordHeader(DERIVED_ITEM, "", "derived", "generated", int(time.time()))
     made = [entry_of_file(attempt.data, path) for path in files_under(attempt.data)]
     indexes = [entry for entry in made if not entry.path.startswith(f"{STATE_FOLDER}/")]
-    listings = [*((record.header, record.entries()) for record in records), (header, indexes)]
+    listings = chain(((record.header, record.entries()) for record in records), [(header, indexes)])
     file = Destination(attempt.data).catalog / "files.parquet"
     file.parent.mkdir(parents=True, exist_ok=True)
     write_files_catalog(file, origin, listings)
@@ -78,25 +89,41 @@ def finish_version(
 
 def _shard_candidates(
     destination: Destination, origin: Origin, manifest: Manifest, records: Sequence[Record]
-) -> tuple[dict[str, StagedFile], dict[str, Path]]:
-    """The files that may be shards or describe them, and where the source's own indexes lie."""
-    files, indexes = {}, {}
-    for item, record in zip(manifest.items, records, strict=True):
-        is_stated = item.shard or manifest.kind in STATED_KINDS
-        may_matter = could_hold_samples(item.path) or is_index(item.path)
-        if isinstance(item.sink, Copy) and not (is_stated or may_matter):
-            continue  # without parsing its record
-        facts = item.shard, notes_of(record, destination), is_vouched_for(item, manifest)
-        for path, kind, size, _, sha256, *_ in record.entries():
-            if is_index(path):
-                indexes[path] = record.root / path
-            if kind == "file" and (is_stated or is_shard_candidate(path, origin)):
-                files[path] = StagedFile(path, record.root / path, size, str(sha256), *facts)
-    return files, indexes
+) -> tuple[StagedFiles, StagedFiles]:
+    """The files that may be shards or describe them, and the source's own indexes."""
+    indexes = Spool[StagedFile]()
+
+    def candidates(endings: tuple[str, ...], with_stated: bool) -> Iterator[StagedFile]:
+        for item, record in zip(manifest.items, records, strict=True):
+            is_stated = bool(item.shard) or manifest.kind in STATED_KINDS
+            may_matter = not isinstance(item.sink, Copy) or item.path.endswith(endings)
+            if not (with_stated if is_stated else may_matter):
+                continue  # without parsing its record
+            facts = item.shard, notes_of(record, destination), is_vouched_for(item, manifest)
+            named = (
+                entry for entry in record.entries() if is_stated or entry.path.endswith(endings)
+            )
+            for path, kind, size, _, sha256, *_ in named:
+                is_candidate = kind == "file" and (is_stated or is_shard_candidate(path, origin))
+                if is_candidate or is_index(path):
+                    file = StagedFile(path, record.root / path, size, str(sha256), *facts)
+                    indexes.extend([file] if is_index(path) else ())
+                    yield from [file] if is_candidate else ()
+
+    def all_candidates() -> Iterator[StagedFile]:
+        """A *.bin is a shard only by another file's word, and most are plain data."""
+        may_name_one = bool(manifest.fitted_indexes)
+        for file in candidates(ENDINGS, with_stated=True):
+            may_name_one |= file.path.endswith((LENGTHS_ENDING, MDS_INDEX))
+            yield file
+        yield from candidates((STREAM_ENDING,), with_stated=False) if may_name_one else ()
+
+    files = StagedFiles(all_candidates())
+    return files, StagedFiles(indexes)
 
 
 def is_shard_candidate(path: str, origin: Origin) -> bool:
-    return could_hold_samples(path) and not matches(path, [STATE_FOLDER, *origin.mutable])
+    return could_hold_samples(path) and not matches(path, (STATE_FOLDER, *origin.mutable))
 
 
 def write_files_catalog(file: Path, origin: Origin, listings: Iterable[Listing]) -> None:

@@ -18,7 +18,7 @@ from stagein.model import STATE_FOLDER, FileEntry, ShardSpec
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
 from stagein.shards import Indexed, StagedFile, could_hold_samples
-from stagein.shards.files import MAX_INDEX_BYTES, MDS_INDEX, folder_of
+from stagein.shards.files import MAX_INDEX_BYTES, MDS_INDEX, StagedFiles, folder_of
 from stagein.shards.fitting import listed_in
 from stagein.shards.folder import FolderIndexer
 from stagein.sources import ReadPolicy
@@ -31,16 +31,21 @@ _MANIFEST_NAMES = ("manifest.json", "merged_info.json")
 
 
 def index_plain(run: Indexing) -> tuple[Indexed, list[str]]:
-    root, files, total = run.destination.root, {}, 0
+    root, total = run.destination.root, 0
     try:
         stated = _stated(root)
     except SourceError as error:  # the manifest's folders are not all here
         raise DataError(str(error)) from None
-    for path, child in _walk(root):
-        if child.is_file():  # or a link to one, as in a Hub cache
-            total += (size := child.stat().st_size)
-            if could_hold_samples(path) or path in stated:
-                files[path] = StagedFile(path, root / path, size, "", None, None)
+
+    def candidates() -> Iterator[StagedFile]:
+        nonlocal total
+        for path, child in _walk(root):
+            if child.is_file():  # or a link to one, as in a Hub cache
+                total += (size := child.stat().st_size)
+                if could_hold_samples(path) or path in stated:
+                    yield StagedFile(path, root / path, size, "", None, None)
+
+    files = StagedFiles(candidates())
     current_progress().start("index", total)
     ours = added_indexes(run.destination).keys()
     rebuilt = ours | ({MDS_INDEX} if run.overwrite and _has_merged_index(files) else set())
@@ -53,8 +58,6 @@ def index_plain(run: Indexing) -> tuple[Indexed, list[str]]:
     written = place_index_files(run, contents := folder.index_files(as_staged=False))
     for path in ours - contents.keys():  # its shards are all gone
         (root / path).unlink()
-    for path in written:
-        files.pop(path, None)  # its hash is of what it held before
     _catalog_files(run, folder)
     _place_catalogs(run)
     return folder.indexed, written
@@ -89,7 +92,7 @@ def _catalog_files(run: Indexing, folder: FolderIndexer) -> None:
         if child.is_symlink():
             return FileEntry(path, "link", link_target=os.readlink(child))
         known = folder.files.get(path)
-        sha256 = known.sha256 if known else sha256_of(child.path, current_progress().advance)
+        sha256 = (known and known.sha256) or sha256_of(child.path, current_progress().advance)
         return FileEntry(path, "file", child.stat().st_size, sha256=sha256)
 
     root, now = run.destination.root, int(time.time())

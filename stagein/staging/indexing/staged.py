@@ -11,33 +11,40 @@ from stagein.destination.hold import without_holders
 from stagein.destination.lock import Lease
 from stagein.destination.publish import publish
 from stagein.destination.readiness import record_problems
-from stagein.destination.receipt import Receipt, published_records, read_marks
+from stagein.destination.receipt import Receipt, read_marks, stream_records
 from stagein.destination.records import Record
 from stagein.errors import DestinationError
 from stagein.model import STATE_FOLDER, FileEntry
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.shards import Indexed, StagedFile
-from stagein.shards.files import STATED_KINDS, is_index
+from stagein.shards.files import STATED_KINDS, StagedFiles, is_index
 from stagein.shards.folder import FolderIndexer
 from stagein.shards.indexes import write_files
+from stagein.spool import Spool
 from stagein.staging.catalog import finish_version, is_shard_candidate
 from stagein.staging.indexing.placing import Indexing, place_index_files
 
 
 def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> tuple[Indexed, list[str]]:
     origin, marks = receipt.origin, read_marks(run.destination)
-    records = published_records(run.destination, receipt)
-    data, derived = ([r for r in records if r.header.role == role] for role in ("data", "derived"))
+    data, derived = (
+        Spool(r for r in stream_records(run.destination, receipt) if r.header.role == role)
+        for role in ("data", "derived")
+    )
     lost = {found.path for record in derived for found in record_problems(record, marks)}
     kept = [entry for entry in _entries(derived) if entry.path not in lost]
-    files = {}
-    for path, kind, _, _, sha256, *_ in chain(kept, _entries(data)):
-        location = run.destination.root / path
-        if kind == "file" and is_shard_candidate(path, origin) and location.is_file():
-            size = location.stat().st_size
-            files[path] = StagedFile(path, location, size, str(sha256), None, None)
 
+    def candidates() -> Iterator[StagedFile]:
+        for path, kind, _, _, sha256, *_ in chain(kept, _entries(data)):
+            if kind == "file" and is_shard_candidate(path, origin):
+                location = run.destination.root / path
+                if location.is_file():
+                    yield StagedFile(
+                        path, location, location.stat().st_size, str(sha256), None, None
+                    )
+
+    files = StagedFiles(candidates())
     current_progress().start("index")
     folder = FolderIndexer(files, run.processes, current_progress())
     folder.damage += (
@@ -87,7 +94,7 @@ def _entries(records: Sequence[Record]) -> Iterator[FileEntry]:
 
 
 def _require_restorable(run: Indexing, receipt: Receipt, is_exact: bool) -> None:
-    if work.finished_records(run.destination):  # a publish would clear the work area
+    if any(work.finished_records(run.destination)):  # a publish would clear the work area
         reason = "has an update that is not published yet"
     elif not is_exact or (receipt.origin.kind == "datacomp" and receipt.origin.part):
         reason = "has lost an index that the shards alone cannot give"
