@@ -114,7 +114,7 @@ def test_the_list_shows_each_data_set(stagein, source, tmp_path):
     source.file("a", noise(MIB, 1))
     stage("team/kept", keep_previous=True)
     (source.folder / "b").write_bytes(b"?")
-    with pytest.raises(package.DataError):
+    with pytest.raises(package.ItemsFailed, match="b has sha256"):
         stage("unfinished")
     package.audit(root / "part", no_prefect=True)
     (root / "loop").symlink_to(root)
