@@ -42,6 +42,8 @@ def bytes_in(damage: Damage) -> int:
 def findings_of(
     damage: Collection[Damage], records: Iterable[Record], origin: Origin
 ) -> list[Finding]:
+    if not damage:
+        return []
     derived = {record.header.item for record in records if record.header.role == "derived"}
     whole = beyond_ranges(damage)
     return [

@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from stagein.audit.result import AuditResult, AuditSummary
 from stagein.destination.durable import make_folders, replacing, write_atomically
 from stagein.destination.layout import Destination, encode_state, read_state
-from stagein.destination.records import Record
+from stagein.destination.records import Records
 from stagein.errors import DestinationError
 from stagein.paths import printable
 
@@ -42,7 +42,7 @@ def earlier_audits(destination: Destination) -> list[AuditSummary]:
         return []
 
 
-def remember(destination: Destination, result: AuditResult, records: Sequence[Record]) -> None:
+def remember(destination: Destination, result: AuditResult, records: Records) -> None:
     from stagein.parquet import write_rows  # pyarrow is slow to import
 
     name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(result.audited_at))}"
@@ -59,7 +59,7 @@ def remember(destination: Destination, result: AuditResult, records: Sequence[Re
     write_atomically(destination.audit_list, encode_state({"audits": listed}))
 
 
-def _rows(result: AuditResult, records: Sequence[Record]) -> Iterator[tuple[object, ...]]:
+def _rows(result: AuditResult, records: Records) -> Iterator[tuple[object, ...]]:
     states: dict[str, tuple[str, str | None]] = {
         found.path: (status or found.kind, printable(found.problem))
         for status, findings in (

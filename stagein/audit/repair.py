@@ -22,6 +22,7 @@ from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads, parallel_map
 from stagein.sources import open_source
+from stagein.spool import Keys, Spool, sorted_spool
 from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
 from stagein.staging.peering import Peering
 from stagein.staging.retry import RetryPolicy
@@ -77,7 +78,8 @@ class Repair:
 
     def _repair_by_ranges(self, staging: Job) -> None:
         manifest = _read_same_manifest(staging, self._target.receipt)
-        items = {item.path: item for item in manifest.items}
+        damaged = {damage.item for damage in self.left.values()}
+        items = {item.path: item for item in manifest.items if item.path in damaged}
         wanted = self._suited_to_ranges(items)
         if not wanted:
             return
@@ -148,11 +150,13 @@ class Repair:
 
     def _stage_again(self, staging: Job) -> None:
         target = self._target
-        receipt, before = target.receipt, {record.header for record in target.records}
+        receipt, before = target.receipt, Keys(repr(record.header) for record in target.records)
         with target.unlocked():
             self.bytes_from_peers += _restage(staging, receipt, self.tally)
         items = {damage.item for damage in self.left.values()}
-        fresh = [r for r in target.records if r.header not in before or r.header.item in items]
+        fresh = Spool(
+            r for r in target.records if r.header.item in items or repr(r.header) not in before
+        )
         self._progress.start("audit", sum(record.header.size for record in fresh))
         inspected = (
             self._inspector.inspect(record.header.item, entry, self._progress.advance)
@@ -213,8 +217,9 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> int:
                 f"Another run published in {job.destination.root} during the repair. "
                 "Run the same command again."
             )
-        known = {r.header.identity for r in plan.published if r.header.role == "data"}
-        if plan.origin.kind != "folder" or known != {item.identity for item in plan.manifest.items}:
+        known = (r.header.identity for r in plan.published if r.header.role == "data")
+        named = (item.identity for item in plan.manifest.items)
+        if plan.origin.kind != "folder" or sorted_spool(known) != sorted_spool(named):
             _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         errors = run.transfer_all(steps)
         tally.add(run.tally.total)

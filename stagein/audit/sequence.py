@@ -104,7 +104,7 @@ class AuditRun:
 
     def _while_the_disk_works(self) -> list[str]:
         """Finds the foreign files, and loads the report's writers, which is slow too."""
-        foreign = foreign_files(self.job.destination.root, self._target.published)
+        foreign = foreign_files(self._target.published)
         import stagein.parquet  # noqa: F401
 
         page_template()

@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 
-from stagein.destination.records import Record
+from stagein.destination.records import Records
 from stagein.model import FileEntry
 from stagein.paths import shortened
 
@@ -15,7 +15,7 @@ _STEPS_AIMED_AT = 100
 _LEAST_STEP_BYTES = 32 << 20
 _BYTES_WORTH_ONE_OPEN = 64 << 10
 _ENTRIES_IN_A_PAGE = 1000
-_MOST_BYTES_IN_MEMORY = 32 << 20
+_MOST_BYTES_IN_MEMORY = 4 << 20
 
 Listed = tuple[str, FileEntry]  # with its item
 
@@ -41,11 +41,12 @@ class AuditStep:
 class Worklist:
     """The entries of some records, in steps. A long list lies on disk, so memory stays flat."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Records) -> None:
         self._file = tempfile.SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115
         self._mutex = threading.Lock()
-        self.size = sum(record.header.size for record in records)
-        files = sum(record.header.files for record in records)
+        files = self.size = 0
+        for record in records:
+            files, self.size = files + record.header.files, self.size + record.header.size
         self._share = max(_LEAST_STEP_BYTES, _cost(files, self.size) // _STEPS_AIMED_AT)
         try:
             # Largest first: one file's sha256 cannot be hurried, so it should start early.
@@ -64,7 +65,7 @@ class Worklist:
     def close(self) -> None:
         self._file.close()
 
-    def _divide(self, records: Sequence[Record]) -> Iterator[AuditStep]:
+    def _divide(self, records: Records) -> Iterator[AuditStep]:
         batch: AuditStep | None = None
         page: list[Listed] = []
         for record in records:

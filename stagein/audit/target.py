@@ -12,19 +12,20 @@ from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.lock import Lease, locked
 from stagein.destination.receipt import (
     Receipt,
-    published_records,
     read_marks,
     read_receipt,
+    stream_records,
     write_marks,
 )
-from stagein.destination.records import Record
+from stagein.destination.records import Records
 from stagein.errors import DestinationError, Held, NotReady
 from stagein.model import FileEntry
+from stagein.spool import Spool
 
 
 class AuditTarget:
     receipt: Receipt
-    published: list[Record]
+    published: Records
 
     def __init__(self, destination: Destination, must_write: bool) -> None:
         self.destination, self._must_write = destination, must_write
@@ -34,9 +35,9 @@ class AuditTarget:
         self.unsaved: str | None = None  # why nothing can be saved
 
     @property
-    def records(self) -> list[Record]:
+    def records(self) -> Records:
         """Those of the version that is staged."""
-        return [record for record in self.published if record.header.role != "spare"]
+        return self.published.having("data", "derived")
 
     @property
     def unfinished(self) -> str | None:
@@ -61,7 +62,7 @@ class AuditTarget:
         receipt = read_receipt(destination)
         if receipt is None:
             raise self._nothing_staged()
-        self.receipt, self.published = receipt, published_records(destination, receipt)
+        self.receipt, self.published = receipt, stream_records(destination, receipt)
         try:
             self._marks = read_marks(destination)
         except DamagedState:
@@ -115,7 +116,7 @@ class AuditTarget:
 
         if mtimes:
             self.confirm()
-            self.published = Inventory(self.destination, ()).update(self.published, change)
+            Inventory(self.destination, ()).update(Spool(self.published), change)
             self.receipt = read_receipt(self.destination) or self.receipt
 
     def _cannot_save(self, cause: BaseException) -> None:

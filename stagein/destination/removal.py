@@ -6,11 +6,12 @@ is not ready, and whose files the next removal or sync still knows. It needs no 
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path, PurePosixPath
+from functools import lru_cache
+from itertools import chain, groupby, pairwise
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from stagein.destination import journal
@@ -23,10 +24,11 @@ from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.destination.previous import drop_previous
 from stagein.destination.readiness import entry_problem
-from stagein.destination.receipt import added_indexes, published_records
-from stagein.destination.records import Record
+from stagein.destination.receipt import added_indexes
+from stagein.destination.records import Record, Records
 from stagein.model import STATE_FOLDER
 from stagein.runtime.cancellation import raise_if_cancelled
+from stagein.spool import Keys, Spool
 from stagein.tree import has_no_link, is_folder, lstat, walk
 
 _UNDONE = "nothing is removed"
@@ -46,12 +48,12 @@ class Removal:
 
 def preview_removal(destination: Destination) -> Removal:
     """Changes nothing, and needs no right to write. It does not look for holders."""
-    removal, gone = Removal(destination.root, os.path.isdir(destination.state)), set[str]()
+    removal, gone = Removal(destination.root, os.path.isdir(destination.state)), Spool[str]()
     if removal.was_staged:
         with disk_errors(destination.root), _records_of(destination) as records:
-            _take_files(destination, records, removal, gone.add)
+            _take_files(destination, records, removal, gone.append)
             removal.bytes_freed += sum(map(_bytes_at, _state_of(destination)))
-            _list_the_rest(destination, removal, gone)
+            _list_the_rest(destination, removal, Keys(gone))
     return removal
 
 
@@ -71,7 +73,7 @@ def remove(destination: Destination, if_free: bool = False) -> Removal:
             with _records_of(destination) as records:
                 _delete_data(destination, records, removal, lease.confirm)
             _delete_state(destination, removal)
-            _list_the_rest(destination, removal, set())
+            _list_the_rest(destination, removal, ())
     for folder in (destination.state, root):
         with suppress(OSError):
             folder.rmdir()
@@ -93,49 +95,69 @@ def remove_previous(destination: Destination, if_free: bool = False, dry_run: bo
 
 
 @contextmanager
-def _records_of(destination: Destination) -> Iterator[list[Record]]:
+def _records_of(destination: Destination) -> Iterator[Iterable[Record]]:
+    """They can be read more than once."""
     if destination.records.exists() or not destination.catalog.exists():
-        yield published_records(destination, None)
+        yield (
+            Records(destination.records, destination.root) if destination.records.is_file() else ()
+        )
         return
     with TemporaryDirectory() as scratch:  # a purge took them, so the catalog has to tell
         yield Inventory(destination, (), Path(scratch)).published({})[0]
 
 
 def _delete_data(
-    destination: Destination, records: list[Record], removal: Removal, confirm: Callable[[], None]
+    destination: Destination,
+    records: Iterable[Record],
+    removal: Removal,
+    confirm: Callable[[], None],
 ) -> None:
     root, access = destination.root, Access(destination.root)
-    folders: set[str] = set()
     for entry in (entry for record in records for entry in record.entries()):
         access.require_removable(entry.path)
-        folders.add(entry.path if entry.kind == "folder" else os.path.dirname(entry.path))
 
     def delete(path: str) -> None:
         confirm()
-        os.unlink(root / path)
+        os.unlink(f"{root}/{path}")
 
     destination.receipt.unlink(missing_ok=True)
     flush(destination.state)
     _take_files(destination, records, removal, delete)
-    folders.update(str(above) for path in list(folders) for above in PurePosixPath(path).parents)
-    for folder in sorted(folders - {"", "."}, reverse=True):
+    for folder in _folders_of(records):
         if has_no_link(root / folder):
             with suppress(OSError):
                 os.rmdir(root / folder)
     flush_file_system(root)
 
 
+def _folders_of(records: Iterable[Record]) -> Iterator[str]:
+    """Each folder after the last entries that lie in it, and maybe earlier too.
+
+    So no list of them is kept, which might be too long for memory, and would need free disk.
+    """
+    entries = (entry for record in records for entry in record.entries())
+    named = (e.path if e.kind == "folder" else os.path.dirname(e.path) for e in entries)
+    for latest, following in pairwise(chain((name for name, _ in groupby(named)), [""])):
+        folder = latest
+        while folder and not f"{following}/".startswith(f"{folder}/"):
+            yield folder
+            folder = os.path.dirname(folder)
+
+
 def _take_files(
-    destination: Destination, records: list[Record], removal: Removal, take: Callable[[str], None]
+    destination: Destination,
+    records: Iterable[Record],
+    removal: Removal,
+    take: Callable[[str], None],
 ) -> None:
     """Calls `take` for each file that is still as stagein wrote it, and notes the others."""
-    root, is_inside = destination.root, cache(has_no_link)
+    root, is_inside = destination.root, lru_cache(1024)(has_no_link)
 
     def unchanged() -> Iterator[str]:
         for entry in (entry for record in records for entry in record.entries()):
             raise_if_cancelled()
             is_data = entry.kind != "folder" and not entry.path.startswith(f"{STATE_FOLDER}/")
-            if not (is_data and is_inside(os.path.dirname(root / entry.path))):
+            if not (is_data and is_inside(os.path.dirname(f"{root}/{entry.path}"))):
                 continue
             problem = entry_problem(root, entry)
             if not problem or not entry_problem(root, with_proven_mtime(root, entry)):
@@ -146,7 +168,7 @@ def _take_files(
 
     for path in unchanged():
         removal.files += 1
-        removal.bytes_freed += bytes_freed_by(os.lstat(root / path))
+        removal.bytes_freed += bytes_freed_by(os.lstat(f"{root}/{path}"))
         take(path)
 
 
@@ -176,7 +198,7 @@ def _bytes_at(path: Path) -> int:
     return bytes_freed_by(found) if (found := lstat(path)) else 0
 
 
-def _list_the_rest(destination: Destination, removal: Removal, gone: set[str]) -> None:
+def _list_the_rest(destination: Destination, removal: Removal, gone: Container[str]) -> None:
     def is_data(path: str) -> bool:
         return os.path.basename(path) != STATE_FOLDER
 

@@ -70,7 +70,7 @@ class Holdings:
         """Lines of JSON: the state, and then for each item its header and its one file or top."""
         known = self._known
         known.refresh()
-        receipt, records = known.receipt, list(known.published.values())
+        receipt, records = known.receipt, known.published.records
         part = receipt.origin.part if receipt else Part()
         split = str(part.split) if part.split else None
         readiness = check(self.destination, part.only, exclude=part.exclude, split=split)

@@ -15,11 +15,13 @@ from stagein.destination import work
 from stagein.destination.layout import Destination
 from stagein.destination.receipt import Receipt, read_marks, read_receipt, stream_records
 from stagein.destination.records import Record
+from stagein.disk_dict import DiskDict
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
 from stagein.peers.entry_index import EntryIndex
 from stagein.peers.offer import SILENT_SECONDS, Announcement, announcement_file
 from stagein.peers.protocol import derived_identity
+from stagein.spool import Spool
 from stagein.tree import Stamp, stamp_of
 
 _INDEXES_KEPT = 64
@@ -39,6 +41,25 @@ class KnownRecord(NamedTuple):
         return chain(first, entries)
 
 
+class ByIdentity:
+    """Records in the order of their coming. Any thread may add or ask."""
+
+    def __init__(self) -> None:
+        self.records = Spool[KnownRecord]()
+        self._positions = DiskDict[int]()
+        self._mutex = threading.Lock()
+
+    def add(self, identity: str, known: KnownRecord) -> None:
+        with self._mutex:
+            self.records.append(known)
+            self._positions[identity] = len(self.records) - 1
+
+    def get(self, identity: str) -> KnownRecord | None:
+        with self._mutex:
+            position = self._positions.get(identity)
+            return None if position is None else self.records[position]
+
+
 class KnownRecords:
     """What is published, what a run has finished, and what it has announced."""
 
@@ -48,18 +69,19 @@ class KnownRecords:
         self._stamps: object = None
         self._listed: tuple[Stamp, float] = (None, 0)
         self._folders: set[Path] = set()
-        self._finished: dict[str, KnownRecord] = {}
+        self._finished = ByIdentity()
         self._announced: tuple[object, Announcement] | None = None
         self._index_of = lru_cache(_INDEXES_KEPT)(_finder)
         self.receipt: Receipt | None = None
         self.marks: dict[str, str] = {}
-        self.published: dict[str, KnownRecord] = {}  # by identity, in the manifest's order
+        self.published = ByIdentity()  # in the manifest's order
         self.by_path: Callable[[str], FileEntry | None] = lambda path: None
 
     def record(self, identity: str) -> KnownRecord | None:
         self.refresh()
-        if identity not in self._finished:
-            self._list_work()
+        if known := self._finished.get(identity):
+            return known
+        self._list_work()
         return self._finished.get(identity) or self.published.get(identity)
 
     def entry(self, known: KnownRecord, path: str) -> FileEntry | None:
@@ -82,7 +104,7 @@ class KnownRecords:
 
     def forget_work(self) -> None:
         with self._mutex:
-            self._listed, self._folders, self._finished = (None, 0), set(), {}
+            self._listed, self._folders, self._finished = (None, 0), set(), ByIdentity()
 
     def refresh(self) -> None:
         """Reads what is published, if that has changed. In mid-publish it keeps what it had."""
@@ -92,17 +114,14 @@ class KnownRecords:
             stamps = [*map(stamp_of, files)]
             if stamps == self._stamps or destination.journal.exists():
                 return
-            receipt, marks, published = read_receipt(destination), read_marks(destination), {}
-            for record in stream_records(destination, receipt) if receipt else ():
-                if receipt and record.header.role != "spare":
-                    identity = record.header.identity or derived_identity(receipt.version)
-                    published[identity] = KnownRecord(record, stamps[0])
+            receipt, marks = read_receipt(destination), read_marks(destination)
+            published = _published(destination, receipt, stamps[0]) if receipt else ByIdentity()
             if stamps == [*map(stamp_of, files)] and not destination.journal.exists():
                 self.receipt, self.marks, self.published = receipt, marks, published
-                everything = map(KnownRecord.entries, published.values())
+                everything = map(KnownRecord.entries, published.records)
                 self.by_path = EntryIndex(chain.from_iterable(everything)).find
                 self._stamps = stamps
-                self._listed, self._folders, self._finished = (None, 0), set(), {}
+                self._listed, self._folders, self._finished = (None, 0), set(), ByIdentity()
 
     def _list_work(self) -> None:
         with self._mutex:
@@ -114,7 +133,20 @@ class KnownRecords:
                 self._folders.add(folder)
                 if records := work.records_in(folder):
                     stamp = stamp_of(records[0].list_file)
-                    self._finished |= {r.header.identity: KnownRecord(r, stamp) for r in records}
+                    for record in records:
+                        self._finished.add(record.header.identity, KnownRecord(record, stamp))
+
+
+def _published(destination: Destination, receipt: Receipt, stamp: Stamp) -> ByIdentity:
+    published, derived = ByIdentity(), None
+    for record in stream_records(destination, receipt).having("data", "derived"):
+        if record.header.identity:
+            published.add(record.header.identity, KnownRecord(record, stamp))
+        else:
+            derived = record
+    if derived:
+        published.add(derived_identity(receipt.version), KnownRecord(derived, stamp))
+    return published
 
 
 def _finder(known: KnownRecord) -> Callable[[str], FileEntry | None]:

@@ -6,6 +6,8 @@ from unittest import mock
 import pytest
 
 import stagein as package
+from stagein import spool
+from stagein.audit import overview
 from stagein.destination import sections, suspects
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import LEFT_OVER, MODIFIED, is_as_recorded
@@ -88,3 +90,32 @@ def test_damaged_records_are_not_taken_for_ready(many, small_sections, dest, old
     file.write_bytes(file.read_bytes().replace(old, new))
     [problem] = package.check(dest).problems
     assert "records.jsonl is damaged" in problem.problem
+
+
+def test_an_audit_finds_and_mends_damage_among_them(many, dest, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 7)
+    (dest / "e/7").write_bytes(b"8")
+    (dest / "m/2499").unlink()
+    (dest / "m/mine").touch()
+    found = package.audit(dest, no_prefect=True, repair=True)
+    assert found.ok
+    assert [each.path for each in found.repaired] == ["e/7", "m/2499"]
+    assert found.foreign == ["m/mine"]
+    assert {group.name: group.files for group in found.groups} == {"e": 200, "m": COUNT + 2}
+    assert package.check(dest)
+
+
+def test_a_folder_for_each_file_gives_no_group_for_each(source, stage, dest, monkeypatch):
+    monkeypatch.setattr(overview, "MOST_GROUPS", 2)
+    source.tar("m.tar", {f"train/{number}/x": b"x" for number in range(9)})
+    stage()
+    groups = package.audit(dest, no_prefect=True).groups
+    assert [group[:2] for group in groups] == [("(all others)", 7), ("train/0", 1), ("train/1", 1)]
+
+
+def test_a_removal_leaves_no_folder_whatever_the_order_of_the_files(source, stage, dest):
+    source.tar("m.tar", dict.fromkeys(["a/b/c/1", "d/2", "a/e/3", "a/b/4", "ab/5", "a/6"], b"x"))
+    stage()
+    assert package.remove(dest, dry_run=True).left == {}
+    assert package.remove(dest).files == 6
+    assert not dest.exists()
