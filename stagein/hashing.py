@@ -14,6 +14,7 @@ from stagein.runtime.cancellation import raise_if_cancelled
 
 GIT_BLOB = "git-sha1"
 PIECES = "pieces"  # as an algorithm: the value of `FileEntry.pieces`
+PIECE_DIGESTS = "blake3-pieces"  # likewise: each piece's BLAKE3, which a piece list gives
 _PIECE_HASH_DIGITS = 16
 _READ_BYTES = 1 << 20
 _XXHASH = {"xxh32", "xxh64", "xxh128", "xxh3_64", "xxh3_128"}
@@ -24,7 +25,7 @@ ALGORITHMS = frozenset(
 
 
 class Hasher(Protocol):
-    def update(self, data: bytes | memoryview, /) -> None: ...
+    def update(self, data: bytes | memoryview, /) -> object: ...
     def hexdigest(self) -> str: ...
 
 
@@ -33,7 +34,9 @@ def new_hasher(algorithm: str, size: int = 0) -> Hasher:
     if algorithm == GIT_BLOB:
         return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
     if algorithm == PIECES:
-        return _PieceHasher()
+        return _PieceHasher(xxhash.xxh3_64)
+    if algorithm == PIECE_DIGESTS:
+        return _PieceHasher(_blake3)
     if algorithm in _CRC_DIGITS:
         return _Crc(algorithm)
     if algorithm in _XXHASH:
@@ -44,6 +47,17 @@ def new_hasher(algorithm: str, size: int = 0) -> Hasher:
 
 def piece_hash(piece: bytes | memoryview) -> str:
     return xxhash.xxh3_64_hexdigest(piece)
+
+
+def piece_digest(piece: bytes | memoryview) -> bytes:
+    (hasher := _blake3()).update(piece)
+    return bytes.fromhex(hasher.hexdigest())
+
+
+def _blake3() -> Hasher:
+    from blake3 import blake3
+
+    return blake3()
 
 
 def is_piece_of(entry: FileEntry, number: int, data: memoryview) -> bool:
@@ -67,9 +81,9 @@ class _Crc:
 class _PieceHasher:
     """Hashes a file piece by piece, however its bytes are cut into chunks."""
 
-    def __init__(self) -> None:
+    def __init__(self, new: Callable[[], Hasher]) -> None:
         self._finished: list[str] = []
-        self._current = xxhash.xxh3_64()
+        self._new, self._current = new, new()
         self._filled = 0
 
     def update(self, data: bytes | memoryview, /) -> None:
@@ -80,8 +94,7 @@ class _PieceHasher:
             self._filled += len(head)
             if self._filled == PIECE_BYTES:
                 self._finished.append(self._current.hexdigest())
-                self._current.reset()
-                self._filled = 0
+                self._current, self._filled = self._new(), 0
 
     def hexdigest(self) -> str:
         return "".join(self._finished) + (self._current.hexdigest() if self._filled else "")
@@ -112,6 +125,9 @@ class Checksums:
             self.update(chunk)
             on_bytes(len(chunk))
         return self
+
+    def digest(self, algorithm: str) -> str:
+        return self._hashers[algorithm].hexdigest()
 
     def digests(self) -> dict[str, str]:
         """By algorithm, for the stream so far."""

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from stagein.describe.digests import sha256_of_each
+from stagein.describe.digests import hashes_of_each
 from stagein.describe.output import ManifestFile
 from stagein.describe.subject import subject_at
 from stagein.errors import ManifestError, UsageError
-from stagein.manifests import text
-from stagein.model import Item
-from stagein.pack.log import open_log
+from stagein.manifests import piece_list, text
+from stagein.manifests.piece_list import is_list_of
+from stagein.model import Item, SourceObject
+from stagein.pack.log import LogEntry, open_log
 from stagein.paths import matches, printable
 from stagein.progress import Tally, current_progress
 from stagein.sources import ReadPolicy, redact
@@ -44,7 +45,11 @@ def describe(
 
     def wanted_in(data_url: str) -> Callable[[str], bool]:
         own_path = file.path_in(data_url)
-        return lambda path: path != own_path and not matches(path, exclude)
+
+        def is_own(path: str) -> bool:
+            return own_path is not None and (path == own_path or is_list_of(own_path, path))
+
+        return lambda path: not (is_own(path) or matches(path, exclude))
 
     progress.start("list")
     host, data_url, items, require_unchanged = subject_at(source, policy, wanted_in)
@@ -53,13 +58,16 @@ def describe(
     with open_log(file.url, "manifest") as log:
         if force:
             log.keep_only([])
-        hashes = sha256_of_each(items, data_url, policy, log, tally)
+        hashes = hashes_of_each(items, data_url, policy, log, tally)
         progress.start("look for changes")
         require_unchanged()
-        document = _document(items, hashes, host, previous.get("created"))
+        document = _document(items, lambda path: hashes[path].sha256, host, previous.get("created"))
+        if listed := _piece_list(items, hashes):
+            document[piece_list.KEY] = file.write_piece_list(listed)
         if document != previous:  # the same data keeps its `created`, so nodes see nothing new
             document["created"] = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
             file.write(_as_text(document))
+            file.remove_piece_list(previous, unless_of=document)
         log.keep_only(hashes)
     size = sum(item.size or 0 for item in items)
     elsewhere = None if file.path_in(data_url) == file.name else redact(data_url)
@@ -78,7 +86,7 @@ def _require_describable(items: Sequence[Item], source: str) -> None:
                 f"A manifest cannot name the object {printable(name)!r}, which is no plain path. "
                 "Rename it, or leave it out with --exclude."
             )
-    blank = _as_text(_document(items, {item.path: "0" * 64 for item in items}, source, "0" * 19))
+    blank = _as_text(_document(items, lambda _: "0" * 64, source, "0" * 19))
     try:
         text.require_size(len(blank))
         text.require_few_values(blank)
@@ -90,14 +98,23 @@ def _require_describable(items: Sequence[Item], source: str) -> None:
 
 
 def _document(
-    items: Sequence[Item], hashes: Mapping[str, str], host: str, created: object
+    items: Sequence[Item], sha256_of: Callable[[str], str], host: str, created: object
 ) -> dict[str, Any]:
     files = {
-        item.path: {"bytes": item.size, "sha256": hashes[item.path]}
+        item.path: {"bytes": item.size, "sha256": sha256_of(item.path)}
         | ({"executable": True} if item.executable else {})
         for item in items
     }
     return {"host": host, "created": created, "indexes": True, "files": files}
+
+
+def _piece_list(items: Sequence[Item], hashes: Mapping[str, LogEntry]) -> bytes:
+    def as_stated(item: Item) -> Item:
+        digests = (("sha256", hashes[item.path].sha256),)
+        return Item(item.path, (SourceObject(item.path, item.size, digests),))
+
+    large = (item for item in items if hashes[item.path].pieces)
+    return piece_list.encode((as_stated(item), hashes[item.path].pieces) for item in large)
 
 
 def _as_text(document: dict[str, Any]) -> str:

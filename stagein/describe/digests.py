@@ -1,4 +1,4 @@
-"""The sha256 of objects where they lie, read as `sync` reads them and then dropped."""
+"""The hashes of objects where they lie, read as `sync` reads them and then dropped."""
 
 import os
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from pathlib import Path
 
 from stagein.destination.disk_space import DiskSpace
 from stagein.errors import HashMismatch
-from stagein.model import Item
+from stagein.hashing import PIECE_DIGESTS, Checksums
+from stagein.model import PIECE_BYTES, Item
 from stagein.pack.log import LogEntry, PackLog
 from stagein.peers.feed import Feed
 from stagein.progress import Tally, current_progress
@@ -24,16 +25,18 @@ from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.window import Window
 
 
-def sha256_of_each(
+def hashes_of_each(
     items: Sequence[Item], data_url: str, policy: ReadPolicy, log: PackLog, tally: Tally
-) -> dict[str, str]:
+) -> dict[str, LogEntry]:
     """By path. What `log` knows of an unchanged object is taken, and all else is added to it."""
     stamps = {item.path: _stamp(item, data_url) for item in items}
-    unread = [
-        item
-        for item in items
-        if not ((tag := item.objects[0].tag) and log.has(item.path, stamps[item.path], tag))
-    ]
+
+    def is_logged(item: Item) -> bool:
+        if not ((tag := item.objects[0].tag) and log.has(item.path, stamps[item.path], tag)):
+            return False
+        return bool(log.objects[item.path].pieces) or (item.size or 0) <= PIECE_BYTES
+
+    unread = [item for item in items if not is_logged(item)]
     unread.sort(key=lambda item: -(item.size or 0))  # one file's hash cannot be hurried
     current_progress().start("read", sum(item.size or 0 for item in unread))
     source = open_source([data_url], replace(policy, on_bytes=tally.add))
@@ -42,14 +45,17 @@ def sha256_of_each(
 
         def add_to_log(item: Item) -> None:
             try:
-                sha256 = retry(lambda: _sha256(item, context), [0], lambda e: type(e) is BadParts)
+                sha256, pieces = retry(
+                    lambda: _hashes(item, context), [0], lambda e: type(e) is BadParts
+                )
             except BadParts as fault:
                 raise HashMismatch(f"{fault} It is damaged there. Upload it again.") from None
-            log.add([LogEntry(item.path, stamps[item.path], item.objects[0].tag or "", sha256)])
+            stamp, tag = stamps[item.path], item.objects[0].tag or ""
+            log.add([LogEntry(item.path, stamp, tag, sha256, pieces=pieces)])
 
         for _ in parallel_map(add_to_log, unread, io_threads(), ahead=1000):
             pass
-    return {item.path: log.objects[item.path].sha256 for item in items}
+    return {item.path: log.objects[item.path] for item in items}
 
 
 def _stamp(item: Item, data_url: str) -> str:
@@ -61,12 +67,17 @@ def _stamp(item: Item, data_url: str) -> str:
     return f"{redact(data_url)}:{item.size}:{changed_at}"
 
 
-def _sha256(item: Item, context: TransferContext) -> str:
-    """Also checks the store's own checksum, so that a damaged download is never vouched for."""
+def _hashes(item: Item, context: TransferContext) -> tuple[str, str]:
+    """Its sha256, and its piece digests if it has several pieces.
+
+    Also checks the store's own checksum, so that a damaged download is never vouched for.
+    """
     [stored] = item.objects
     stated = replace(stored, digests=stored.digests or context.source.stated_digests(stored))
     digests = StreamDigests(replace(item, objects=(stated,)))
     nothing_kept = PieceLog(None, ""), LocalParts({})
+    listed = Checksums([PIECE_DIGESTS] if (item.size or 0) > PIECE_BYTES else [])
+    digests.updaters.append(lambda piece: listed.update(piece.data))
     with closing(Stream(Feed(item), digests, context, lambda _: None, *nothing_kept)) as stream:
         stream.finish()
-    return str(digests.sha256)
+    return str(digests.sha256), listed.digests().get(PIECE_DIGESTS, "")

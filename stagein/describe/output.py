@@ -6,6 +6,8 @@ from typing import Any
 
 from stagein.destination.durable import disk_errors
 from stagein.errors import DestinationError, ManifestError, UsageError
+from stagein.manifests import piece_list
+from stagein.manifests.context import ReadContext
 from stagein.manifests.found import read_document
 from stagein.pack.store import open_store
 from stagein.sources import ReadPolicy, absolute_url, join_url, open_source, redact, split_url
@@ -43,10 +45,27 @@ class ManifestFile:
         return own.removeprefix(start) + self.name if own.startswith(start) else None
 
     def write(self, text: str) -> None:
+        self._publish(self.name, text.encode())
+
+    def write_piece_list(self, content: bytes) -> dict[str, Any]:
+        """Writes it beside the manifest, and returns what the manifest says of it."""
+        entry = piece_list.manifest_entry(self.name, content)
+        if self._store.read(entry["name"]) != content:
+            self._publish(entry["name"], content)
+        return entry
+
+    def remove_piece_list(self, document: dict[str, Any], unless_of: dict[str, Any]) -> None:
+        nowhere = ReadContext("", "", "")
+        old, new = (piece_list.stated_piece_list(one, nowhere) for one in (document, unless_of))
+        is_dropped = old and not (new and new.stored.name == old.stored.name)
+        if old and is_dropped and piece_list.is_list_of(self.name, old.stored.name):
+            self._store.remove(old.stored.name)
+
+    def _publish(self, name: str, content: bytes) -> None:
         if folder := self._store.folder:
             with disk_errors(folder):
                 folder.mkdir(parents=True, exist_ok=True)
-        self._store.publish(self.name, text.encode())
+        self._store.publish(name, content)
 
 
 def _canonical(url: str) -> str:

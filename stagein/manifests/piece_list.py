@@ -46,10 +46,14 @@ def owner_of(item: Item) -> tuple[str, str]:
     return str(item.sha256), hashlib.sha256(parts.encode()).hexdigest()[:32]
 
 
-def encode(digests: Iterable[tuple[Item, bytes]]) -> bytes:
-    """The list of these items' digests, end to end. It is empty if there are none."""
+def encode(digests: Iterable[tuple[Item, str]]) -> bytes:
+    """The list of these items' digests, which are in hex. It is empty if there are none."""
     lines = [
-        {"sha256": sha256, "parts": parts, "pieces": base64.b64encode(pieces).decode()}
+        {
+            "sha256": sha256,
+            "parts": parts,
+            "pieces": base64.b64encode(bytes.fromhex(pieces)).decode(),
+        }
         for (sha256, parts), pieces in sorted({owner_of(i): d for i, d in digests if d}.items())
     ]
     return "".join(f"{json.dumps(line)}\n" for line in [_HEAD, *lines] if lines).encode()

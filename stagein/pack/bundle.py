@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from stagein.archive.cursor import Cursor
 from stagein.destination.records import entry_digest
-from stagein.hashing import Checksums
-from stagein.model import Chunks, FileEntry, Untar
+from stagein.hashing import PIECE_DIGESTS, Checksums
+from stagein.model import PIECE_BYTES, Chunks, FileEntry, Untar
 from stagein.pack.tree import OnEntry, TreeEntry, changed
 from stagein.progress import Progress
 from stagein.runtime.cancellation import raise_if_cancelled
@@ -18,6 +18,7 @@ class BundleHashes(NamedTuple):
     parts: list[str]
     whole: str
     digest: int  # what its files and links add to the version
+    pieces: str = ""  # for the piece list, in hex, if it has several
 
 
 @dataclass(eq=False, slots=True)
@@ -62,7 +63,8 @@ class Bundle:
 
         # A file is hashed as it is read, and an only part is the whole.
         cursor, is_split = Cursor(self.chunks(on_entry)), len(self.objects) > 1
-        whole = Checksums(["sha256"] if self.untar else [])
+        listed = [PIECE_DIGESTS] if self.size > PIECE_BYTES else []
+        whole = Checksums(["sha256", *listed] if self.untar else listed)
         with progress.bar(self.path, self.size) as bar:
             for name, size in self.objects.items():
                 raise_if_cancelled()
@@ -70,8 +72,8 @@ class Bundle:
                 take(name, chunks := part(whole.size, whole.size + size))
                 for _ in chunks:
                     pass
-                sha256 = whole.digests().get("sha256", sha256)
+                sha256 = whole.digest("sha256") if self.untar else sha256
                 parts.append(own.digests().get("sha256", sha256))
                 on_part(name, parts[-1])
-        self.hashes = BundleHashes(parts, sha256, digest)
+        self.hashes = BundleHashes(parts, sha256, digest, whole.digests().get(PIECE_DIGESTS, ""))
         return self.hashes

@@ -31,6 +31,7 @@ class LogEntry(NamedTuple):
     sha256_so_far: str = ""  # on a bundle's last part, that of the whole
     stored_as: str = ""  # if it has another name in OUT
     digest: str = ""  # on a bundle's last part, what the bundle adds to the version
+    pieces: str = ""  # on a bundle's last part, its piece digests
 
     @property
     def stored(self) -> str:

@@ -12,12 +12,12 @@ from urllib.parse import quote, unquote
 
 from stagein.destination.records import version_from
 from stagein.errors import DestinationError, ManifestError
-from stagein.manifests import text, transfer
+from stagein.manifests import piece_list, text, transfer
 from stagein.manifests.context import ReadContext
 from stagein.manifests.version import version_keys
 from stagein.model import Item, SourceObject, Untar
 from stagein.pack.bundle import Bundle, BundleHashes
-from stagein.pack.layout import EXTRAS, Layout
+from stagein.pack.layout import EXTRAS, MANIFEST, Layout
 
 FORMAT = 1  # of what lies under the key `pack`
 _TIME = "%Y-%m-%d %H:%M:%S"
@@ -32,6 +32,7 @@ class PackManifest:
     content: bytes | None = None
     document: Document = field(default_factory=dict)
     items: Mapping[str, Item] = field(default_factory=dict)  # by path
+    piece_list: bytes = b""  # of one that is about to be published
 
     @classmethod
     def parse(cls, content: bytes | None) -> Self:
@@ -51,8 +52,15 @@ class PackManifest:
         return "part_bytes" in self.document and self.content == _encode(self.document)
 
     @cached_property
-    def objects(self) -> dict[str, SourceObject]:
+    def parts(self) -> dict[str, SourceObject]:
+        """The objects that hold the data."""
         return {part.name: part for item in self.items.values() for part in item.objects}
+
+    @cached_property
+    def objects(self) -> dict[str, SourceObject]:
+        """All that it names."""
+        listed = piece_list.stated_piece_list(self.document, ReadContext("", "", ""))
+        return self.parts | {listed.stored.name: listed.stored} if listed else self.parts
 
     @cached_property
     def label(self) -> str:
@@ -100,6 +108,9 @@ def next_manifest(layout: Layout, names: Names, previous: PackManifest) -> PackM
     total = sum(bundle.hashes.digest for bundle in layout.bundles if bundle.hashes)
     document |= {"pack": {"format": FORMAT}, **version_keys(version_from(total), items)}
     by_path = {item.path: item for item in items}
+    hashed = ((by_path[one.path], one.hashes.pieces) for one in layout.bundles if one.hashes)
+    if listed := piece_list.encode(hashed):
+        document[piece_list.KEY] = piece_list.manifest_entry(MANIFEST, listed)
     kept = {key: previous.document.get(key) for key in ("host", "created")}
     # The same data keeps them, so that nodes see nothing new.
     is_same = by_path == previous.items and all(isinstance(v, str) for v in kept.values())
@@ -113,7 +124,7 @@ def next_manifest(layout: Layout, names: Names, previous: PackManifest) -> PackM
             f"The manifest of {len(document['files']):,} objects would be too large: {error}. "
             "Pack folders of small files with --tar."
         ) from None
-    return PackManifest(content, document, by_path)
+    return PackManifest(content, document, by_path, listed)
 
 
 def _after(previous: PackManifest) -> str:

@@ -54,6 +54,6 @@ def _has_seen(manifest: PackManifest, log: PackLog) -> bool | None:
         return True
     # The first release logs only its objects.
     logged = {entry.stored: entry.sha256 for entry in log.objects.values() if entry.sha256}
-    if logged == {name: part.sha256 for name, part in manifest.objects.items()}:
+    if logged == {name: part.sha256 for name, part in manifest.parts.items()}:
         return True
     return False if logged or "seen" in log.notes else None

@@ -19,6 +19,7 @@ from stagein.errors import (
     UsageError,
     bullets,
 )
+from stagein.manifests import piece_list
 from stagein.pack.bundle import Bundle
 from stagein.pack.contents import Contents
 from stagein.pack.deletions import Deletions, find_deletions
@@ -142,6 +143,8 @@ class _PackRun:
         store, previous = self.store, self._previous
         self._next = manifest = next_manifest(self._layout, self._names, previous)
         assert manifest.content is not None
+        if manifest.piece_list:
+            self._write_piece_list(manifest, lease)
         if manifest.content != previous.content:
             self._require_objects(manifest)
             self._spares.save(self._spares.listed | self._retiring())
@@ -183,8 +186,8 @@ class _PackRun:
             host=manifest.document["host"],
             created=manifest.document["created"],
             version=manifest.document["version"] if is_known else None,
-            objects=len(manifest.objects),
-            size=sum(part.size or 0 for part in manifest.objects.values()),
+            objects=len(manifest.parts),
+            size=sum(part.size or 0 for part in manifest.parts.values()),
             bytes_written=sum(missing.values()),
             written=written,
             deletions=self._deletions,
@@ -217,6 +220,13 @@ class _PackRun:
             return False
         recall_hashes(bundle, self.log)
         return (bundle.hashes or bundle.read(self._progress)).whole == item.sha256
+
+    def _write_piece_list(self, manifest: PackManifest, lease: PackLease) -> None:
+        name, size = manifest.document[piece_list.KEY]["name"], len(manifest.piece_list)
+        if self.store.read(name) != manifest.piece_list:
+            self._spares.save({name: Spare(size)} | self._spares.listed)
+            lease.confirm()
+            self._tags[name] = self.store.write(name, size, iter([manifest.piece_list]))
 
     def _retiring(self) -> dict[str, Spare]:
         """The objects that the next manifest drops. Those of another program's are left alone."""

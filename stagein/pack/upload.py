@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stagein.archive.cursor import Cursor
 from stagein.hashing import Checksums
-from stagein.model import Chunks
+from stagein.model import PIECE_BYTES, Chunks
 from stagein.pack import tree
 from stagein.pack.bundle import Bundle, BundleHashes
 from stagein.pack.lease import PackLease
@@ -22,18 +22,20 @@ def recall_hashes(bundle: Bundle, log: PackLog) -> None:
     """Gives a bundle the hashes that it had in an earlier run, if it has not changed since."""
     entries = [log.objects.get(name, LogEntry(name)) for name in bundle.objects]
     last, made_from = entries[-1], bundle.made_from
-    if last.digest and all(entry.made_from == made_from for entry in entries):
+    is_complete = last.digest and (last.pieces or bundle.size <= PIECE_BYTES)
+    if is_complete and all(entry.made_from == made_from for entry in entries):
         parts = [entry.sha256 for entry in entries]
-        bundle.hashes = BundleHashes(parts, last.sha256_so_far, int(last.digest, 16))
+        bundle.hashes = BundleHashes(parts, last.sha256_so_far, int(last.digest, 16), last.pieces)
 
 
 def log_entries(bundle: Bundle, names: Sequence[str], tags: dict[str, str]) -> Iterator[LogEntry]:
     assert bundle.hashes is not None
-    parts, whole, digest = bundle.hashes
+    parts, whole, digest, pieces = bundle.hashes
     for index, (name, stored, sha256) in enumerate(zip(bundle.objects, names, parts, strict=True)):
         entry = _entry(bundle, name, stored, tags[stored], sha256)
-        is_last = index == len(parts) - 1
-        yield entry._replace(sha256_so_far=whole, digest=f"{digest:x}") if is_last else entry
+        if index == len(parts) - 1:
+            entry = entry._replace(sha256_so_far=whole, digest=f"{digest:x}", pieces=pieces)
+        yield entry
 
 
 def for_each(bundles: Sequence[Bundle], action: Callable[[Bundle], object], width: int) -> None:

@@ -48,7 +48,8 @@ def test_sync_and_stock_tools_stage_the_same_tree_from_s3(stagein, s3, data, tmp
     env = os.environ | {"S3_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"], "PATH": path}
     by_hand = ["bash", CHECKOUT / "benchmarks/by_hand.sh", "s5cmd", url, tmp_path / "by-hand"]
     subprocess.run(by_hand, env=env, check=True)
-    (tmp_path / "by-hand/manifest.json").unlink()
+    for file in (tmp_path / "by-hand").glob("manifest.json*"):  # and its piece list
+        file.unlink()
     assert whole_tree(tmp_path / "by-hand") == whole_tree(data)
 
 
