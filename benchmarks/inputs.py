@@ -37,6 +37,9 @@ class Inputs:
     def objects(self, count: int) -> Generated:
         return self._cached("objects", count, make_objects)
 
+    def tiny_objects(self, count: int) -> Generated:
+        return self._cached("tiny-objects", count, partial(make_objects, largest=2_000))
+
     def tarball(self, members: int, ending: str = "dat", changed_every: int = 0) -> Generated:
         """With `changed_every`, a later version in which one member in so many differs."""
         make = partial(make_tarball, ending=ending, changed_every=changed_every)
@@ -69,9 +72,9 @@ def describe(out: Path, files: dict[str, dict[str, object]], expected: dict[str,
     (out / "expected.json").write_text(json.dumps(expected))
 
 
-def make_objects(out: Path, count: int) -> None:
+def make_objects(out: Path, count: int, largest: int = 16_000) -> None:
     files, expected = {}, {}
-    for name, content in small_files(count, largest=16_000):
+    for name, content in small_files(count, largest):
         path = out / "source" / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

@@ -1,11 +1,32 @@
 """How time and memory follow the number of a manifest's entries."""
 
-from benchmarks.cases.growth import counted, tenfold
-from benchmarks.lab import Lab
-from benchmarks.race import Race
+from dataclasses import replace
+
+from benchmarks.cases.growth import IN_PROPORTION, MOST_MEGABYTES, beside_find
+from benchmarks.checks import check_json
+from benchmarks.lab import Lab, warm
+from benchmarks.race import Race, Runner, memory_of, time_ratio
+from tests.support.command import STAGEIN
+
+COUNTS = 130_000, 1_300_000
 
 
 def grow_files(lab: Lab) -> Race:
-    """time and memory at 10,000 and at 100,000 files in a manifest"""
-    small, large = (counted(lab, lab.inputs.objects, n, "files") for n in (10_000, 100_000))
-    return tenfold("Ten times the files in a manifest", small, large)
+    """sync and plan at 130,000 and 1,300,000 entries; then an idle sync, check and find"""
+    plans, flows, stages = [], [], []
+    for count in COUNTS:
+        data, entries = lab.inputs.tiny_objects(count), f"{lab.inputs.scaled(count):,} entries"
+        command = [STAGEIN, "plan", warm(data), lab.work / "absent", "--json"]
+        plan = Runner(f"plan, {entries}", command, writes=False)
+        plans.append(replace(plan, check=lambda output: check_json(output, ok=True, warnings=[])))
+        flows.append(lab.sync(data, data.source, lab.prefect.env, f"sync with Prefect, {entries}"))
+        stages.append(lab.sync(data, data.source, name=f"sync, {entries}"))
+    figures = []
+    for small, large in (stages, flows, plans):
+        label = f"Time of {large.name} over a tenth of them"
+        figures.append(time_ratio(label, large, small, at_most=IN_PROPORTION))
+        figures += [memory_of(small), memory_of(large, at_most=MOST_MEGABYTES)]
+    looks, of_looks = beside_find(lab, stages[-1])
+    runners = [*plans, *flows, *stages, *looks]
+    title = "Ten times the entries of a manifest"
+    return Race(title, runners, figures + of_looks, runs=1, charted=False)

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Sequence
 
+from benchmarks.checks import check_json
 from benchmarks.lab import Lab, evict, warm
-from benchmarks.race import Figure, Race, Runner, memory_of, time_ratio
+from benchmarks.measure import measure
+from benchmarks.race import Figure, Race, Runner, memory_of, time_over, time_ratio
+from tests.support.command import STAGEIN
 from tests.support.trees import Generated
 
 IN_PROPORTION = 12
 FLAT = 1.5
 """The most that ten times the work may multiply time by, and memory."""
+MOST_MEGABYTES = 400
+"""The memory of a command on 1,300,000 files, with its children."""
 
 
 def tenfold(title: str, small: Runner, large: Runner, more: Sequence[Figure] = ()) -> Race:
@@ -49,3 +54,21 @@ def grow_bytes(lab: Lab) -> Race:
 def counted(lab: Lab, make: Callable[[int], Generated], count: int, noun: str) -> Runner:
     data = make(count)
     return lab.sync(data, warm(data), name=f"stagein, {lab.inputs.scaled(count):,} {noun}")
+
+
+def beside_find(lab: Lab, stage: Runner) -> tuple[list[Runner], list[Figure]]:
+    """An idle sync, `check` and `find -printf` over what `stage` leaves, and their figures."""
+
+    def is_staged() -> None:
+        measure(stage.command, {}, lab.work, flush=True)
+
+    def look(name: str, command: list[object], **expected: object) -> Runner:
+        return Runner(name, command, is_staged, lambda out: check_json(out, **expected), {}, False)
+
+    idle = look("an idle sync", list(stage.command), ok=True, staged=0, bytes_fetched=0)
+    check = look("check", [STAGEIN, "check", lab.dest, "--json"], ok=True, problems=[])
+    script = 'find "$0" -printf "%p %y %s %T@\\n" >/dev/null'
+    find = Runner("find -printf", ["sh", "-c", script, lab.dest], is_staged, writes=False)
+    figures = [memory_of(runner, at_most=MOST_MEGABYTES) for runner in (idle, check)]
+    figures += [time_over(find, runner, at_most=2) for runner in (idle, check)]
+    return [idle, check, find], figures
