@@ -19,6 +19,7 @@ A message names the object, the cause and the next step, and holds no secret.
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 SHOWN_IN_A_MESSAGE = 20
@@ -101,7 +102,8 @@ def result_or_raise(run: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
 
 def bullets(lines: Iterable[str], most: int = SHOWN_IN_A_MESSAGE) -> str:
     """An indented list to end a message with."""
-    listed = list(lines)
-    if len(listed) > most:
-        listed[most:] = [f"and {len(listed) - most:,} more"]
+    rest = iter(lines)
+    listed = list(islice(rest, most))
+    if more := sum(1 for _ in rest):
+        listed.append(f"and {more:,} more")
     return "".join(f"\n  {line}" for line in listed)

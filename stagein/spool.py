@@ -12,10 +12,10 @@ import tempfile
 import threading
 import weakref
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import chain, groupby, islice, pairwise
 from operator import eq, itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 from stagein.errors import DestinationError
 
@@ -200,6 +200,22 @@ class Subset(_Lazy[T]):
         return self._values[self._positions[position]]
 
 
+class Mapped(_Lazy[T]):
+    """What a function makes of each value of a list, anew whenever it is asked for."""
+
+    def __init__(self, function: Callable[[Any], T], values: Sequence[Any]) -> None:
+        self._function, self._values = function, values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._function, self._values)
+
+    def _at(self, position: int) -> T:
+        return self._function(self._values[position])
+
+
 def sorted_spool(values: Iterable[T], key: Callable[[T], Any] = lambda value: value) -> Spool[T]:
     """`sorted`, by runs that fit in memory. They are merged unless they are in order already."""
     runs, ends, is_in_order = Spool[T](), [0], True
@@ -285,12 +301,23 @@ def _storable(key: str) -> str | bytes:
     return key if key.isascii() else key.encode(errors="surrogatepass")
 
 
-class Index(Generic[T]):
+class Index(Mapping[str, T]):
     """Finds the first value of a list that has a key. Those whose key is None cannot be found."""
 
     def __init__(self, values: Sequence[T], key: Callable[[T], str | None]) -> None:
-        self._values, self.keys = values, Keys(map(key, values))
+        self._values, self._keys = values, Keys(map(key, values))
 
-    def get(self, key: str) -> T | None:
-        position = self.keys.position(key)
-        return None if position is None else self._values[position]
+    def get(self, key: str, default: Any = None) -> T | None:  # type: ignore[override]
+        position = self._keys.position(key)
+        return default if position is None else self._values[position]
+
+    def __getitem__(self, key: str) -> T:
+        if (position := self._keys.position(key)) is None:
+            raise KeyError(key)
+        return self._values[position]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)

@@ -4,6 +4,7 @@ The flow looks them up here when it runs, so `pull = pull.with_options(...)` on 
 what it does.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -40,7 +41,7 @@ RETRIED: dict[str, Any] = {
 
 
 @task(task_run_name="plan", **RETRIED, **UNCACHED)
-def plan(run: SyncRun) -> list[Step]:
+def plan(run: SyncRun) -> Sequence[Step]:
     """Read the manifest, lock the destination, see what is missing, and reserve the disk."""
     steps = run.prepare()
     for change in run.changes:

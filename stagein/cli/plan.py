@@ -25,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     seen = api.plan(args.source, args.dest, **sync_options(args))
-    keys = (*FAILED, "host", "created", "add", "replace", "delete", "warnings", "notes")
+    paths = ("add", "replace", "delete") if args.json else ()  # they may be millions
+    keys = (*FAILED, "host", "created", *paths, "warnings", "notes")
     fields = {key: getattr(seen, key) for key in keys}
     fields["waiting"] = seen.waiting and seen.waiting._asdict()
     return Outcome(text_report(plan_report(seen)), fields)

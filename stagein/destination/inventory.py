@@ -6,24 +6,32 @@ alone has changed is read and recorded anew, and lost records are restored from 
 
 import os
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.durable import replacing, write_atomically
 from stagein.destination.layout import Destination
-from stagein.destination.readiness import MODIFIED, entry_problem, is_intact, record_problems
-from stagein.destination.receipt import published_records, read_marks, read_receipt, write_marks
+from stagein.destination.readiness import (
+    MODIFIED,
+    entry_problem,
+    is_as_recorded,
+    is_intact,
+    record_problems,
+)
+from stagein.destination.receipt import read_marks, read_receipt, stream_records, write_marks
 from stagein.destination.records import EntryList, Record, RecordHeader, Role, read_records
 from stagein.hashing import PIECES, Checksums, entry_of_file
-from stagein.model import FileEntry
+from stagein.model import FileEntry, Item
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
+from stagein.spool import Spool, Subset
 from stagein.tree import lstat
 
 Listing = tuple[RecordHeader, Iterable[FileEntry]]
@@ -41,51 +49,63 @@ class Inventory:
     scratch: Path | None = None
     is_unsaved: bool = False  # whether `check` would need a correction that lies in `scratch`
 
-    def published(self, identities: Mapping[str, str]) -> tuple[list[Record], list[Record]]:
+    def published(self, items: Mapping[str, Item]) -> tuple[Sequence[Record], Sequence[Record]]:
         """The published records, and those of them that are intact.
 
-        `identities` are the published items', by path, where the caller is sure of them.
+        `items` are the published ones, by path, where the caller is sure of them.
         """
-        destination = self.destination
-        if destination.records.exists():
-            records = published_records(destination, read_receipt(destination))
+        destination, is_whole = self.destination, False
+        if not destination.records.exists():
+            records = self._restored(items)
+        elif receipt := read_receipt(destination):
+            records = Spool(stream_records(destination, receipt))
+            is_whole = is_as_recorded(destination, receipt)
         else:
-            records = self._restored(identities)
-        records, intact = self._proven(records, read_marks(destination))
+            records = Spool(read_records(destination.records, destination.root))
+        records, intact = self._proven(records, read_marks(destination), is_whole)
         if not destination.receipt.exists():  # a removal, not a job, may have taken a mutable file
-            intact = [r for r in intact if all(lstat(r.root / e.path) for e in r.entries())]
+            intact = Subset.where(
+                intact, lambda r: all(lstat(r.root / e.path) for e in r.entries())
+            )
         return records, intact
 
-    def finished(self) -> list[Record]:
+    def finished(self) -> Sequence[Record]:
         """The intact records in the work area."""
-        lists = groupby(work.finished_records(self.destination), lambda record: record.list_file)
-        return [record for _, records in lists for record in self._proven(list(records), {})[1]]
+        lists = (Spool(work.records_in(each)) for each in work.finished_folders(self.destination))
+        return Spool(record for records in lists for record in self._proven(records, {})[1])
 
     def update(
-        self, records: Sequence[Record], change: Callable[[Path, FileEntry], FileEntry]
-    ) -> list[Record]:
+        self, records: Iterable[Record], change: Callable[[Path, FileEntry], FileEntry]
+    ) -> Sequence[Record]:
         """Rewrites the one file that holds `records`, with `change` applied to each entry."""
-        root, file = records[0].root, records[0].list_file
-        listings = ((r.header, map(partial(change, root), r.entries())) for r in records)
-        return self._write(file, root, listings)
+        first = next(rest := iter(records))
+        changed = partial(change, first.root)
+        listings = ((r.header, map(changed, r.entries())) for r in chain([first], rest))
+        return self._write(first.list_file, first.root, listings)
 
     def _proven(
-        self, records: list[Record], marks: Mapping[str, str]
-    ) -> tuple[list[Record], list[Record]]:
-        intact, touched = [], []
-        for record in records:
-            if is_intact(record, marks, self.mutable):
-                intact.append(record)
-            elif any(found.problem == MODIFIED for found in record_problems(record, {})):
-                touched.append(record)
-        if not touched:
-            return records, intact
-        current_progress().start("verify", sum(record.header.size for record in touched))
-        self.is_unsaved |= bool(self.scratch) and any(r.header.role != "spare" for r in touched)
-        records = self.update(records, with_proven_mtime)
-        return records, [record for record in records if is_intact(record, marks, self.mutable)]
+        self, records: Sequence[Record], marks: Mapping[str, str], is_whole: bool = False
+    ) -> tuple[Sequence[Record], Sequence[Record]]:
+        """With `is_whole`, all but the spare ones are known to be intact."""
+        touched: Counter[Role] = Counter()  # their bytes
 
-    def _restored(self, identities: Mapping[str, str]) -> list[Record]:
+        def serves(record: Record) -> bool:
+            role = record.header.role
+            if (is_whole and role != "spare") or is_intact(record, marks, self.mutable):
+                return True
+            if any(found.problem == MODIFIED for found in record_problems(record, {})):
+                touched[role] += record.header.size
+            return False
+
+        intact = Subset.where(records, serves)
+        if touched:
+            current_progress().start("verify", touched.total())
+            self.is_unsaved |= bool(self.scratch) and any(role != "spare" for role in touched)
+            records = self.update(records, with_proven_mtime)
+            intact = Subset.where(records, serves)
+        return records, records if len(intact) == len(records) else intact
+
+    def _restored(self, items: Mapping[str, Item]) -> Sequence[Record]:
         """Records made from the catalog. It has no mtimes, so each file counts as touched."""
         destination = self.destination
         catalog, has_receipt = destination.catalog / "files.parquet", destination.receipt.exists()
@@ -94,9 +114,9 @@ class Inventory:
         self.is_unsaved = bool(self.scratch)
         if has_receipt and not self.scratch:  # not ready until the next publish
             write_marks(destination, read_marks(destination) | {".": "its records were lost"})
-        return self._write(destination.records, destination.root, _listed_in(catalog, identities))
+        return self._write(destination.records, destination.root, _listed_in(catalog, items))
 
-    def _write(self, file: Path, root: Path, listings: Iterable[Listing]) -> list[Record]:
+    def _write(self, file: Path, root: Path, listings: Iterable[Listing]) -> Sequence[Record]:
         def collected(listing: Listing) -> tuple[RecordHeader, EntryList]:
             return listing[0], EntryList(file.parent, listing[1])
 
@@ -111,7 +131,7 @@ class Inventory:
                 former = found.st_size if (found := lstat(file)) else None
                 receipt = replace(receipt, records_bytes=out.tell(), former_records_bytes=former)
                 write_atomically(destination.receipt, receipt.encode())
-        return list(read_records(file, root))
+        return Spool(read_records(file, root))
 
 
 def with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
@@ -128,7 +148,7 @@ def with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
     return entry
 
 
-def _listed_in(catalog: Path, identities: Mapping[str, str]) -> Iterator[Listing]:
+def _listed_in(catalog: Path, items: Mapping[str, Item]) -> Iterator[Listing]:
     """What `files.parquet` says of each item. Files that `stagein index` found are not ours."""
     from stagein.parquet import read_rows  # pyarrow is slow to import
 
@@ -137,9 +157,10 @@ def _listed_in(catalog: Path, identities: Mapping[str, str]) -> Iterator[Listing
         for (item, proof, at), rows in groupby(read_rows(catalog, columns), lambda row: row[:3]):
             role: Role = "derived" if proof == "generated" else "data"
             staged_at = int(at.replace(tzinfo=UTC).timestamp())
-            entries = [
+            entries = Spool(
                 FileEntry(path, "link" if target else "file", size, -1, sha256, "", target)
                 for *_, path, size, sha256, target in rows
-            ]
+            )
+            identity = known.identity if (known := items.get(item)) else ""
             if proof != "found":
-                yield RecordHeader(item, identities.get(item, ""), role, proof, staged_at), entries
+                yield RecordHeader(item, identity, role, proof, staged_at), entries

@@ -1,7 +1,7 @@
 """What the tasks have in common: their options, the states they end in, and their submission."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
@@ -77,29 +77,33 @@ def run_all(
     It has its own task runner: the tasks share this process's lock and connections, whatever
     runner the calling flow has. None is still running when it returns or raises.
     """
-    futures: list[Any] = []
-    running: set[Future[Any]] = set()
+    running: dict[Future[Any], object] = {}  # each with Prefect's own, which must outlive it
+    errors: list[BaseException] = []
+
+    def collect(when: str) -> None:
+        done = wait(running, return_when=when).done
+        for future in [each for each in running if each in done]:
+            del running[future]
+            if failure := future.exception():
+                errors.append(failure)
+            elif not (state := future.result()).is_completed():
+                errors.append(getattr(state.data, "result", None) or state.data)  # in a record
+
     runner: ThreadPoolTaskRunner[Any]
     with cancel_scope() as abort, ThreadPoolTaskRunner(max_workers=run.width) as runner:
         try:
             for step in steps:
                 if len(running) == run.width:  # a long queue would take long to cancel
-                    running = wait(running, return_when=FIRST_COMPLETED).not_done
+                    collect(FIRST_COMPLETED)
                 if is_cancelled():
                     break
-                futures.append(
-                    runner.submit(cast("Any", task_for(step)), {"run": run, "step": step})
-                )
-                running.add(futures[-1].wrapped_future)
-            wait(running)
+                task: Any = runner.submit(cast("Any", task_for(step)), {"run": run, "step": step})
+                running[task.wrapped_future] = task
+            collect(ALL_COMPLETED)
         except BaseException:  # a signal arrives here, in the flow's thread alone
             abort.set()
             raise
-    errors = []
-    for future in futures:
-        if not (state := future.wrapped_future.result()).is_completed():
-            error = getattr(state.data, "result", None) or state.data  # it may be in a record
-            if not isinstance(error, StageinError):
-                raise error
-            errors.append(error)
-    return errors
+    for error in errors:
+        if not isinstance(error, StageinError):
+            raise error
+    return cast("list[StageinError]", errors)

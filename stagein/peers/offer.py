@@ -21,6 +21,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.lock import HEARTBEAT_SECONDS
 from stagein.hashing import piece_hash
 from stagein.runtime.threads import repeating
+from stagein.spool import json_list
 
 SILENT_SECONDS = 12.0  # after which an announcement is a dead run's
 RELAY_SECONDS = 120.0
@@ -52,7 +53,10 @@ def announcing(destination: Destination, announcement: Announcement) -> Iterator
             try:
                 os.utime(file)
             except FileNotFoundError:
-                file.write_text(json.dumps([announcement.version, list(announcement.identities)]))
+                with file.open("w") as out:
+                    out.write(f"[{json.dumps(announcement.version)}, ")
+                    out.writelines(json_list(announcement.identities))
+                    out.write("]")
 
     try:
         renew()

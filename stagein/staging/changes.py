@@ -1,12 +1,14 @@
 """What a sync adds, replaces and deletes, and why."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
 from stagein.destination.ownership import unmodified
 from stagein.destination.readiness import record_problems
 from stagein.destination.receipt import read_marks
 from stagein.model import Untar
+from stagein.spool import Index, Keys
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan
 
@@ -20,7 +22,7 @@ class Change(NamedTuple):
 
 def fetches(job: Job, plan: Plan) -> Iterator[Change]:
     """One for each item that is to be staged."""
-    staged = {one.header.item: one for one in plan.published if one.header.role != "derived"}
+    staged = Index(plan.published, lambda r: None if r.header.role == "derived" else r.header.item)
     marks = read_marks(job.destination)
     for item in (todo.item for todo in plan.pending):
         if (record := staged.get(item.path)) is None:
@@ -37,12 +39,14 @@ def fetches(job: Job, plan: Plan) -> Iterator[Change]:
 
 def leftovers(job: Job, plan: Plan) -> Iterator[Change]:
     """The files that --prune deletes, apart from those that a tarball's new version has dropped."""
-    items = {item.path for item in plan.manifest.items}
-    files = {item.path for item in plan.manifest.items if not isinstance(item.sink, Untar)}
+    files = cache(
+        lambda: Keys(item.path for item in plan.manifest.items if not isinstance(item.sink, Untar))
+    )
+    present = cache(lambda: Keys(record.header.identity for record in plan.present))
     for record in plan.published:
         item, role = record.header.item, record.header.role
-        stays = item in items and (role == "data" or record.header.identity in plan.present)
+        stays = item in plan.named and (role == "data" or record.header.identity in present())
         if role != "derived" and not stays and item not in plan.unselected:
             for entry in unmodified(job.destination.root, record.entries()):
-                if entry.kind != "folder" and entry.path not in files:
+                if entry.kind != "folder" and entry.path not in files():
                     yield Change("delete", entry.path, "no longer in the manifest", entry.size)

@@ -6,6 +6,8 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from stagein.destination.inventory import Inventory
@@ -13,6 +15,7 @@ from stagein.destination.part import Part
 from stagein.errors import StageinError, UsageError, bullets
 from stagein.model import Manifest
 from stagein.sources import Source
+from stagein.spool import Keys, Spool, Subset
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.plan import Plan, make_plan
 from stagein.staging.selection import is_named
@@ -26,13 +29,13 @@ _log = logging.getLogger(__name__)
 def require_first_items(whole: Manifest, options: SyncOptions) -> None:
     """Raises for a --first that cannot be meant."""
     for glob in options.first:
-        named = [item for item in whole.items if is_named(item, [glob])]
+        named = Subset.where(whole.items, partial(is_named, globs=[glob]))
         if not named:
             raise UsageError(
                 f"--first {glob!r} matches no item. It chooses whole items, which here are:"
                 + bullets(item.path for item in whole.items)
             )
-        if beyond := [i.path for i in named if options.only and not is_named(i, options.only)]:
+        if beyond := Spool(i.path for i in named if options.only and not is_named(i, options.only)):
             raise UsageError(
                 f"--first {glob!r} matches items that --only leaves out. Narrow it:"
                 + bullets(beyond)
@@ -61,7 +64,7 @@ def first_part_of(job: Job, plan: Plan, source: Source, inventory: Inventory) ->
         job.with_options(only=globs, exclude=(), split=None), chosen, source, inventory
     )
     origin = replace(plan.origin, only=list(Part.of(first).only), is_first=True)
-    return replace(part, origin=origin, unselected=part.unselected | plan.unselected)
+    return replace(part, origin=origin, unselected=Keys(chain(part.unselected, plan.unselected)))
 
 
 def first_then_rest(job: Job, run: Callable[[Job], "SyncResult"]) -> "SyncResult":

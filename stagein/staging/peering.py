@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 
 from stagein.destination.receipt import Origin
 from stagein.model import Manifest
@@ -12,6 +13,7 @@ from stagein.peers.parents import Parents
 from stagein.peers.staged import StagedManifest
 from stagein.peers.tracker import Swarm, Wanted, current_tracker
 from stagein.sources import ReadPolicy
+from stagein.spool import Mapped
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan
 
@@ -74,7 +76,7 @@ class Peering:
         self, job: Job, plan: Plan, policy: ReadPolicy
     ) -> Iterator[tuple[Parents | None, Relay | None]]:
         """Announces the plan's items before it joins, so that a child's first request waits."""
-        identities = [todo.item.identity for todo in plan.pending]
+        identities = Mapped[str](attrgetter("item.identity"), plan.pending)
         with announcing(job.destination, Announcement(Wanted.of(plan.origin).version, identities)):
             if job.options.dask is not None:  # its workers know no tracker
                 yield None, None

@@ -2,9 +2,12 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
+from typing import TypeVar
 
 from stagein.destination import work
 from stagein.destination.hold import is_held
@@ -18,18 +21,21 @@ from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.lists import require_no_fallback
 from stagein.model import Copy, FileEntry, Item, Manifest
 from stagein.sources import Source, redact
+from stagein.spool import Index, Keys, Spool, batched
 from stagein.staging.job import Job
 from stagein.staging.proofs import require_hashes
 from stagein.staging.selection import disk_estimate, select
 from stagein.staging.staged_source import at_origin, manifest_digest
 from stagein.staging.survey import Survey
 from stagein.transfer.reuse import LocalCopy
-from stagein.transfer.unzip import zip_sizes
+from stagein.transfer.unzip import may_be_zip, zip_sizes
 
+T = TypeVar("T")
+_SURVEYED_AT_ONCE = 10_000
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)  # with slots, it would take several times as long to pickle
 class Pending:
     """An item that is not here yet."""
 
@@ -52,25 +58,58 @@ class Pending:
 
 @dataclass(frozen=True)
 class Plan:
+    """Its lists may be millions long, and lie on disk. Each pass over one has its cost."""
+
     manifest: Manifest  # its items are the selection
     origin: Origin
-    unselected: frozenset[str]
+    unselected: Set[str]
     receipt: Receipt | None
-    published: list[Record]
-    present: dict[str, Record]  # intact records by identity, published or in the work area
-    pending: list[Pending]
+    published: Sequence[Record]
+    # Each item is in one of these two, in its order. A record is published or in the work area.
+    present: Sequence[Record]
+    pending: Spool[Pending]
 
-    @property
+    @cached_property
+    def named(self) -> Set[str]:
+        """The paths of the items."""
+        return Keys(item.path for item in self.manifest.items)
+
+    def drops(self, path: str) -> bool:
+        """Whether the manifest no longer names this item, in the part or outside it."""
+        return path not in self.named and path not in self.unselected
+
+    def with_records(self) -> Iterator[tuple[Item, Record | None]]:
+        return _paired(self.manifest.items, self.present, attrgetter("header.identity"))
+
+    def with_pending(self) -> Iterator[tuple[Item, Pending | None]]:
+        if len(self.pending) == len(self.manifest.items):  # spares a pass
+            return ((todo.item, todo) for todo in self.pending)
+        return _paired(self.manifest.items, self.pending, attrgetter("item.identity"))
+
+    @cached_property
     def bytes_to_fetch(self) -> int:
         return sum(todo.bytes_to_fetch for todo in self.pending)
 
-    @property
+    @cached_property
     def disk_needed(self) -> int:
         return sum(
             (todo.unpacked_bytes or disk_estimate(todo.item)) - todo.resumed_bytes
             for todo in self.pending
             if not todo.adoptable and not todo.refusal
         )
+
+
+def _paired(
+    items: Iterable[Item], some: Iterable[T], identity_of: Callable[[T], str]
+) -> Iterator[tuple[Item, T | None]]:
+    """`some` has a value for some of the items, in their order."""
+    upcoming = next(rest := iter(some), None)
+    for item in items:
+        if upcoming is not None and identity_of(upcoming) == item.identity:
+            yield item, upcoming
+            upcoming = next(rest, None)
+        else:
+            yield item, None
 
 
 def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -> Plan:
@@ -83,52 +122,83 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
         _require_not_older(origin, receipt.origin)
     is_same = receipt is not None and receipt.origin.manifest_digest == origin.manifest_digest
     is_lost = is_same and not job.destination.records.exists()
-    identities = {item.path: item.identity for item in whole.items if is_lost and item.is_hashed}
-    published, intact = inventory.published(identities)
-
-    survey = Survey(source)
-    sizes = {} if job.options.force else {r.header.identity: r.header.size for r in intact}
-    items = survey.complete([_with_staged_size(item, sizes) for item in manifest.items])
+    known = Index(whole.items if is_lost else (), lambda i: i.path if i.is_hashed else None)
+    published, intact = inventory.published(known)
     names_content = whole.kind not in ("urls", "wids", "folder")  # a list of names outlives data
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
+    intact, finished = ((), ()) if job.options.force else (intact, inventory.finished())
     same_version &= names_content
-    present = {}
-    if not job.options.force:
-        present = _present(job.destination.root, items, inventory.finished(), intact, same_version)
-    survey.look_at(at_origin(whole, [item for item in items if item.identity not in present]))
+    here = _Here(job.destination.root, by_identity(intact), by_identity(finished), same_version)
+
+    survey, zips = Survey(source), dict[int, Pending]()
+    items, present, pending = Spool[Item](), Spool[Record](), Spool[Pending]()
+    for stated in batched(manifest.items, _SURVEYED_AT_ONCE):
+        batch = survey.complete(list(map(here.with_staged_size, stated)))
+        records = list(map(here.record_for, batch))
+        absent = [item for item, record in zip(batch, records, strict=True) if not record]
+        survey.look_at(at_origin(whole, absent))
+        for item, record in zip(batch, records, strict=True):
+            refusal = None if record and item.is_hashed else survey.refusal(item)
+            items.append(item.identified())
+            if record and not refusal:
+                present.append(record)
+                continue
+            pending.append(todo := Pending(item, refusal, resumed_bytes=_resumed(job, item)))
+            if not refusal and may_be_zip(item) and at_origin(whole, [item]):
+                zips[len(pending) - 1] = todo
+        survey.forget()
     survey.require_all()
 
-    if job.options.require_hashes:
-        require_hashes(items, present, source)
-
-    for item in items:
-        if not item.is_hashed and survey.refusal(item):
-            present.pop(item.identity, None)
-    pending = [
-        Pending(item, survey.refusal(item), resumed_bytes=_resumed(job, item))
-        for item in items
-        if item.identity not in present
-    ]
-    return Plan(
-        manifest=replace(manifest, items=tuple(items)),
+    plan = Plan(
+        manifest=replace(manifest, items=items),
         origin=origin,
         unselected=unselected,
         receipt=read_receipt(job.destination),  # it changes with its records
         published=published,
         present=present,
-        pending=_with_zip_sizes(pending, source, whole),
+        pending=pending,
     )
+    if job.options.require_hashes:
+        require_hashes(plan.with_records(), source)
+    return replace(plan, pending=pending.patched(_with_zip_sizes(zips, source)))
 
 
-def _with_zip_sizes(pending: list[Pending], source: Source, whole: Manifest) -> list[Pending]:
-    fetched = at_origin(whole, [todo.item for todo in pending if not todo.refusal])
-    sizes, refusals = zip_sizes(source, fetched)
-    return [
-        replace(todo, unpacked_bytes=sizes.get(path), refusal=refusals.get(path))
-        if (path := todo.item.path) in sizes or path in refusals
-        else todo
-        for todo in pending
-    ]
+def by_identity(records: Sequence[Record]) -> Index[Record]:
+    return Index(records, lambda record: record.header.identity or None)
+
+
+@dataclass(frozen=True)
+class _Here:
+    """The intact records, published and in the work area, by identity."""
+
+    root: Path
+    published: Index[Record]
+    finished: Index[Record]
+    same_version: bool
+
+    def record_for(self, item: Item) -> Record | None:
+        """The record that serves. A source without hashes or tags is trusted for one `created`."""
+        is_sure = item.is_identifiable
+        if is_sure and (record := self.finished.get(item.identity)):
+            return record
+        # Mutable or not, a shard that the manifest counts on must be there to be indexed.
+        if item.shard and not os.path.exists(self.root / item.path):
+            return None
+        return self.published.get(item.identity) if is_sure or self.same_version else None
+
+    def with_staged_size(self, item: Item) -> Item:
+        """Spares the request for the size of a hashed file that is here already."""
+        is_open = item.size is None and item.sink == Copy() and len(item.objects) == 1
+        if is_open and item.is_hashed and (record := self.published.get(item.identity)):
+            return replace(item, objects=(replace(item.objects[0], size=record.header.size),))
+        return item
+
+
+def _with_zip_sizes(zips: Mapping[int, Pending], source: Source) -> Iterator[tuple[int, Pending]]:
+    sizes, refusals = zip_sizes(source, [todo.item for todo in zips.values()])
+    for position, todo in zips.items():
+        path = todo.item.path
+        yield position, replace(todo, unpacked_bytes=sizes.get(path), refusal=refusals.get(path))
 
 
 def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
@@ -141,15 +211,19 @@ def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
         staged = replace(staged, node=asked.node, source=asked.source, mirrors=asked.mirrors)
         if asked.kind == "folder" and asked.part:  # nor is a change outside the part
             staged = replace(staged, created=asked.created, manifest_digest=asked.manifest_digest)
-    data = [record for record in plan.published if record.header.role == "data"]
-    derived = [record for record in plan.published if record.header.role == "derived"]
-    spare = {record.header.item for record in plan.published if record.header.role == "spare"}
-    return (
-        staged == asked
-        and len(data) == len(plan.present)
-        and all(plan.present.get(record.header.identity) is record for record in data)
-        and all(is_intact(record, {}, asked.mutable) for record in derived)
-        and not (job.options.prune and spare - plan.unselected)
+    if staged != asked:
+        return False
+    data = 0
+    for record in plan.published:
+        role = record.header.role
+        data += role == "data"
+        if role == "derived" and not is_intact(record, {}, asked.mutable):
+            return False
+        if role == "spare" and job.options.prune and record.header.item not in plan.unselected:
+            return False
+    root = job.destination.root
+    return data == len(plan.present) and all(
+        record.header.role == "data" and record.root == root for record in plan.present
     )
 
 
@@ -188,25 +262,6 @@ def _require_not_older(new: Origin, staged: Origin) -> None:
             f"This manifest from {new.host} was created {new.created}, which is older than the "
             f"staged one, created {staged.created}. To go back to it, add --allow-older."
         )
-
-
-def _present(
-    root: Path, items: list[Item], finished: list[Record], intact: list[Record], same_version: bool
-) -> dict[str, Record]:
-    """The records that serve. A source without hashes or tags is trusted for one `created`."""
-    sure = {item.identity for item in items if item.is_identifiable}
-    wanted = {item.identity for item in items} if same_version else sure
-    # Mutable or not, a shard that the manifest counts on must be there to be indexed.
-    wanted = wanted - {i.identity for i in items if i.shard and not os.path.exists(root / i.path)}
-    present = {r.header.identity: r for r in reversed(intact) if r.header.identity in wanted}
-    return present | {r.header.identity: r for r in finished if r.header.identity in sure}
-
-
-def _with_staged_size(item: Item, sizes: Mapping[str, int]) -> Item:
-    """Spares the request for the size of a hashed file that is here already."""
-    if item.size is None and item.is_hashed and item.sink == Copy() and len(item.objects) == 1:
-        return replace(item, objects=(replace(item.objects[0], size=sizes.get(item.identity)),))
-    return item
 
 
 def _resumed(job: Job, item: Item) -> int:

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from stagein.destination.collisions import Collisions, in_the_way
 from stagein.destination.disk_space import DiskSpace, bytes_under, free_bytes
@@ -22,6 +23,7 @@ from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
 from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
+from stagein.spool import Keys, Spool, Subset, batched
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
 from stagein.staging.selection import top_folder
@@ -30,6 +32,7 @@ from stagein.tree import is_folder, lstat, walk
 from stagein.units import format_size
 
 _INODES_FOR_AN_ITEM = 2
+_JUDGED_AT_ONCE = 10_000
 _log = logging.getLogger(__name__)
 
 
@@ -38,9 +41,18 @@ def preflight(job: Job, plan: Plan, reads_files: bool = True) -> Plan:
 
     Without `reads_files`, a file that has an item's place and size is taken to be adoptable.
     """
-    kept = [record for record in plan.present.values() if record.root == job.destination.root]
+    kept = Subset.where(plan.present, lambda record: record.root == job.destination.root)
     with closing(Ownership(plan.published, kept)) as owners:
         return replace(plan, pending=_Preflight(job, plan, owners).run(reads_files))
+
+
+class _Candidate(NamedTuple):
+    """A pending item whose place a file has taken, so that their contents decide."""
+
+    position: int
+    todo: Pending
+    is_foreign: bool
+    differs: bool = False
 
 
 class _Preflight:
@@ -48,61 +60,82 @@ class _Preflight:
         self._destination, self._options, self._plan = job.destination, job.options, plan
         self._root, self._owners = job.destination.root, owners
         self._indexes = added_indexes(job.destination)
-        self._pending = {todo.item.path: todo for todo in plan.pending}
-        self._differing = set(self._certain_indexes())  # paths whose files will not stay
+        self._blocked: dict[str, None] = {}  # the paths that are in the way, each once
 
-    def run(self, reads_files: bool) -> list[Pending]:
-        files = [p for p, todo in self._pending.items() if not isinstance(todo.item.sink, Untar)]
-        collisions = self._collisions()
-        blocked, present = collisions.foresee(self._folders(), [*files, *self._differing])
+    def run(self, reads_files: bool) -> Spool[Pending]:
+        collisions, pending = self._collisions(), self._plan.pending
+        self._foresee(collisions, self._state_folders(), ())
+        tarballs, candidates = Spool[tuple[int, Pending]](), Spool[_Candidate]()
+        for batch in batched(enumerate(pending), _JUDGED_AT_ONCE):
+            tarballs.extend(pair for pair in batch if isinstance(pair[1].item.sink, Untar))
+            files = {t.item.path: (at, t) for at, t in batch if not isinstance(t.item.sink, Untar)}
+            candidates.extend(self._worth_comparing(files, self._foresee(collisions, (), files)))
+        folders = self._folders_of(tarballs)
+        indexes = self._foresee(collisions, folders, self._certain_indexes())
+        self._blocked |= {path: None for path, is_foreign in indexes.items() if is_foreign}
         for path in self._outgoing():
             collisions.access.require_removable(path)
         with suppress(FileNotFoundError), opened(self._destination.hold, os.O_RDWR):
             pass
 
-        candidates = list(self._worth_comparing(present))
+        judged: Iterable[_Candidate] = candidates
         if reads_files and candidates:
-            current_progress().start("verify", sum(c.item.disk_size or 0 for c in candidates))
-            candidates = list(cpu_map(self._compared, candidates))
-        self._pending |= {todo.item.path: todo for todo in candidates}
-        blocked += (
-            path for path, foreign in present.items() if foreign and path in self._differing
-        )
-        if blocked and not self._options.overwrite:
-            raise in_the_way(self._root, blocked)
+            size = sum(each.todo.item.disk_size or 0 for each in candidates)
+            current_progress().start("verify", size)
+            judged = cpu_map(self._compared, candidates)
+        pending = pending.patched(self._noting_differences(judged))
+        if self._blocked and not self._options.overwrite:
+            raise in_the_way(self._root, self._blocked)
 
         obstacles_in = cache(lambda folder: tuple(self._obstacles(folder)))
-        return [
-            replace(todo, obstacles=obstacles_in(top_folder(sink)))
-            if isinstance(sink := todo.item.sink, Untar)
-            else todo
-            for todo in self._pending.values()
-        ]
+        return pending.patched(
+            (position, replace(todo, obstacles=obstacles_in(top_folder(todo.item.sink))))
+            for position, todo in tarballs
+            if isinstance(todo.item.sink, Untar)
+        )
+
+    def _foresee(
+        self, collisions: Collisions, folders: Iterable[str], files: Iterable[str]
+    ) -> dict[str, bool]:
+        blocked, present = collisions.foresee(folders, files)
+        self._blocked |= dict.fromkeys(blocked)
+        return present
+
+    def _noting_differences(self, judged: Iterable[_Candidate]) -> Iterator[tuple[int, Pending]]:
+        for position, todo, is_foreign, differs in judged:
+            if is_foreign and differs:
+                self._blocked[todo.item.path] = None
+            yield position, todo
 
     def _collisions(self) -> Collisions:
         mutable = self._options.mutable_globs
         return Collisions(self._root, self._owners, lambda step: None, mutable, (), self._indexes)
 
-    def _folders(self) -> Iterator[str]:
-        """Those that files will be renamed into. A tarball is taken to keep those it had."""
+    def _state_folders(self) -> Iterator[str]:
+        """Those that files will be renamed into."""
         yield f"{STATE_FOLDER}/catalog"
         yield f"{STATE_FOLDER}/{self._destination.previous.name}"
         if self._options.overwrite:
             yield f"{STATE_FOLDER}/displaced"
-        sinks = {path: todo.item.sink for path, todo in self._pending.items()}
-        yield from (top_folder(sink) for sink in sinks.values() if isinstance(sink, Untar))
-        for record in self._plan.published:
-            if record.header.role == "data" and isinstance(sinks.get(record.header.item), Untar):
+
+    def _folders_of(self, tarballs: Sequence[tuple[int, Pending]]) -> Iterator[str]:
+        """Those that their files will be renamed into. A tarball is taken to keep those it had."""
+        sinks = (todo.item.sink for _, todo in tarballs)
+        yield from (top_folder(sink) for sink in sinks if isinstance(sink, Untar))
+        paths = Keys(todo.item.path for _, todo in tarballs)
+        for record in self._plan.published if paths else ():
+            if record.header.role == "data" and record.header.item in paths:
                 yield from (folder_of(entry.path) for entry in record.entries())
 
     def _outgoing(self) -> Iterator[str]:
         """The published files that will be replaced or pruned."""
         yield f"{STATE_FOLDER}/{self._destination.receipt.name}"
-        named = {item.path for item in self._plan.manifest.items} | self._plan.unselected
-        for record in self._plan.published:
+        plan = self._plan
+        pending = Keys(todo.item.path for todo in (plan.pending if plan.published else ()))
+        for record in plan.published:
             item, role = record.header.item, record.header.role
-            is_pruned = self._options.prune and (item not in named or role == "spare")
-            if role == "derived" or (role == "data" and item in self._pending) or is_pruned:
+            is_pruned = self._options.prune and (role == "spare" or plan.drops(item))
+            if role == "derived" or (role == "data" and item in pending) or is_pruned:
                 yield from (entry.path for entry in record.entries())
 
     def _certain_indexes(self) -> list[str]:
@@ -116,10 +149,13 @@ class _Preflight:
             return [MDS_INDEX]
         return [WIDS_INDEX, *{os.path.join(folder_of(i.path), SIZES) for i in manifest.items}]
 
-    def _worth_comparing(self, present: dict[str, bool]) -> Iterator[Pending]:
+    def _worth_comparing(
+        self, pending: Mapping[str, tuple[int, Pending]], present: Mapping[str, bool]
+    ) -> Iterator[_Candidate]:
         for path, is_foreign in present.items():
-            if path in self._pending and (found := lstat(f"{self._root}/{path}")):
-                item, owner = self._pending[path].item, self._owners.of(path)
+            if found := lstat(f"{self._root}/{path}"):
+                position, todo = pending[path]
+                item, owner = todo.item, self._owners.of(path)
                 # Our own file is worth hashing only if it has changed: else its record tells.
                 is_unchanged = owner and owner.entry.mtime_ns == found.st_mtime_ns
                 is_known = owner and is_unchanged and owner.record.header.identity
@@ -127,20 +163,21 @@ class _Preflight:
                     is_known = False
                 adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
                 if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
-                    self._differing.add(path)
+                    self._blocked |= {path: None} if is_foreign else {}
                 elif final_digests(item) and (adoptable or is_foreign):
-                    yield replace(self._pending[path], adoptable=adoptable)
+                    yield _Candidate(position, replace(todo, adoptable=adoptable), is_foreign)
 
-    def _compared(self, todo: Pending) -> Pending:
+    def _compared(self, candidate: _Candidate) -> _Candidate:
+        todo = candidate.todo
         path, expected = todo.item.path, final_digests(todo.item)
         with suppress(OSError):
             found = os.lstat(self._root / path)
             checksums = Checksums({"sha256", PIECES, *expected}, found.st_size)
             checksums.read(self._root / path, current_progress().advance)
             if expected.items() <= checksums.digests().items():
-                return replace(todo, found=checksums.entry(path, found.st_mtime_ns))
-        self._differing.add(path)
-        return replace(todo, adoptable=False)
+                entry = checksums.entry(path, found.st_mtime_ns)
+                return candidate._replace(todo=replace(todo, found=entry))
+        return candidate._replace(todo=replace(todo, adoptable=False), differs=True)
 
     def _obstacles(self, folder: str) -> Iterator[tuple[str, StageinError]]:
         """The folders that a tarball must not make in `folder`, each with the error if it does."""
@@ -193,11 +230,10 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
 
 def _outdated(job: Job, plan: Plan) -> Iterator[tuple[FileEntry, bool]]:
     """The old files of changed items; with --prune, of dropped items too, which get True."""
-    changed = {todo.item.path for todo in plan.pending if not todo.adoptable}
-    named = {item.path for item in plan.manifest.items} | plan.unselected
+    changed = Keys(todo.item.path for todo in plan.pending if not todo.adoptable)
     for record in plan.published:
         item, role = record.header.item, record.header.role
-        if role != "derived" and (item in changed or (job.options.prune and item not in named)):
+        if role != "derived" and (item in changed or (job.options.prune and plan.drops(item))):
             for entry in unmodified(record.root, record.entries()):
                 if entry.kind == "file" and not matches(entry.path, job.options.mutable_globs):
                     yield entry, item not in changed

@@ -15,6 +15,7 @@ from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import DestinationError
 from stagein.model import Kind, Manifest, Untar
 from stagein.sources import open_source
+from stagein.spool import Spool
 from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.plan import is_up_to_date
@@ -63,13 +64,12 @@ def preview_manifest(source: str, options: SyncOptions) -> Preview:
     """Previews from the manifest alone, as for an empty destination."""
     whole = read_source(source, options, alone=options.split is None)  # a split needs the sizes
     manifest = select(whole, options).manifest if whole.complete else whole
-    sized = manifest.complete and all(item.size is not None for item in manifest.items)
-    size = sum(item.size or 0 for item in manifest.items) if sized else None
+    changes = Spool(Change("add", item.path, "new", item.size) for item in manifest.items)
+    sized = manifest.complete and all(change.size is not None for change in changes)
+    size = sum(change.size or 0 for change in changes) if sized else None
     peak = _peak_disk(manifest, options) if sized else None
-    changes = [Change("add", item.path, "new", item.size) for item in manifest.items]
-    return Preview(
-        *_described(manifest), changes, 0, size, peak, version=foreseen_version(manifest, {})
-    )
+    version = foreseen_version(manifest, ((item, None) for item in manifest.items))
+    return Preview(*_described(manifest), changes, 0, size, peak, version=version)
 
 
 def _peak_disk(manifest: Manifest, options: SyncOptions) -> int | None:
@@ -105,8 +105,9 @@ def preview(job: Job) -> Preview:
             problems.append(str(error))
         plan = with_reuse(job, plan)
         is_current = is_up_to_date(job, plan, read_only=True)
-        version = foreseen_version(plan.manifest, plan.present)
-        changes, dropped = list(fetches(job, plan)), list(leftovers(job, plan))
+        version = foreseen_version(plan.manifest, plan.with_records())
+        changes, dropped = Spool(fetches(job, plan)), Spool(leftovers(job, plan))
+        changes.extend(dropped if job.options.prune else ())
     missing = plan.disk_needed + job.options.min_free - free if plan.pending else 0
     if missing > 0 and missing > bytes_under(job.destination.previous):
         problems.append("The destination's disk has too little room.")
@@ -117,12 +118,12 @@ def preview(job: Job) -> Preview:
     if dropped and not job.options.prune:
         left = counted(len(dropped), "file")
         notes.append(f"It would keep {left} that the manifest no longer names; see --prune.")
-    has_new_tarball = any(isinstance(todo.item.sink, Untar) for todo in plan.pending)
-    if job.options.prune and plan.receipt and has_new_tarball:
+    tarballs = (todo for todo in plan.pending if isinstance(todo.item.sink, Untar))
+    if job.options.prune and plan.receipt and any(tarballs):
         notes.append("What a new tarball has dropped, or brings back, shows only once it is read.")
     return Preview(
         *_described(plan.manifest),
-        changes=changes + dropped * job.options.prune,
+        changes=changes,
         cached=len(plan.present),
         bytes_to_fetch=plan.bytes_to_fetch,
         peak_disk_bytes=plan.disk_needed,

@@ -1,6 +1,7 @@
 """Which files a hash of the source proves, and --require-hashes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
+from itertools import compress
 
 from stagein.destination.records import Record
 from stagein.errors import DataError, bullets
@@ -9,6 +10,7 @@ from stagein.paths import printable
 from stagein.runtime.threads import parallel_map
 from stagein.sources import Source
 from stagein.sources.base import STAT_THREADS
+from stagein.spool import Spool
 from stagein.units import counted
 
 UNPROVEN = ("size", "count")  # how `verified_by` begins where no hash proved a file
@@ -22,11 +24,12 @@ def unproven_files(records: Iterable[Record]) -> int:
     return sum(record.header.files for record in records if is_unproven(record))
 
 
-def require_hashes(items: Sequence[Item], present: Mapping[str, Record], source: Source) -> None:
+def require_hashes(items: Iterable[tuple[Item, Record | None]], source: Source) -> None:
     """Raises, before the first byte, for the items that no hash proves or would prove."""
 
-    def lacks_hash(item: Item) -> bool:
-        if record := present.get(item.identity):
+    def lacks_hash(pair: tuple[Item, Record | None]) -> bool:
+        item, record = pair
+        if record:
             return is_unproven(record)
         if isinstance(item.sink, Decompress) and item.sink.digests:
             return False
@@ -35,10 +38,10 @@ def require_hashes(items: Sequence[Item], present: Mapping[str, Record], source:
             for part in item.objects
         )
 
-    doubtful = [item for item in items if not item.is_hashed]
+    doubtful = Spool(pair for pair in items if not pair[0].is_hashed)
     verdicts = parallel_map(lacks_hash, doubtful, STAT_THREADS, ahead=4 * STAT_THREADS)
-    if paths := [item.path for item, lacks in zip(doubtful, verdicts, strict=True) if lacks]:
-        is_listed = doubtful[0].objects[0].is_listed  # only then is the store asked for checksums
+    if paths := Spool(item.path for item, _ in compress(doubtful, verdicts)):
+        is_listed = doubtful[0][0].objects[0].is_listed  # only then is the store asked
         advice = "upload them with a checksum" if is_listed else "give a checksum list"
         raise DataError(
             f"{source.url} has no hash for {counted(len(paths), 'file')}, and --require-hashes "

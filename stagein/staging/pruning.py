@@ -22,7 +22,7 @@ def confirm_unless_related(job: Job, plan: Plan, finished: Iterable[Record] | No
     staged = {record.header.item for record in old}
     if not old or staged & names or staged & plan.unselected:
         return
-    records = plan.present.values() if finished is None else finished
+    records = plan.present if finished is None else finished
     if _has_any(old, names.union(entry.path for r in records for entry in r.entries())):
         return
     files, size = (sum(getattr(r.header, key) for r in old) for key in ("files", "size"))

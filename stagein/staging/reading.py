@@ -1,6 +1,6 @@
 """From SOURCE and the options to the items that they mean."""
 
-from functools import partial
+from functools import cache, partial
 
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
@@ -9,6 +9,7 @@ from stagein.manifests.folder import read_folder, require_unchanged
 from stagein.manifests.locate import load
 from stagein.model import Manifest
 from stagein.paths import matches
+from stagein.spool import Keys
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.selection import is_chosen
 from stagein.staging.staged_source import original_of, with_staged_folders
@@ -40,11 +41,11 @@ def require_same_listing(job: Job, manifest: Manifest, part: Part) -> None:
     """Raises if a folder without a manifest has changed since, in names that the globs choose."""
     if manifest.kind != "folder" or original_of(manifest):
         return
-    staged = {stored.name for item in manifest.items for stored in item.objects}
+    staged = cache(lambda: Keys(stored.name for item in manifest.items for stored in item.objects))
 
     def counts(name: str) -> bool:
         is_chosen = not part.only or matches(name, part.only)
-        return name in staged or (is_chosen and not matches(name, part.exclude))
+        return name in staged() or (is_chosen and not matches(name, part.exclude))
 
     require_unchanged(job.source, job.options.read_policy(), manifest, counts)
 

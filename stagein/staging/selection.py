@@ -1,9 +1,10 @@
 """The part of a manifest that --only, --exclude and --split choose, with indexes that fit it."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from stagein.destination.part import Part, Split
@@ -16,6 +17,7 @@ from stagein.shards.files import STATED_KINDS, could_hold_samples, gets_indexes,
 from stagein.shards.fitting import fit, listed_in
 from stagein.shards.shares import deal, find_groups, stem_of
 from stagein.sources import Source, open_source
+from stagein.spool import Keys, Subset, batched
 from stagein.staging.job import SyncOptions
 from stagein.staging.survey import Survey
 from stagein.units import counted
@@ -26,7 +28,7 @@ _log = logging.getLogger(__name__)
 class Selection(NamedTuple):
     manifest: Manifest
     # What the globs leave out, which --prune spares. It does delete the shards of other shares.
-    unselected: frozenset[str]
+    unselected: Set[str]
     part: Part  # without globs, if they leave nothing out
 
 
@@ -41,7 +43,8 @@ def select(whole: Manifest, options: SyncOptions) -> Selection:
         part = replace(part, only=(), exclude=())
     if not part:
         return Selection(whole, frozenset(), part)
-    unselected = frozenset(item.path for item in whole.items) - {item.path for item in named}
+    is_all = len(named) == len(whole.items)
+    unselected = Keys(i.path for i in (() if is_all else whole.items) if not is_chosen(i, options))
     with closing(open_source(whole.data_urls, options.read_policy())) as source:
         indexes = read_indexes(source, _indexes_to_fit(whole, named, part))
         indexes |= {p: text for p, text in whole.fitted_indexes if not matches(p, part.exclude)}
@@ -60,7 +63,7 @@ def named_items(whole: Manifest, options: SyncOptions) -> Sequence[Item]:
                 f"--only {glob!r} matches no item. It chooses whole items, which here are:"
                 + bullets(item.path for item in whole.items)
             )
-    if items := [item for item in whole.items if is_chosen(item, options)]:
+    if items := Subset.where(whole.items, partial(is_chosen, options=options)):
         return items
     raise UsageError("--exclude leaves nothing to stage. In its globs, * also matches /.")
 
@@ -101,7 +104,7 @@ def _warn_of_unmatched(whole: Manifest, exclude: Sequence[str]) -> None:
 def _indexes_to_fit(whole: Manifest, named: Sequence[Item], part: Part) -> list[Item]:
     if whole.kind in STATED_KINDS:
         return []
-    chosen = {item.path for item in named}
+    chosen = Keys(item.path for item in named)
     # Releases before --exclude and --split counted such an index in the version, as it is.
     keeps_named = whole.kind in ("transfer", "hub") and not (part.exclude or part.split)
 
@@ -122,12 +125,12 @@ def _indexes_to_fit(whole: Manifest, named: Sequence[Item], part: Part) -> list[
 
 
 def _with_indexes(
-    whole: Manifest, items: Sequence[Item], indexes: Mapping[str, bytes], unselected: frozenset[str]
+    whole: Manifest, items: Sequence[Item], indexes: Mapping[str, bytes], unselected: Set[str]
 ) -> Manifest:
     """An index that lists a shard which is left out is staged in a fitted form, or not at all."""
-    chosen = {item.path for item in items}
-    left_out = [item for item in whole.items if item.path not in chosen]
-    gone, hides_shards = {item.path for item in left_out}, any(map(_is_tarball, left_out))
+    chosen = Keys(item.path for item in items)
+    left_out = Subset.where(whole.items if indexes else (), lambda item: item.path not in chosen)
+    gone, hides_shards = Keys(item.path for item in left_out), any(map(_is_tarball, left_out))
     has_tarballs = any(map(_is_tarball, items))  # then the catalog finishes the fitting
     fitted: dict[str, bytes | None] = {}
     for path, content in indexes.items():
@@ -139,7 +142,7 @@ def _with_indexes(
         fitted[path] = fit(path, content, chosen, is_due)
     return replace(
         whole,
-        items=tuple(item for item in items if item.path not in fitted),
+        items=Subset.where(items, lambda item: item.path not in fitted) if fitted else items,
         samples=None,
         fitted_indexes=tuple((path, content) for path, content in fitted.items() if content),
     )
@@ -151,7 +154,7 @@ def _is_tarball(item: Item) -> bool:
 
 def _share(
     items: Sequence[Item], split: Split, indexes: Mapping[str, bytes], source: Source
-) -> list[Item]:
+) -> Sequence[Item]:
     sizes, stated = _sizes(items, source), {}
     folders = {item.shard.group for item in items if item.shard}
     for item in items:
@@ -177,14 +180,19 @@ def _share(
     weights = {name: raw_bytes.get(name, sum(sizes[p] for p in groups[name])) for name in groups}
     dealt = deal(weights, split.shares)
     elsewhere = {path for name in groups if dealt[name] != split.number for path in groups[name]}
-    return [item for item in items if item.path not in elsewhere]
+    return Subset.where(items, lambda item: item.path not in elsewhere)
 
 
 def _sizes(items: Sequence[Item], source: Source) -> dict[str, int]:
-    survey = Survey(source)
-    survey.look_at([item for item in items if item.size is None])
+    survey, sizes = Survey(source), dict[str, int]()
+    for batch in batched(items):
+        survey.look_at([item for item in batch if item.size is None])
+        sizes |= {
+            i.path: disk_estimate(survey.completed(i) if i.size is None else i) for i in batch
+        }
+        survey.forget()
     survey.require_all()
-    return {i.path: disk_estimate(survey.completed(i) if i.size is None else i) for i in items}
+    return sizes
 
 
 def disk_estimate(item: Item) -> int:

@@ -27,6 +27,7 @@ from stagein.sources import ReadPolicy, redact
 from stagein.sources.failures import Denied
 from stagein.sources.redaction import host_label
 from stagein.sources.urls import LOCAL, protocol_of
+from stagein.spool import Spool
 from stagein.staging.job import SyncOptions, source_url
 from stagein.staging.proofs import UNPROVEN
 
@@ -208,7 +209,7 @@ def _with_mirrors(
         if origin and origin.part and origin.part != _part(options):
             _log.warning("%s holds only a part, staged with %s.", redact(url), origin.part.flags)
 
-    items = tuple(_as_staged(item, copies.get(item.path)) for item in manifest.items)
+    items = Spool(_as_staged(item, copies.get(item.path)) for item in manifest.items)
     places = manifest.data_urls
     if any(item.identity not in offered for item in items):  # they may be there under their names
         places += tuple(url for url in folders if protocol_of(url) == LOCAL and url not in places)

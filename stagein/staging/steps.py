@@ -2,10 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from typing import Self
 
 from stagein.model import SMALL_BYTES, Item, Untar
 from stagein.paths import shortened
+from stagein.spool import Keys, Mapped, Subset, sorted_spool
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
 
@@ -13,6 +17,7 @@ from stagein.staging.plan import Pending, Plan
 MOST_SINGLE_STEPS = 200
 BATCH_ITEMS = 250
 BATCH_BYTES = 32 << 20
+_Member = tuple[Item, Pending | None, int]  # the last is its position, if it is pending
 
 
 class Step:
@@ -24,48 +29,66 @@ class Step:
         more = f" and {len(items) - 1} more" if len(items) > 1 else ""
         self.title = f"{self.verb} {shortened(items[0].path)}{more}"
         self.pending = pending  # those of its items that are not here yet
+        self.size = sum(todo.item.size or 0 for todo in pending)
+
+    def with_pending(self, pending: Sequence[Pending]) -> Self:
+        """For the same items in another kind of list."""
+        step = copy(self)
+        step.pending = pending
+        return step
 
     @property
     def is_intact(self) -> bool:
         return not self.pending
 
-    @property
-    def size(self) -> int:
-        return sum(todo.item.size or 0 for todo in self.pending)
-
     def __repr__(self) -> str:
         return f"Step({self.title!r})"
 
 
-def steps_of(job: Job, plan: Plan) -> list[Step]:
-    """Largest first: one file's hash cannot be hurried, so it should start early."""
-    pending = {todo.item.path: todo for todo in plan.pending}
+def steps_of(job: Job, plan: Plan) -> Sequence[Step]:
+    """Largest first: one file's hash cannot be hurried, so it should start early.
+
+    A step keeps only the positions of its items in the plan.
+    """
     scope = [plan.origin.host, plan.origin.created, job.options.node, str(job.destination.root)]
-    repeats: dict[str, list[Item]] = {}  # they share the step of the item that they are copied from
-    for todo in plan.pending:
-        if todo.same_as:
-            repeats.setdefault(todo.same_as.identity, []).append(todo.item)
-    copied = {item.path for items in repeats.values() for item in items}
-    steps = []
-    for batch in _batches([item for item in plan.manifest.items if item.path not in copied]):
-        items = batch + [repeat for item in batch for repeat in repeats.get(item.identity, ())]
+
+    def stored(batch: list[_Member]) -> tuple[Step, Sequence[int]]:
+        items = [item for item, _, _ in batch]
         facts = json.dumps([*scope, *(item.identity for item in items)])
-        missing = [pending[item.path] for item in items if item.path in pending]
-        steps.append(Step(items, hashlib.sha256(facts.encode()).hexdigest(), missing))
-    return sorted(steps, key=lambda step: -step.size)
+        missing = [todo for _, todo, _ in batch if todo]
+        step = Step(items, hashlib.sha256(facts.encode()).hexdigest(), missing)
+        return step.with_pending(()), array("I", (at for _, todo, at in batch if todo))
+
+    batches = _batches(_groups(plan), len(plan.manifest.items) > MOST_SINGLE_STEPS)
+    steps = sorted_spool(map(stored, batches), lambda pair: -pair[0].size)
+    return Mapped(lambda pair: pair[0].with_pending(Subset(plan.pending, pair[1])), steps)
 
 
-def _batches(items: Sequence[Item]) -> Iterator[list[Item]]:
-    batch: list[Item] = []
+def _groups(plan: Plan) -> Iterator[list[_Member]]:
+    """Each item, followed by those that are copied from it."""
+    repeats = Keys(todo.same_as.identity if todo.same_as else None for todo in plan.pending)
+    position = -1
+    for item, todo in plan.with_pending():
+        position += todo is not None
+        if not (todo and todo.same_as):
+            group = [(item, todo, position)]
+            for at in repeats.positions(item.identity) if todo else ():
+                group.append(((repeat := plan.pending[at]).item, repeat, at))
+            yield group
+
+
+def _batches(groups: Iterable[list[_Member]], are_many: bool) -> Iterator[list[_Member]]:
+    batch: list[_Member] = []
     size = 0
-    for item in items:
-        small = (item.disk_size or 0) <= SMALL_BYTES and not isinstance(item.sink, Untar)
-        if not small or len(items) <= MOST_SINGLE_STEPS:
-            yield [item]
+    for group in groups:
+        item = group[0][0]
+        disk_size = item.disk_size or 0
+        if not are_many or disk_size > SMALL_BYTES or isinstance(item.sink, Untar):
+            yield group
             continue
-        batch.append(item)
-        size += item.disk_size or 0
-        if len(batch) == BATCH_ITEMS or size >= BATCH_BYTES:
+        batch += group
+        size += disk_size
+        if len(batch) >= BATCH_ITEMS or size >= BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

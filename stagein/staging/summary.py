@@ -5,6 +5,7 @@ from pathlib import Path
 
 from stagein.errors import SHOWN_IN_A_MESSAGE
 from stagein.reports.model import Cell, Report, Table, Tone, code, listing, size
+from stagein.spool import Subset
 from stagein.staging.changes import Change
 from stagein.staging.preview import Preview
 from stagein.staging.sync import SyncResult
@@ -19,9 +20,15 @@ def plan_report(seen: Preview) -> Report:
         return unknown if count is None else format_size(count)
 
     free = "" if seen.free_bytes is None else f" ({format_size(seen.free_bytes)} free)"
-    staged = counted(len(seen.add) + len(seen.replace), "item")
-    steps = f"{staged} to stage" + f", {seen.cached:,} cached" * bool(seen.cached)
-    steps += f", {counted(len(seen.delete), 'file')} to delete" * bool(seen.delete)
+    changes = {
+        action: Subset(
+            seen.changes, (n for n, one in enumerate(seen.changes) if one.action == action)
+        )
+        for action in ("add", "replace", "delete")
+    }
+    staged, deleted = len(changes["add"]) + len(changes["replace"]), len(changes["delete"])
+    steps = f"{counted(staged, 'item')} to stage" + f", {seen.cached:,} cached" * bool(seen.cached)
+    steps += f", {counted(deleted, 'file')} to delete" * bool(deleted)
     figures = {
         "Manifest": f"{seen.kind}, from {seen.host}, created {seen.created}",
         **({"Version": seen.version} if seen.version else {}),
@@ -30,10 +37,7 @@ def plan_report(seen: Preview) -> Report:
         "Peak disk": shown(seen.peak_disk_bytes) + free,
         **({} if seen.samples is None else {"Samples": f"{seen.samples:,}"}),
     }
-    tables = [
-        changes_table(action.capitalize(), [one for one in seen.changes if one.action == action])
-        for action in ("add", "replace", "delete")
-    ]
+    tables = [changes_table(action.capitalize(), listed) for action, listed in changes.items()]
     tables.append(listing("A sync would fail", seen.warnings, SHOWN_IN_A_MESSAGE))
     tone: Tone = "bad" if seen.warnings else "neutral"
     return Report("Dry run: nothing was changed", tone, "", seen.notes, figures, tables=tables)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from stagein.errors import DataError, SourceError, bullets
 from stagein.impostors import PEEK_BYTES, name_impostor
 from stagein.model import Item, SourceObject
 from stagein.sources import Source, read_object
+from stagein.spool import Spool
 from stagein.units import counted
 
 _MOST_PEEKS = 20
@@ -18,7 +20,13 @@ class Survey:
         self._source = source
         self._found: dict[str, SourceObject] = {}
         self._missing: dict[str, str] = {}  # from a name to its line in the error
+        self._missed = Spool[str]()  # the lines of those that are forgotten
         self._peeks = 0
+
+    def forget(self) -> None:
+        """Keeps only what `require_all` needs, so that a long list can be surveyed in batches."""
+        self._missed.extend(self._missing.values())
+        self._found, self._missing = {}, {}
 
     def look_at(self, items: Sequence[Item]) -> None:
         stated = {part.name: part for item in items for part in item.objects}
@@ -41,11 +49,11 @@ class Survey:
                 self._found[name] = copy
 
     def require_all(self) -> None:
-        if self._missing:
+        if count := len(self._missed) + len(self._missing):
             raise SourceError(
-                f"{counted(len(self._missing), 'object')} of the manifest cannot be found at "
+                f"{counted(count, 'object')} of the manifest cannot be found at "
                 f"{self._source.url}. Upload what is missing, or say where the data is with --from:"
-                + bullets(self._missing.values(), _MOST_MISSING_SHOWN)
+                + bullets(chain(self._missed, self._missing.values()), _MOST_MISSING_SHOWN)
             )
 
     def complete(self, items: Sequence[Item]) -> list[Item]:

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -32,13 +33,15 @@ from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import open_source
+from stagein.spool import Spool
 from stagein.staging.catalog import catalog
 from stagein.staging.changes import Change, fetches
 from stagein.staging.copied_version import copied_version
 from stagein.staging.first import first_part_of, first_then_rest, require_first_items
+from stagein.staging.idle import Idle, idle_state, is_worth_a_note, leave_note
 from stagein.staging.job import Job
 from stagein.staging.peering import Peering
-from stagein.staging.plan import Plan, is_up_to_date
+from stagein.staging.plan import Plan, by_identity, is_up_to_date
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
 from stagein.staging.pruning import confirm_unless_related, is_judged_early
@@ -105,7 +108,9 @@ class SyncRun:
         self.is_up_to_date = False
         self.changes: list[Change] = []
         self._resources, self._transferring = ExitStack(), ExitStack()
-        self._records: dict[str, Record] | None = None  # by identity, once it is prepared
+        self._records: Sequence[Record] | None = None  # in the items' order, once it is prepared
+        self._staged = 0  # the pending items among them
+        self._idle: SyncResult | None = None
         self._published: Published | None = None
         self._deleted = 0  # files of dropped items that --replace has pruned early
 
@@ -117,8 +122,15 @@ class SyncRun:
             error.result = replace(self.result, error=error)
         self._resources.close()
 
-    def prepare(self) -> list[Step]:
+    def prepare(self) -> Sequence[Step]:
         """Locks, plans and reserves the disk. Raises what is known before the first byte."""
+        self._resources.close()  # of an earlier try
+        if (idle := _idle_result(self.job)) and (receipt := idle.receipt):
+            origin, self.is_up_to_date = receipt.origin, True
+            nothing = Manifest(origin.kind, origin.host, origin.created, (), ())
+            self.plan = Plan(nothing, origin, frozenset(), receipt, (), (), Spool())
+            self._idle, self._records = replace(idle, flow_run_id=self._flow_run_id), ()
+            return ()
         self.lock_and_plan()
         if not self.is_up_to_date:
             with self._guard("Cannot publish"):
@@ -134,12 +146,11 @@ class SyncRun:
                 self._deleted = reserve_space(self.job, self.plan, self._space)
             if self.job.options.dask is not None:
                 self._space.release()  # the workers each take their own
-        self._records = dict(self.plan.present)
+        self._records = self.plan.present
         self.progress.start("fetch", sum(step.size for step in steps))
         return steps
 
     def lock_and_plan(self, manifest: Manifest | None = None) -> None:
-        self._resources.close()  # of an earlier try
         job, destination, keep = self.job, self.job.destination, self._resources.enter_context
         if os.path.exists(destination.journal):  # a publish that was cut off needs no source
             with locked(destination), disk_errors("Cannot finish the last publish"):
@@ -165,6 +176,8 @@ class SyncRun:
             self._resources.callback(self._space.release)
             self._resources.callback(self._transferring.close)
             self._tidy_work_area()
+            if self.is_up_to_date and self.plan.receipt:
+                self._leave_note(self.plan.receipt, self.plan.present)
 
     def transfer(self, step: Step) -> None:
         """One try at those of the step's items that are not here yet."""
@@ -172,54 +185,46 @@ class SyncRun:
             with self._lease.guard():
                 self._run_step(step)
 
-    def transfer_all(self, steps: Iterable[Step]) -> list[StageinError]:
+    def transfer_all(self, steps: Sequence[Step]) -> list[StageinError]:
         """Transfers with retries in threads, for a run without Prefect. Returns what failed."""
+        positions, errors = iter(range(len(steps))), dict[int, StageinError]()
 
-        def outcome_of(step: Step) -> StageinError | None:
-            try:
-                self.retries.call(step.title, lambda: self.transfer(step))
-            except StageinError as error:
-                return error
-            return None
+        def take_steps(_: int) -> None:
+            for position in positions:
+                raise_if_cancelled()
+                step = steps[position]
+                try:
+                    self.retries.call(step.title, partial(self.transfer, step))
+                except StageinError as error:
+                    errors[position] = error
 
-        errors: list[StageinError] = []
         with suppress(Cancelled):  # `require_complete` reports it, with what was done
-            errors += filter(None, parallel_map(outcome_of, steps, self.width))
-        return errors
+            list(parallel_map(take_steps, range(min(self.width, len(steps))), self.width))
+        return [errors[position] for position in sorted(errors)]
 
     def require_complete(self, errors: Sequence[StageinError]) -> None:
         """Raises unless every item is on the disk. Whatever a task says, only a record counts."""
         self.peering.is_complete = not (errors or is_cancelled())
         self._transferring.close()  # so that nothing writes while the records are read
-        assert self._records is not None
-        if wanted := {todo.item.identity for todo in self.plan.pending}:
-            root = self.job.destination.root
-            with self._guard(root):
+        missing = Spool[str]()
+        if self.plan.pending:
+            with self._guard(self.job.destination.root):
                 self._space.release()
-                # Work that an earlier run finished may have been purged or changed meanwhile.
-                kept = {key: r for key, r in self._records.items() if r.root == root}
-                wanted |= self._records.keys() - kept.keys()
-                finished = {r.header.identity: r for r in self._inventory.finished()}
-                self._records = kept | {key: finished[key] for key in wanted & finished.keys()}
+                missing = self._collect_records()
                 self._lease.renew()
         raise_if_cancelled()
         causes: dict[str, StageinError] = {}
         for error in errors:
             causes |= error.failures if isinstance(error, ItemsFailed) else {}
         general = next((error for error in errors if not isinstance(error, ItemsFailed)), None)
-        failures = {
-            item.path: causes.get(item.path) or general or work.missing_work(self.job.destination)
-            for item in self.plan.manifest.items
-            if item.identity not in self._records
-        }
-        if failures:
-            raise ItemsFailed(failures)
+        if missing:
+            general = general or work.missing_work(self.job.destination)
+            raise ItemsFailed({path: causes.get(path) or general for path in missing})
 
     def catalog(self) -> Version:
         assert self._records is not None
         self.progress.start("catalog")
-        manifest = self.plan.manifest
-        ordered = [self._records[item.identity] for item in manifest.items]
+        manifest, ordered = self.plan.manifest, self._records
         require_same_listing(self.job, manifest, self.plan.origin.part)
         destination, origin = self.job.destination, self.plan.origin
         with self._guard("Cannot write the catalogs"):
@@ -231,7 +236,7 @@ class SyncRun:
         return self._version
 
     def publish(self) -> None:
-        options, records = self.job.options, [*self._version.records, self._version.derived]
+        options, records = self.job.options, chain(self._version.records, [self._version.derived])
         with self._guard("Cannot publish"):
             if not may_publish(self.job, self.plan, version_of(records)):
                 return
@@ -251,21 +256,23 @@ class SyncRun:
                 wait=Wait(options.wait, options.drain),
                 keep_previous=options.keep_previous,
             )
+        self._leave_note(self._published.receipt, self._version.records)
 
     @property
     def result(self) -> SyncResult:
-        staged = sum(todo.item.identity in (self._records or ()) for todo in self.plan.pending)
+        if self._idle:
+            return self._idle
         result = SyncResult(
-            staged=staged,
+            staged=self._staged,
             cached=len(self.plan.present),
-            failed=len(self.plan.pending) - staged,
+            failed=len(self.plan.pending) - self._staged,
             bytes_fetched=self.tally.total,
             seconds=time.monotonic() - self._started,
             receipt=self.plan.receipt,
             flow_run_id=self._flow_run_id,
             changes=self.changes,
             peers=self.peering.received,
-            unproven=unproven_files((self._records or self.plan.present).values()),
+            unproven=unproven_files(self._records or self.plan.present),
         )
         result = replace(result, **self._published._asdict()) if self._published else result
         return replace(result, pruned=result.pruned + self._deleted)
@@ -275,6 +282,26 @@ class SyncRun:
         """Explains the disk's errors, by a removed destination if that is their cause."""
         with self._lease.guard(), disk_errors(subject):
             yield
+
+    def _collect_records(self) -> Spool[str]:
+        """Returns the paths of the items that have none."""
+        finished, root = by_identity(self._inventory.finished()), self.job.destination.root
+        records, missing, staged = Spool[Record](), Spool[str](), 0
+        for item, present in self.plan.with_records():
+            # Work that an earlier run finished may have been purged or changed meanwhile.
+            record = present if present and present.root == root else finished.get(item.identity)
+            if record:
+                records.append(record)
+                staged += present is None
+            else:
+                missing.append(item.path)
+        self._records, self._staged = records, staged
+        return missing
+
+    def _leave_note(self, receipt: Receipt, records: Sequence[Record]) -> None:
+        if receipt.origin == self.plan.origin and is_worth_a_note(self.job, self.plan):
+            idle = Idle(receipt, len(records), unproven_files(records))
+            leave_note(self.job, self.plan.manifest, idle)
 
     def _make_plan(self, manifest: Manifest) -> None:
         self._started = time.monotonic()
@@ -308,8 +335,8 @@ class SyncRun:
 
     def _tidy_work_area(self) -> None:
         destination, plan = self.job.destination, self.plan
-        resumable = [todo.item.identity for todo in plan.pending if todo.resumed_bytes]
-        finished = [record for record in plan.present.values() if record.root != destination.root]
+        resumable = (todo.item.identity for todo in plan.pending if todo.resumed_bytes)
+        finished = (record for record in plan.present if record.root != destination.root)
         unselected = work.folders_for(destination, plan.unselected)
         work.tidy(destination, work.folders_of(finished, resumable).union(unselected))
         make_holdable(destination)
@@ -326,10 +353,22 @@ def read_manifest(job: Job) -> Manifest:
     return manifest
 
 
+def _idle_result(job: Job) -> SyncResult | None:
+    started = time.monotonic()
+    if not (idle := idle_state(job)):
+        return None
+    seconds = time.monotonic() - started
+    return SyncResult(
+        cached=idle.items, seconds=seconds, receipt=idle.receipt, unproven=idle.unproven
+    )
+
+
 def result_if_up_to_date(job: Job) -> SyncResult | None:
     """The result of a sync that has nothing to do, or else None. Raises for a bad manifest."""
     if os.path.exists(job.destination.journal):
         return None
+    if idle := _idle_result(job):
+        return idle
     manifest = read_manifest(job)
     with disk_errors(job.destination.root):
         receipt = read_receipt(job.destination)

@@ -1,7 +1,7 @@
 """Which version a sync may publish: that of --expect, and not one that a rollback has left."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable
 
 from stagein.destination.history import (
     Abandoned,
@@ -32,13 +32,13 @@ def final_digests(item: Item) -> dict[str, str]:
     return dict(item.objects[0].digests) if item.sink == Copy() and len(item.objects) == 1 else {}
 
 
-def foreseen_version(manifest: Manifest, present: Mapping[str, Record]) -> str | None:
-    """The version that `pack` stated, or that follows from the hashes of all the files."""
+def foreseen_version(manifest: Manifest, items: Iterable[tuple[Item, Record | None]]) -> str | None:
+    """The version that `pack` stated, or that follows from the records or hashes of its items."""
     if manifest.kind in STATED_KINDS:  # their indexes count, and are made from the shards
         return None
     total = 0
-    for item in manifest.items:
-        if record := present.get(item.identity):
+    for item, record in items:
+        if record:
             total += int(record.header.digest, 16)
         elif sha256 := final_digests(item).get("sha256"):
             total += entry_digest(FileEntry(item.path, "file", sha256=sha256))
@@ -49,7 +49,9 @@ def foreseen_version(manifest: Manifest, present: Mapping[str, Record]) -> str |
 
 def is_unconfirmed(job: Job, plan: Plan) -> bool:
     """Whether only the fetched data can show that it is the version of --expect."""
-    return job.options.expect is not None and not foreseen_version(plan.manifest, plan.present)
+    return job.options.expect is not None and not foreseen_version(
+        plan.manifest, plan.with_records()
+    )
 
 
 def allowed_plan(job: Job, plan: Plan) -> Plan:
@@ -57,7 +59,7 @@ def allowed_plan(job: Job, plan: Plan) -> Plan:
     left = _left(job)
     if not left and job.options.expect is None:
         return plan
-    version = foreseen_version(plan.manifest, plan.present)
+    version = foreseen_version(plan.manifest, plan.with_records())
     if plan.receipt and is_up_to_date(job, plan, read_only=True):
         version = plan.receipt.version
     elif left and (version == left.version or _offers_nothing_newer(job, plan, left)):

@@ -1,15 +1,19 @@
 """A destination that is whole stays whole when a sync asks for only a part of it."""
 
 import logging
+from collections.abc import Set
 from dataclasses import replace
+from itertools import chain
 
 from stagein.destination.inventory import Inventory
 from stagein.destination.part import Part
 from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import read_receipt
+from stagein.destination.records import Record
 from stagein.errors import UsageError, bullets
 from stagein.model import Manifest
 from stagein.sources import Source
+from stagein.spool import Keys, Spool, Subset, sorted_spool
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan, is_up_to_date, make_plan
 from stagein.staging.selection import named_items
@@ -29,21 +33,22 @@ def plan_keeping_whole(job: Job, whole: Manifest, source: Source, inventory: Inv
     if not (is_whole and (part.only or part.exclude)) or options.replace:
         return make_plan(job, whole, source, inventory)
 
-    asked = {item.path for item in named_items(whole, options)}
+    asked = Keys(item.path for item in named_items(whole, options))
     plan = make_plan(job.with_options(only=(), exclude=(), force=False), whole, source, inventory)
     if options.force:
         plan = _forcing(plan, asked)
-    staged = {record.header.identity for record in plan.published if record.header.role == "data"}
-    changed = {item.path for item in plan.manifest.items if item.identity not in staged}
-    pending = {todo.item.path for todo in plan.pending}
-    if changed and asked.isdisjoint(changed | pending) and (kept := idle_plan(job, plan, asked)):
+    staged = Keys(r.header.identity for r in plan.published if r.header.role == "data")
+    changed = Keys(item.path for item in plan.manifest.items if item.identity not in staged)
+    pending = Spool(todo.item.path for todo in plan.pending)
+    is_elsewhere = changed and asked.isdisjoint(chain(changed, pending))
+    if is_elsewhere and (kept := idle_plan(job, plan, asked)):
         _log.warning(
             "The source has changed, but not in this part, so %s keeps its version. "
             "A sync of the whole updates it.",
             job.destination.root,
         )
         return kept
-    if beyond := sorted((changed & pending) - asked):
+    if beyond := sorted_spool(path for path in pending if path in changed and path not in asked):
         raise UsageError(
             f"{job.destination.root} is whole, and the source has changed in "
             f"{counted(len(beyond), 'item')} outside {replace(part, split=None).flags}. "
@@ -54,24 +59,29 @@ def plan_keeping_whole(job: Job, whole: Manifest, source: Source, inventory: Inv
     return plan
 
 
-def _forcing(plan: Plan, paths: set[str]) -> Plan:
-    items = (item for item in plan.manifest.items if item.path in paths)
-    again = {item.identity: Pending(item) for item in items if item.identity in plan.present}
-    present = {key: record for key, record in plan.present.items() if key not in again}
-    return replace(plan, present=present, pending=[*plan.pending, *again.values()])
+def _forcing(plan: Plan, paths: Set[str]) -> Plan:
+    present, pending = Spool[Record](), Spool[Pending]()
+    for (item, record), (_, todo) in zip(plan.with_records(), plan.with_pending(), strict=True):
+        if record and item.path not in paths:
+            present.append(record)
+        else:
+            pending.append(todo or Pending(item))
+    return replace(plan, present=present, pending=pending)
 
 
-def idle_plan(job: Job, plan: Plan, asked: set[str]) -> Plan | None:
+def idle_plan(job: Job, plan: Plan, asked: Set[str]) -> Plan | None:
     """The plan that leaves everything as it is, or None if that is not ready."""
     assert plan.receipt
     origin, items = plan.receipt.origin, plan.manifest.items
-    data = (record for record in plan.published if record.header.role == "data")
+    chosen = Subset.where(items, lambda item: item.path in asked)
     kept = replace(
         plan,
-        manifest=replace(plan.manifest, items=tuple(i for i in items if i.path in asked)),
+        manifest=replace(plan.manifest, items=chosen, file_digest=None),
         origin=origin,
-        unselected=frozenset([*(i.path for i in items), *(r.header.item for r in plan.published)]),
-        present={r.header.identity: r for r in data if is_intact(r, {}, origin.mutable)},
-        pending=[],
+        unselected=Keys(chain((i.path for i in items), (r.header.item for r in plan.published))),
+        present=Subset.where(
+            plan.published, lambda r: r.header.role == "data" and is_intact(r, {}, origin.mutable)
+        ),
+        pending=Spool(),
     )
     return kept if is_up_to_date(job, kept) else None

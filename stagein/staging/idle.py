@@ -1,0 +1,103 @@
+"""A sync that has nothing to do, told without reading the manifest item by item.
+
+A sync that ends with all in place leaves a note: which bytes it read, with which options, and
+which receipt that gave. While those are the same, only the files can differ, which `check` sees.
+"""
+
+import hashlib
+import json
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stagein.destination.durable import NoAccess, disk_errors, write_atomically
+from stagein.destination.hold import make_holdable
+from stagein.destination.layout import DamagedState, encode_state, read_state
+from stagein.destination.lock import locked, read_locked
+from stagein.destination.readiness import is_as_recorded, is_version
+from stagein.destination.receipt import Receipt, read_receipt
+from stagein.errors import DestinationError
+from stagein.manifests.locate import is_unchanged
+from stagein.model import Manifest
+from stagein.progress import current_progress
+from stagein.sources import redact
+from stagein.staging.job import Job
+from stagein.staging.plan import Plan
+from stagein.staging.steps import MOST_SINGLE_STEPS
+
+# The options that cannot turn a sync with nothing to do into one with work.
+_OF_NO_EFFECT = {
+    *("allow_older", "dask", "drain", "expect", "force", "keep_previous", "limit_rate"),
+    *("min_free", "overwrite", "retry_for", "stall_timeout", "wait"),
+}
+
+
+class Idle(NamedTuple):
+    receipt: Receipt
+    items: int
+    unproven: int  # files
+
+
+def idle_state(job: Job) -> Idle | None:
+    """None if only a plan can tell what there is to do."""
+    destination, options = job.destination, job.options
+    if options.force or not _read_note(job):
+        return None
+    with ExitStack() as stack, disk_errors(destination.root), suppress(DamagedState):
+        try:
+            stack.enter_context(locked(destination))
+        except NoAccess:
+            stack.enter_context(read_locked(destination))
+        if destination.journal.exists() or destination.work.exists():
+            return None
+        current_progress().start("plan")
+        note, receipt = _read_note(job), read_receipt(destination)
+        if not (note and receipt and note["for"] == _digest_of(job, receipt)):
+            return None
+        if options.expect is not None and not is_version(options.expect, receipt.version):
+            return None
+        if not is_unchanged(job.source, options.read_policy(), (note["bytes"], note["sha256"])):
+            return None
+        if not is_as_recorded(destination, receipt):
+            return None
+        make_holdable(destination)
+        return Idle(receipt, note["items"], note["unproven"])
+    return None
+
+
+def is_worth_a_note(job: Job, plan: Plan) -> bool:
+    """A short manifest is not: it is planned at once, and a flow shows each item as Cached."""
+    is_long = len(plan.manifest.items) > MOST_SINGLE_STEPS
+    # With --decompress a shard must be there even if it is mutable, which `check` does not ask.
+    is_plain = not (plan.origin.is_first or job.options.decompress)
+    return is_long and is_plain and plan.manifest.file_digest is not None
+
+
+def leave_note(job: Job, manifest: Manifest, idle: Idle) -> None:
+    """For a destination that now holds all that the job asks for. The caller holds the lock."""
+    assert manifest.file_digest
+    note = {"for": _digest_of(job, idle.receipt), "items": idle.items, "unproven": idle.unproven}
+    note["bytes"], note["sha256"] = manifest.file_digest
+    if note != _read_note(job):
+        with suppress(OSError):  # it only saves time
+            write_atomically(_note_file(job), encode_state(note))
+
+
+def _note_file(job: Job) -> Path:
+    return job.destination.state / "idle.json"
+
+
+def _read_note(job: Job) -> dict[str, Any] | None:
+    with suppress(OSError, DestinationError):
+        note = read_state(_note_file(job))
+        if note and note.keys() == {"for", "items", "unproven", "bytes", "sha256"}:
+            return note
+    return None
+
+
+def _digest_of(job: Job, receipt: Receipt) -> str:
+    options = {k: v for k, v in asdict(job.options).items() if k not in _OF_NO_EFFECT}
+    options["mirrors"] = [redact(url) for url in job.mirrors]
+    publish = asdict(receipt.origin), receipt.version, receipt.published_at
+    return hashlib.sha256(json.dumps([job.shown_source, options, publish]).encode()).hexdigest()
