@@ -53,6 +53,7 @@ def stage(
     drain: bool = False,
     keep_previous: bool = False,
     expect: str | None = None,
+    verify: str | None = None,
 ) -> SyncResult:
     """Stage a manifest's data into a folder, or bring that folder up to date.
 
@@ -87,6 +88,7 @@ def stage(
         drain: While it waits, new jobs wait for the update.
         keep_previous: Keep what an update replaces or prunes, for `stagein rollback`.
         expect: Refuse to publish any other version than this.
+        verify: `pieces` (the default), `parts` for joins by their parts' hashes alone, or `all`.
     """
     job = Job.from_keywords(**locals())
     with reporting_sync(job) as report:

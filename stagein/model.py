@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 PIECE_BYTES = 8 << 20
 SMALL_BYTES = PIECE_BYTES // 8  # up to here, threads would cost more than they bring
 STATE_FOLDER = ".stagein"
+BY_PIECES, BY_PARTS, BY_ALL = VERIFY_CHOICES = "pieces", "parts", "all"
 
 Kind = Literal[
     "transfer", "mds", "webdataset", "datacomp", "hub", "folder", "checksums", "urls", "wids"

@@ -56,9 +56,9 @@ class Progress:
                 if bar and bar.done > self._furthest.get(bar.title, 0):
                     self._furthest[bar.title], self.advanced_at = bar.done, self._moved_at
 
-    def count_retry(self) -> None:
+    def count_retry(self, count: int = 1) -> None:
         with self._mutex:
-            self.retries += 1
+            self.retries += count
 
     def wait_until(self, deadline: float) -> None:
         """Shows that the run is retrying, until anything moves again."""

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from stagein.cli.command import seconds_argument, size_argument
+from stagein.model import VERIFY_CHOICES
 from stagein.staging.job import SyncOptions
 
 SOURCE_HELP = (
@@ -49,6 +50,12 @@ def add_sync_options(parser: argparse.ArgumentParser) -> None:
         add(flag, action="append", metavar="GLOB", help=f"{purpose}; repeatable")
     add("--split", metavar="I/N", help="only the Ith of N shares of the shards, counted from 0")
     add("--expect", metavar="VERSION", help="refuse to publish any other version")
+    add(
+        "--verify",
+        choices=VERIFY_CHOICES,
+        help="pieces (default): by the source's piece digests if it has them, or else by every "
+        "hash; parts: a join by its parts' hashes alone, on all cores; all: every hash and digest",
+    )
     for flag, purpose in _FLAGS.items():
         add(flag, action="store_true", help=purpose)
     add("--wait", type=seconds_argument, metavar="S", help="wait this long for jobs that hold DEST")

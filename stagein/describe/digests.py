@@ -18,10 +18,10 @@ from stagein.runtime.retry import retry
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import ReadPolicy, open_source, redact, source_errors
 from stagein.sources.urls import LOCAL, protocol_of
+from stagein.transfer.context import TransferContext
 from stagein.transfer.digests import BadParts, StreamDigests
-from stagein.transfer.resume import PieceLog
-from stagein.transfer.reuse import LocalParts
-from stagein.transfer.stream import Stream, TransferContext
+from stagein.transfer.piece_reader import PieceReader
+from stagein.transfer.stream import Stream
 from stagein.transfer.window import Window
 
 
@@ -75,9 +75,8 @@ def _hashes(item: Item, context: TransferContext) -> tuple[str, str]:
     [stored] = item.objects
     stated = replace(stored, digests=stored.digests or context.source.stated_digests(stored))
     digests = StreamDigests(replace(item, objects=(stated,)))
-    nothing_kept = PieceLog(None, ""), LocalParts({})
     listed = Checksums([PIECE_DIGESTS] if (item.size or 0) > PIECE_BYTES else [])
     digests.updaters.append(lambda piece: listed.update(piece.data))
-    with closing(Stream(Feed(item), digests, context, lambda _: None, *nothing_kept)) as stream:
+    with closing(Stream(PieceReader(Feed(item), context), digests, lambda _: None)) as stream:
         stream.finish()
     return str(digests.sha256), listed.digests().get(PIECE_DIGESTS, "")

@@ -1,6 +1,6 @@
 """One item's pieces from peers, and what to do when the whole turns out wrong."""
 
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,12 +33,19 @@ class Feed:
         # Whether to take the files that an archive gave a peer, and not the archive.
         self.wants_files = self._form == "archive" and isinstance(self.item, StagedItem)
 
-    def read_into(self, number: int, buffer: memoryview) -> bool:
+    def read_into(
+        self,
+        number: int,
+        buffer: memoryview,
+        passes: Callable[[int, memoryview], bool] = lambda number, piece: True,
+    ) -> bool:
         """Fills a piece of the item's stream. False if it must come from the origin."""
 
         def read(peer: Peer) -> None:
             peer.piece(self._form, self.item.identity, number, buffer)
             if self._proven and not is_piece_of(self._proven[1], number, buffer):
+                raise Rotted
+            if not passes(number, buffer):
                 raise Rotted
 
         if self.content is not None:

@@ -2,151 +2,260 @@
 
 multiprocessing is not used: forking is unsafe among threads, spawning runs the caller's main script
 again, and its workers outlive a killed parent. These end the moment that their input closes.
+
+A child has a socket and a thread for each call that it can take at once.
 """
 
 import errno
 import os
 import pickle
-import select
+import socket
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import IO, Any, TypeVar
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar, cast
 
 from stagein import machine
 from stagein.errors import Cancelled, StageinError
-from stagein.runtime.threads import ThreadPool, spawn
+from stagein.runtime.threads import ThreadPool, result_of, spawn
 
 Result = TypeVar("Result")
 _CHILD_BYTES = 100 << 20
 _LENGTH_BYTES = 8
+_STOP_SECONDS = 2.0  # for a call to end when it is told to, before the children are killed
+_channel: ContextVar[socket.socket] = ContextVar("channel")
 
 
 class NotStarted(OSError):
     """No process took the work, so none of it was done, and the caller may do it."""
 
 
+@dataclass
+class _Note:
+    content: Any
+
+
+class _Child:
+    def __init__(self, calls: int) -> None:
+        pairs = [socket.socketpair() for _ in range(calls)]
+        self.idle = [ours for ours, _ in pairs]
+        for end in chain.from_iterable(pairs):
+            end.setblocking(True)  # whatever default time-out the host program has set
+        self.unready = set(self.idle)
+        self.busy = 0
+        theirs = [end.fileno() for _, end in pairs]
+        try:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs})"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=theirs,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        except OSError:
+            self._close_idle()
+            raise
+        finally:
+            for _, end in pairs:
+                end.close()
+
+    def reap(self) -> int:
+        self._close_idle()
+        with self.process:
+            return self.process.wait()
+
+    def _close_idle(self) -> None:
+        while self.idle:
+            self.idle.pop().close()
+
+
 class Processes:
     """At most one for each core, each started when there is work for it."""
 
-    def __init__(self, most: int | None = None) -> None:
+    def __init__(self, most: int | None = None, calls_each: int = 1) -> None:
+        """`calls_each` above 1 is for work that mostly waits, or runs outside the GIL."""
         affordable = machine.memory_bytes() // 4 // _CHILD_BYTES
         self.width = max(1, min(most or sys.maxsize, machine.cores(), affordable))
         self.is_of_use = self.width > 1
-        self._callers = ThreadPool(self.width)
-        self._places = threading.Semaphore(2 * self.width)  # work that waits takes memory
-        self._children: dict[int, subprocess.Popen[bytes]] = {}  # one for each caller
+        self._calls_each = calls_each
+        self._callers = ThreadPool(self.width * calls_each)
+        # Work that waits takes memory.
+        self._places = threading.Semaphore(2 * self.width * calls_each)
+        self._children: list[_Child] = []
         self._lock = threading.Lock()
         self._is_closed = False
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         """`function` is a module's. If its process dies at it, that is a ChildProcessError."""
+        return self._submit(function, arguments, lambda _: True)
+
+    def call(
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        on_note: Callable[[Any], None],
+        checkpoint: Callable[[], None],
+    ) -> Result:
+        """Calls a function that uses `tell_parent`. It has ended when this returns or raises."""
+        is_unwanted = threading.Event()
+
+        def answer(note: Any) -> bool:
+            on_note(note)
+            return not is_unwanted.is_set()
+
+        future = self._submit(function, arguments, answer)
+        try:
+            return result_of(future, checkpoint)
+        finally:
+            is_unwanted.set()
+            if not (future.cancel() or wait([future], _STOP_SECONDS).done):
+                self.close()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            children = list(self._children)
+        for child in children:
+            child.process.kill()
+        self._callers.shutdown()
+        with self._lock:
+            while self._children:
+                self._children.pop().reap()
+
+    def _submit(
+        self,
+        function: Callable[..., Result],
+        arguments: tuple[Any, ...],
+        answer: Callable[[Any], bool],
+    ) -> Future[Result]:
         self._places.acquire()
         with self._lock:
             if self._is_closed:
                 self._places.release()
                 raise Cancelled
-            future = self._callers.submit(self._call, function, arguments)
+            future = self._callers.submit(self._call, function, arguments, answer)
         future.add_done_callback(lambda _: self._places.release())
         return future
 
-    def close(self) -> None:
-        with self._lock:
-            self._is_closed = True
-            children = list(self._children.values())
-        for child in children:
-            child.kill()
-        self._callers.shutdown()
-        for child in children:
-            _reap(child)
-
-    def _call(self, function: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    def _call(
+        self,
+        function: Callable[..., Result],
+        arguments: tuple[Any, ...],
+        answer: Callable[[Any], bool],
+    ) -> Result:
+        request = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
         try:
-            child = self._child()
-            _send((function, arguments), child.stdin)
-        except (OSError, EOFError) as error:
-            self._lose_child()
+            child, channel = self._take_channel()
+        except OSError as error:
             self.is_of_use = False
             raise NotStarted from error
         try:
-            outcome: Result | Exception = _receive(child.stdout)
-        except EOFError:
-            cause = f"a helper process ended with the status {self._lose_child()}"
+            if channel in child.unready:
+                _receive(channel)
+                child.unready.remove(channel)
+            _send_pickled(request, channel)
+        except (OSError, EOFError) as error:
+            self._lose(child, channel)
+            self.is_of_use = False
+            raise NotStarted from error
+        try:
+            while isinstance(outcome := _receive(channel), _Note):
+                _send(answer(outcome.content), channel)
+        except (ConnectionError, EOFError):
+            cause = f"a helper process ended with the status {self._lose(child, channel)}"
             raise ChildProcessError(errno.ECHILD, cause) from None
+        with self._lock:
+            child.busy -= 1
+            if child in self._children:
+                child.idle.append(channel)
+            else:
+                channel.close()
         if isinstance(outcome, Exception):
             raise outcome
-        return outcome
+        return cast("Result", outcome)
 
-    def _child(self) -> subprocess.Popen[bytes]:
+    def _take_channel(self) -> tuple[_Child, socket.socket]:
+        """Of the child with the fewest calls. A new child comes before a second call."""
         with self._lock:
             if self._is_closed:
                 raise Cancelled
-            if child := self._children.get(threading.get_ident()):
-                return child
-            child = self._children[threading.get_ident()] = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
-        _receive(child.stdout)  # it is ready
-        return child
+            child = min(self._children, key=lambda child: child.busy, default=None)
+            if not child or (child.busy and len(self._children) < self.width):
+                self._children.append(child := _Child(self._calls_each))
+            child.busy += 1
+            return child, child.idle.pop()
 
-    def _lose_child(self) -> int | None:
+    def _lose(self, child: _Child, channel: socket.socket) -> int:
+        channel.close()
         with self._lock:
             if self._is_closed:
                 raise Cancelled
-            child = self._children.pop(threading.get_ident(), None)
-        return _reap(child) if child else None
+            if child in self._children:
+                self._children.remove(child)
+            return child.reap()
 
 
-def serve() -> None:
-    """A child's whole life."""
-    requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
-    # A library that prints or prompts must not get at the pipes.
-    os.dup2(nothing := os.open(os.devnull, os.O_RDWR), 0)
-    os.dup2(nothing, 1)
-    spawn(lambda: _end_with_parent(requests))
-    with suppress(EOFError, BrokenPipeError):
-        _send("ready", replies)
-        while True:
-            function, arguments = _receive(requests)
-            try:
-                outcome = function(*arguments)
-            except (StageinError, OSError) as error:
-                outcome = error
-            _send(outcome, replies)
+def tell_parent(note: object) -> bool:
+    """In a child, for `Processes.call`. Returns whether the call is still wanted."""
+    _send(_Note(note), channel := _channel.get())
+    return bool(_receive(channel))
+
+
+def serve(descriptors: list[int]) -> None:
+    """A child's whole life. A killed run loses its lock, so nothing of it may go on writing."""
+    parent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # for a library that prompts
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+        spawn(partial(_serve_calls, socket.socket(fileno=descriptor)))
+    os.read(parent, 1)
     os._exit(0)
 
 
-def _end_with_parent(requests: IO[bytes]) -> None:
-    """A killed run loses its lock, so nothing of it may go on writing."""
-    watch = select.poll()
-    watch.register(requests, select.POLLHUP)
-    watch.poll()
+def _serve_calls(channel: socket.socket) -> None:
+    _channel.set(channel)
+    try:
+        with suppress(EOFError, ConnectionError):
+            _send("ready", channel)
+            while True:
+                function, arguments = _receive(channel)
+                try:
+                    outcome = function(*arguments)
+                except (StageinError, OSError) as error:
+                    outcome = error
+                _send(outcome, channel)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
     os._exit(0)
 
 
-def _send(value: object, pipe: IO[bytes] | None) -> None:
-    assert pipe
-    message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    pipe.write(len(message).to_bytes(_LENGTH_BYTES) + message)
-    pipe.flush()
+def _send(value: object, channel: socket.socket) -> None:
+    _send_pickled(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), channel)
 
 
-def _receive(pipe: IO[bytes] | None) -> Any:
-    assert pipe
-    length = int.from_bytes(pipe.read(_LENGTH_BYTES))
-    if not length or len(message := pipe.read(length)) < length:
-        raise EOFError
-    return pickle.loads(message)
+def _send_pickled(message: bytes, channel: socket.socket) -> None:
+    channel.sendall(len(message).to_bytes(_LENGTH_BYTES))
+    channel.sendall(message)
 
 
-def _reap(child: subprocess.Popen[bytes]) -> int:
-    with suppress(BrokenPipeError), child:
-        pass
-    return child.wait()
+def _receive(channel: socket.socket) -> Any:
+    return pickle.loads(_exactly(int.from_bytes(_exactly(_LENGTH_BYTES, channel)), channel))
+
+
+def _exactly(count: int, channel: socket.socket) -> bytes:
+    received = b""
+    while len(received) < count:
+        if not (more := channel.recv(count - len(received), socket.MSG_WAITALL)):
+            raise EOFError
+        received += more
+    return received

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import xxhash
 
+from stagein.errors import SourceError
 from stagein.runtime.cancellation import POLL_SECONDS, raise_if_cancelled
 from stagein.sources.base import ObjectReader
 from stagein.sources.connections import Response
@@ -82,6 +83,8 @@ class SequentialReader(ObjectReader):
 
     def _serve(self, offset: int, buffer: memoryview) -> None:
         if not self._stream or offset < self._position:
+            if offset and not self._meter.policy.may_skip:
+                raise SourceError(f"{self._subject} cannot be read from the middle.")
             self.close()
             self._stream, self._position = self._open_stream(), 0
             self._hash.reset()

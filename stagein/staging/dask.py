@@ -77,7 +77,7 @@ class Cluster:
         raise_if_cancelled()
         with self._progress.bar(step.title, step.size) as bar:
             try:
-                outcome = self._submit(_Payload(self._remote, step))
+                outcome = self._submit(_Payload(self._remote.only_for(step), step))
             except Exception as error:
                 raise_if_cancelled()
                 raise ClusterLost(

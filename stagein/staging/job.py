@@ -10,7 +10,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.part import parse_split
 from stagein.destination.readiness import require_version
 from stagein.errors import UsageError
-from stagein.model import PIECE_BYTES, Copy, Item
+from stagein.model import PIECE_BYTES, VERIFY_CHOICES, Copy, Item
 from stagein.sources import ReadPolicy, absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
 from stagein.sources.urls import LOCAL, protocol_of
@@ -54,6 +54,7 @@ class SyncOptions:
     keep_mtimes: bool = False
     requester_pays: bool = False
     dask: str | None = field(default=None, repr=False)
+    verify: str | None = None  # one of VERIFY_CHOICES; the first by default
 
     def __post_init__(self) -> None:
         if not self.node.strip():
@@ -72,6 +73,10 @@ class SyncOptions:
             raise UsageError("--drain needs --wait, which says how long jobs may be kept waiting.")
         if self.expect is not None:
             require_version(self.expect)
+        if self.verify not in (None, *VERIFY_CHOICES):
+            raise UsageError(
+                f"--verify {self.verify!r} is not known. Choose from {', '.join(VERIFY_CHOICES)}."
+            )
         if self.decompress and self.keep_compressed:
             raise UsageError("--decompress and --keep-compressed contradict each other. Give one.")
 

@@ -16,9 +16,9 @@ from stagein.progress import Bar, Progress
 from stagein.staging.concurrency import AdaptiveConcurrency
 from stagein.staging.plan import Pending
 from stagein.staging.steps import Step
+from stagein.transfer.context import TransferContext
 from stagein.transfer.fetch import Fetch, adopt
 from stagein.transfer.reuse import LocalParts, copies_in
-from stagein.transfer.stream import TransferContext
 from stagein.tree import is_folder
 
 # With this many of a batch out of reach in a row, the rest do not each wait to find that out.
@@ -35,8 +35,8 @@ class StepRunner:
     _context: TransferContext
     _progress: Progress
     _resumes: Callable[[Item], bool]
-    _children: BatchFetcher = lambda pending: {}
     _concurrency: AdaptiveConcurrency = field(default_factory=AdaptiveConcurrency)
+    _children: BatchFetcher = lambda pending: {}
     _deaths: int = 0
     committed: dict[str, Path] = field(default_factory=dict)  # each identity's work tree
 
@@ -56,6 +56,12 @@ class StepRunner:
         self._context.checkpoint()
         if failures:
             raise ItemsFailed(failures)
+
+    def complete(self, step: Step) -> None:
+        """Like `run`. What it committed is then forgotten, since only a retry needs that."""
+        self.run(step)
+        for todo in step.pending:
+            self.committed.pop(todo.item.identity, None)
 
     def _stage(self, left: list[Pending], bar: Bar, failures: dict[str, StageinError]) -> None:
         parents, small = self._context.parents, {}

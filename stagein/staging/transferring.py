@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from stagein.destination.activity import sharing_progress
 from stagein.destination.disk_space import DiskSpace
+from stagein.model import BY_PIECES, PIECE_BYTES
 from stagein.progress import Progress, Tally
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads
 from stagein.sources import Source
+from stagein.staging.children import Children
 from stagein.staging.job import Job
 from stagein.staging.peering import NamedFolders, Peering
 from stagein.staging.plan import Plan
-from stagein.staging.remote import BatchProcesses, RemoteRunner
+from stagein.staging.remote import RemoteRunner
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step
-from stagein.transfer.stream import TransferContext
+from stagein.transfer.context import TransferContext
+from stagein.transfer.proof import read_proofs
 from stagein.transfer.window import Window
 
 
@@ -38,7 +41,10 @@ class Transferring:
         keep(sharing_progress(job.destination, self.progress))
         peers = keep(self.peering.fetching(job, plan, job.options.read_policy(self.tally.add)))
         places = plan.manifest.data_urls, NamedFolders.of(plan.manifest)
-        remote = RemoteRunner(job.destination, job.options, *places)
+        has_large = plan.manifest.piece_list and any(step.size > PIECE_BYTES for step in steps)
+        listed = plan.manifest.piece_list if has_large else None
+        proofs = read_proofs(job.options.verify or BY_PIECES, listed, job.options.read_policy())
+        remote = RemoteRunner(job.destination, job.options, *places, proofs)
         if job.options.dask is not None:
             from stagein.staging.dask import Cluster, dask_client
 
@@ -47,7 +53,10 @@ class Transferring:
             return cluster.run, cluster.width
         window, processes = keep(closing(Window())), keep(closing(Processes()))
         how = self.checkpoint, processes, job.options.keep_mtimes
-        context = TransferContext(self.source, window, self.space, *how, *peers)
-        batches = keep(closing(BatchProcesses(remote, context, self.tally, steps)))
-        runner = StepRunner(job.destination, context, self.progress, job.can_resume, batches.fetch)
-        return runner.run, io_threads()
+        context = TransferContext(self.source, window, self.space, *how, *peers, proofs)
+        children = keep(closing(Children(remote, context, self.tally, self.progress, steps)))
+        context = replace(context, children=children)
+        runner = StepRunner(
+            job.destination, context, self.progress, job.can_resume, _children=children.fetch
+        )
+        return runner.complete, io_threads()

@@ -1,5 +1,6 @@
 """The hashes of an item's stream: of the whole and of each part."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 
 from stagein.errors import DataError, HashMismatch
@@ -7,12 +8,13 @@ from stagein.hashing import Checksums
 from stagein.impostors import PEEK_BYTES, name_impostor
 from stagein.model import Copy, Item
 from stagein.transfer.pieces import Piece
+from stagein.transfer.proof import Proof
 
 
 class BadParts(HashMismatch):
     def __init__(self, message: str, parts: Collection[int] = ()) -> None:
         super().__init__(message)
-        self.parts = parts
+        self.parts = list(parts)
 
 
 def mismatch(name: str, algorithm: str, expected: str, found: str, is_listed: bool = False) -> str:
@@ -27,20 +29,23 @@ def impostor_note(head: bytes | memoryview) -> str:
 
 
 class StreamDigests:
-    def __init__(self, item: Item) -> None:
-        self._item = item
+    def __init__(self, item: Item, proof: Proof | None = None, parts: range | None = None) -> None:
+        """For some of the `parts`, if the proof does without the whole."""
+        self._item, self._proof = item, proof or Proof()
+        self.parts = range(len(item.objects)) if parts is None else parts
         needs_whole = item.sha256 or item.joined_digests or isinstance(item.sink, Copy)
+        needs_whole = needs_whole and self._proof.whole
         self._whole = Checksums({"sha256", *dict(item.joined_digests)}) if needs_whole else None
         self._heads: dict[int, bytes] = {}
-        self._found: list[dict[str, str]] = [{} for _ in item.objects]  # by algorithm
+        self._found: dict[int, dict[str, str]] = defaultdict(dict)  # by part and algorithm
         # Each takes the pieces in order. They may run beside each other.
         self.updaters: list[Callable[[Piece], None]] = [self._hash_whole] if self._whole else []
-        if any(self._own_algorithms(part) for part in range(len(item.objects))):
+        if self._proof.parts and any(map(self._own_algorithms, self.parts)):
             self.updaters.append(self._hash_parts)
 
     @property
     def sha256(self) -> str | None:
-        return self._whole.digests()["sha256"] if self._whole else None
+        return self._whole.digests()["sha256"] if self._whole else self._item.sha256
 
     def peek(self, piece: Piece) -> None:
         for part, offset, start, end, _ in piece.segments:
@@ -53,7 +58,8 @@ class StreamDigests:
     def verify(self) -> None:
         """Raises if a hash is wrong. Every piece must have passed every updater."""
         faults: dict[int, str] = {}
-        for part, stored in enumerate(self._item.objects):
+        for part in self.parts if self._proof.parts else ():
+            stored = self._item.objects[part]
             for algorithm, expected in stored.digests:
                 if (found := self._found[part][algorithm]) != expected:
                     faults[part] = mismatch(
@@ -62,7 +68,9 @@ class StreamDigests:
                     faults[part] += self.impostor(part)
         if faults:
             raise BadParts(" ".join(faults.values()), faults.keys())
-        item, whole = self._item, self._whole.digests() if self._whole else {}
+        if not self._whole:
+            return
+        item, whole = self._item, self._whole.digests()
         for algorithm, stated in (("sha256", item.joined_sha256), *item.joined_digests):
             if stated and whole[algorithm] != stated:
                 raise DataError(

@@ -1,10 +1,11 @@
 """Brings one item into an attempt's folder, verified: from the source, or from its own place."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -12,20 +13,21 @@ from pathlib import Path
 from stagein.destination.readiness import entry_problem
 from stagein.destination.records import EntryList, RecordHeader
 from stagein.destination.work import Attempt
-from stagein.errors import DataError, HashMismatch, SourceChanged
-from stagein.model import CutSamples, Decompress, Digests, FileEntry, Item, Untar
+from stagein.errors import HashMismatch, SourceChanged
+from stagein.model import SMALL_BYTES, Copy, Decompress, Digests, FileEntry, Item, Untar
 from stagein.peers.feed import Feed
 from stagein.peers.parents import NoPeer
 from stagein.peers.protocol import Unpacked
 from stagein.peers.staged import StagedItem, proof_at_peer
 from stagein.runtime.retry import retry
-from stagein.shards import check_shard
 from stagein.transfer import sinks
-from stagein.transfer.digests import BadParts, StreamDigests
+from stagein.transfer.context import TransferContext
+from stagein.transfer.copying import copy
+from stagein.transfer.digests import BadParts
 from stagein.transfer.from_records import copy_from_records
+from stagein.transfer.passes import Pass, UnhashedFault, Workers, check, convert
 from stagein.transfer.resume import PieceLog
 from stagein.transfer.reuse import LocalParts
-from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.untar import extract
 from stagein.transfer.unzip import read_range
 
@@ -51,10 +53,6 @@ def _header_for(item: Item, proofs: Sequence[Digests] = (), tag_name: str = "") 
     return RecordHeader(item.path, item.identity, "data", proof, int(time.time()), archive)
 
 
-class _UnhashedFault(DataError):
-    """A sink's error on bytes that have no hash: a damaged download would look the same."""
-
-
 @dataclass
 class Fetch:
     feed: Feed
@@ -63,6 +61,8 @@ class Fetch:
     on_progress: Callable[[int], None]
     local: LocalParts
     _progress: int = 0
+    _passes: int = 0
+    _mutex: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def item(self) -> Item:
@@ -74,8 +74,8 @@ class Fetch:
         is_tarball = isinstance(item.sink, Untar)
         file = "" if is_tarball else attempt.place_for(item.path)
         try:
-            with closing(PieceLog(attempt.piece_log if attempt.resumable else None, file)) as log:
-                self._with_retries(file, log)
+            log = PieceLog(attempt.piece_log if attempt.resumable else None, file)
+            self._with_retries(file, log)
         except BaseException:
             self._advance(-self._progress)
             if not attempt.resumable and not is_tarball:
@@ -99,7 +99,7 @@ class Fetch:
                 if self.local.drop(fault.parts):  # the old file has rotted; the source is untried
                     self._advance(-self._progress)
                     return True
-            elif isinstance(fault, _UnhashedFault):
+            elif isinstance(fault, UnhashedFault):
                 log.distrusted = range(len(self.item.objects))
             elif not (isinstance(fault, SourceChanged) and self.item.is_hashed):
                 return False
@@ -139,21 +139,12 @@ class Fetch:
             self.attempt.record_files(_header_for(item, [digests], source.tag_name), [entry])
             return
         expected = self._with_stated_digests()
-        hashes = StreamDigests(expected)
-        with (
-            closing(EntryList(self.attempt.folder)) as entries,
-            closing(Stream(feed, hashes, self.context, self._advance, log, self.local)) as stream,
-        ):
-            try:
-                self._sink(stream, Path(file), log, entries)
-            except DataError as fault:
-                if not expected.is_hashed:
-                    raise _UnhashedFault(f"{fault}{stream.digests.impostor(0)}") from None
-                for _ in stream.pieces:  # a damaged download breaks a sink before its hash is known
-                    pass
-                raise
-            proofs = [part.digests for part in expected.objects]
-            self.attempt.record(_header_for(item, proofs, source.tag_name), entries)
+        one = Pass(expected, self.context.proofs.of(expected), file, log, self.local)
+        with closing(EntryList(self.attempt.folder)) as entries:
+            self._sink(one, entries)
+            header = _header_for(item, [part.digests for part in expected.objects], source.tag_name)
+            verified_by = one.proof.verified_by(expected) or header.verified_by
+            self.attempt.record(header._replace(verified_by=verified_by), entries)
 
     def _copy_from_records(self) -> bool:
         """False if no peer can give the item's files, so that the origin is next."""
@@ -175,29 +166,38 @@ class Fetch:
         )
         return replace(self.item, objects=tuple(parts))
 
-    def _sink(self, stream: Stream, file: Path, log: PieceLog, entries: EntryList) -> None:
-        item, space, processes = self.item, self.context.space, self.context.processes
-        chunks = (piece.data for piece in stream.pieces if piece.data)
+    def _sink(self, one: Pass, entries: EntryList) -> None:
+        item, notes, workers = self.item, self.attempt.notes, self._workers()
         if isinstance(item.sink, Untar):
-            self.attempt.empty()
-            how = self.context.checkpoint, processes, self.context.keep_mtimes
-            ranges = partial(read_range, self.context.open, item.objects), item.size or 0
-            extract(chunks, item.path, item.sink, self.attempt.data, space, entries, *how, ranges)
-        elif isinstance(item.sink, Decompress):
-            file.unlink(missing_ok=True)
-            entries.add(sinks.expand(chunks, item, item.sink, file, space))
-        elif isinstance(item.sink, CutSamples):
-            file.unlink(missing_ok=True)
-            entries.add(sinks.cut(chunks, item, item.sink, file, space))
+            self._extract(one, item.sink, entries)
+        elif isinstance(item.sink, Copy):
+            entries.add(copy(one, workers))
+            sinks.set_execute_bits(item, one.file)
+            if item.shard:
+                workers.anywhere(partial(check, notes), one)
         else:
-            entries.add(sinks.copy(stream, item, file, space, log))
-            sinks.set_execute_bits(item, file)
-        stream.finish()
-        if item.shard:
-            check_shard(file, item.path, item.shard, self.attempt.notes, processes)
+            entries.add(workers.anywhere(partial(convert, notes), one, item.disk_size or 0))
+
+    def _extract(self, one: Pass, sink: Untar, entries: EntryList) -> None:
+        item, context, root = self.item, self.context, self.attempt.data
+        how = context.checkpoint, context.processes, context.keep_mtimes
+        ranges = partial(read_range, context.open, item.objects), item.size or 0
+        with one.stream(self.feed, context, self._advance) as stream:
+            self.attempt.empty()
+            extract(stream.chunks(), item.path, sink, root, context.space, entries, *how, ranges)
+
+    def _workers(self) -> Workers:
+        """Children know no peers and one mirror, so they have only the first pass."""
+        feed, children = self.feed, self.context.children
+        self._passes += 1
+        is_large = (self.item.size or 0) > SMALL_BYTES
+        is_plain = self._passes == 1 and not (feed.parents or feed.relay)
+        is_of_use = children and children.width and is_large and is_plain
+        return Workers(feed, self.context, self._advance, children if is_of_use else None)
 
     def _advance(self, count: int) -> None:
-        self._progress += count
+        with self._mutex:
+            self._progress += count
         self.on_progress(count)
 
 

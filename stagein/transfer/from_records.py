@@ -23,7 +23,7 @@ from stagein.peers.protocol import Listing, Member, Span
 from stagein.peers.staged import StagedItem, proof_at_peer
 from stagein.runtime.threads import parallel_map
 from stagein.shards import check_shard
-from stagein.transfer.stream import TransferContext
+from stagein.transfer.context import TransferContext
 from stagein.transfer.untar_index import open_index
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
 from stagein.transfer.untar_tree import RefusedLater, TreeWriter

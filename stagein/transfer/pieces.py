@@ -1,6 +1,7 @@
 """An item's objects, end to end, cut into pieces. A piece may span two objects."""
 
 import mmap
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,19 +34,37 @@ def piece_buffer() -> memoryview:
     return memoryview(buffer)
 
 
-def layout(objects: Sequence[SourceObject]) -> Iterator[list[Segment]]:
-    """The segments of each piece in turn. An empty object has one empty segment."""
+def piece_count(size: int) -> int:
+    return -(-size // PIECE_BYTES)
+
+
+def layout(objects: Sequence[SourceObject], parts: range) -> Iterator[tuple[int, list[Segment]]]:
+    """Each piece's number, and the segments that these parts have in it, in turn.
+
+    An empty object has one empty segment.
+    """
+    number, filled = divmod(sum(part.size or 0 for part in objects[: parts.start]), PIECE_BYTES)
     segments: list[Segment] = []
-    filled = 0
-    for part, stored in enumerate(objects):
-        size, offset = stored.size or 0, 0
+    for part in parts:
+        size, offset = objects[part].size or 0, 0
         while True:
             if filled == PIECE_BYTES and offset < size:
-                yield segments
-                segments, filled = [], 0
+                yield number, segments
+                number, segments, filled = number + 1, [], 0
             length = min(size - offset, PIECE_BYTES - filled)
             segments.append(Segment(part, offset, filled, filled + length, offset + length == size))
             offset, filled = offset + length, filled + length
             if offset == size:
                 break
-    yield segments
+    yield number, segments
+
+
+def segments_of(number: int, starts: Sequence[int]) -> list[Segment]:
+    """Those of one piece. `starts` has where each part begins, and then where the last ends."""
+    first, last = number * PIECE_BYTES, min((number + 1) * PIECE_BYTES, starts[-1])
+    segments = []
+    for part in range(bisect_right(starts, first) - 1, bisect_left(starts, last)):
+        start, end = max(first, starts[part]), min(last, starts[part + 1])
+        ends_part = end == starts[part + 1]
+        segments.append(Segment(part, start - starts[part], start - first, end - first, ends_part))
+    return segments

@@ -1,31 +1,60 @@
-"""The pieces of an unfinished file. A sha256 state cannot be saved, so they are read back."""
+"""The pieces of an unfinished file.
+
+A sha256 state cannot be saved, so they are read back. Only a piece that its own digest has proven,
+and that was flushed, is taken unread.
+"""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
+from typing import Self
 
+from stagein.destination.durable import opened
 from stagein.hashing import piece_hash
 from stagein.model import PIECE_BYTES
 
-_FLUSH_EVERY_PIECES = 8
+FLUSH_EVERY_PIECES = 8
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+_WRITE_FOLLOWS_NS = 50_000_000  # how soon after `expect_write` the file's ctime moves
 
 
 class PieceLog:
-    """The hash of each written piece. One counts only if the disk agrees, so the log may tear."""
+    """The hash of each written piece. One counts only if the disk agrees, so the log may tear.
+
+    It holds nothing open, so a child process can take a copy and add to the same file.
+    """
 
     def __init__(self, log: Path | None, file: str) -> None:
         """With no `log`, the pieces are remembered for this attempt alone."""
-        self._file = file
+        self._log, self._file = log, file
         self.hashes: dict[int, str] = {}
+        self.proven: set[int] = set()
         self.distrusted: Collection[int] = ()  # parts to fetch again, though they are on disk
-        self._log = log.open("a+b", buffering=0) if log else None
-        if self._log:
-            self._log.seek(0)
-            for line in self._log.read().splitlines():
+        self.read()
+        self._append("")
+
+    def read(self) -> None:
+        """Takes in what an earlier run or a child has written."""
+        with suppress(FileNotFoundError):
+            for line in self._log.read_bytes().splitlines() if self._log else ():
                 with suppress(ValueError):
-                    number, digest = line.decode().split()
-                    self.hashes[int(number)] = digest
+                    match line.decode().split():
+                        case ["proven", numbers, "."]:
+                            self.proven.update(map(int, numbers.split(",")))
+                        case ["unproven"]:
+                            self.proven.clear()
+                        case [number, digest]:
+                            self.hashes[int(number)] = digest
+        self.proven &= self.hashes.keys()
+
+    def only(self, numbers: Iterable[int]) -> Self:
+        """A copy that knows only these pieces."""
+        part = copy(self)
+        part.hashes = {number: self.hashes[number] for number in numbers if number in self.hashes}
+        part.proven = set()
+        return part
 
     def load(self, number: int, buffer: memoryview) -> bool:
         if number not in self.hashes:
@@ -36,14 +65,39 @@ class PieceLog:
 
     def add(self, number: int, written: memoryview) -> None:
         self.hashes[number] = piece_hash(written)
+        is_due = (number + 1) % FLUSH_EVERY_PIECES == 0
+        self._append(f"\n{number} {self.hashes[number]}", flush=is_due)
+
+    def expect_write(self) -> None:
+        """Keeps the log as new as the file, so that another's write to the file shows."""
         if self._log:
-            self._log.write(f"\n{number} {self.hashes[number]}".encode())
-            if (number + 1) % _FLUSH_EVERY_PIECES == 0:
-                os.fsync(self._log.fileno())
+            os.utime(self._log)
+
+    def note_proven(self, numbers: Collection[int]) -> None:
+        """For pieces that have passed their digests, once they are flushed."""
+        self.proven.update(numbers)
+        self._append(f"\nproven {','.join(map(str, numbers))} .")
+
+    def forget_proofs(self) -> None:
+        """Before anything unproven is written to the file."""
+        if self.proven:
+            self.proven.clear()
+            self._append("\nunproven", flush=True)
 
     def piece_hashes(self) -> str:
         return "".join(self.hashes[number] for number in sorted(self.hashes))
 
-    def close(self) -> None:
+    def is_file_untouched(self) -> bool:
+        """Whether nothing else has written, cut or removed the file since the last piece."""
+        try:
+            logged_at = self._log.stat().st_ctime_ns if self._log else 0
+            return os.stat(self._file).st_ctime_ns <= logged_at + _WRITE_FOLLOWS_NS
+        except FileNotFoundError:
+            return False
+
+    def _append(self, text: str, flush: bool = False) -> None:
         if self._log:
-            self._log.close()
+            with opened(self._log, _APPEND) as log:
+                os.write(log, text.encode())
+                if flush:
+                    os.fsync(log)

@@ -9,7 +9,6 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.errors import DataError
 from stagein.hashing import Checksums, entry_of_bytes, new_hasher
 from stagein.model import (
-    PIECE_BYTES,
     SMALL_BYTES,
     Chunks,
     Copy,
@@ -21,23 +20,9 @@ from stagein.model import (
 )
 from stagein.peers.feed import Feed
 from stagein.shards import cut_samples
+from stagein.transfer.context import TransferContext
 from stagein.transfer.digests import BadParts, impostor_note, mismatch
-from stagein.transfer.resume import PieceLog
-from stagein.transfer.stream import Stream, TransferContext
 from stagein.transfer.writer import FileWriter, write_file
-
-
-def copy(stream: Stream, item: Item, file: Path, space: DiskSpace, log: PieceLog) -> FileEntry:
-    with FileWriter(file, space, item.size, keep_cached=item.shard is not None) as writer:
-        stream.local.clone_into(str(file), writer.descriptor, item)
-        for piece in stream.pieces:
-            if piece.data and not piece.on_disk:
-                writer.write_piece(piece.number * PIECE_BYTES, piece.data)
-            if piece.data and (stream.local.cloned or not piece.on_disk):
-                log.add(piece.number, piece.data)
-        written = os.fstat(writer.descriptor)
-    digests = (stream.digests.sha256, log.piece_hashes())
-    return FileEntry(item.path, "file", written.st_size, written.st_mtime_ns, *digests)
 
 
 def set_execute_bits(item: Item, file: Path | str) -> None:

@@ -1,50 +1,20 @@
 """An item's bytes: read as parallel ranges, handed on in order, and hashed on the way."""
 
-import threading
-import time
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from stagein.destination.disk_space import DiskSpace
-from stagein.model import PIECE_BYTES, SMALL_BYTES, SourceObject
-from stagein.peers.feed import Feed
-from stagein.peers.offer import Relay
-from stagein.peers.parents import Parents
+from stagein.model import SMALL_BYTES, Chunks
 from stagein.runtime.cancellation import POLL_SECONDS
-from stagein.runtime.processes import Processes
 from stagein.runtime.threads import ThreadPool
-from stagein.sources import ObjectReader, Source
 from stagein.transfer.digests import StreamDigests
+from stagein.transfer.piece_reader import PieceReader
 from stagein.transfer.pieces import Piece, layout
-from stagein.transfer.resume import PieceLog
-from stagein.transfer.reuse import LocalParts
-from stagein.transfer.window import Window
 
 _HASH_BACKLOG = 2
-
-
-@dataclass(frozen=True)
-class TransferContext:
-    """What all the streams of a run share."""
-
-    source: Source
-    window: Window
-    space: DiskSpace
-    checkpoint: Callable[[], None]  # raises if the run must not go on
-    processes: Processes | None = None
-    keep_mtimes: bool = False
-    parents: Parents | None = None
-    relay: Relay | None = None
-
-    def open(self, stored: SourceObject) -> ObjectReader:
-        """Opens an object. Where a hash decides, any version of it is worth a try."""
-        is_pinned = stored.tag and stored.digests
-        return self.source.open(replace(stored, tag=None) if is_pinned else stored)
 
 
 class _Buffered(NamedTuple):
@@ -60,20 +30,16 @@ class Stream:
     """One pass over an item. A piece's bytes are valid until the next is asked for."""
 
     def __init__(
-        self,
-        feed: Feed,
-        digests: StreamDigests,
-        context: TransferContext,
-        on_piece: Callable[[int], None],
-        kept: PieceLog,
-        local: LocalParts,
+        self, reader: PieceReader, digests: StreamDigests, on_piece: Callable[[int], None]
     ) -> None:
-        self.digests, self.local, self._feed, self._item = digests, local, feed, feed.item
-        self._context, self._on_piece, self._kept = context, on_piece, kept
-        self._readers: dict[int, ObjectReader] = {}
-        self._mutex = threading.Lock()
+        """It covers the parts that `digests` does, and closes `reader` at its end."""
+        self.reader, self.digests, self._on_piece = reader, digests, on_piece
+        self._item, self._context = reader.item, reader.context
         self._is_verified = False
         self.pieces = self._verified()
+
+    def chunks(self) -> Chunks:
+        return (piece.data for piece in self.pieces if piece.data)
 
     def finish(self) -> None:
         """Reads what a sink has left unread, so that the hashes are checked."""
@@ -83,9 +49,7 @@ class Stream:
 
     def close(self) -> None:
         self.pieces.close()
-        with self._mutex:
-            for reader in self._readers.values():
-                reader.close()
+        self.reader.close()
 
     def _verified(self) -> Generator[Piece, None, None]:
         """Yields the pieces, and raises at their end if the hashes are wrong."""
@@ -95,22 +59,22 @@ class Stream:
                 self._context.checkpoint()
                 self.digests.peek(piece)
                 yield piece
-                self._on_piece(len(piece.data))
-                self._close_ended_readers(piece)
+                self._on_piece(len(piece.data) - piece.segments[0].start)
+                self.reader.close_parts(one.part for one in piece.segments if one.ends_part)
         self.digests.verify()
         self._is_verified = True
 
     def _in_this_thread(self) -> Generator[Piece, None, None]:
-        for number, segments in enumerate(layout(self._item.objects)):
+        for number, segments in layout(self._item.objects, self.digests.parts):
             piece = Piece(number, segments, memoryview(bytearray(segments[-1].end)))
-            self._fill(piece)
+            self.reader.fill(piece)
             for update in self.digests.updaters:
                 update(piece)
             yield piece
 
     def _in_parallel(self) -> Generator[Piece, None, None]:
         window = self._context.window
-        planned = enumerate(layout(self._item.objects))
+        planned = layout(self._item.objects, self.digests.parts)
         upcoming = next(planned, None)
         reading: deque[_Buffered] = deque()
         hashing: deque[_Buffered] = deque()
@@ -125,7 +89,7 @@ class Stream:
                 while upcoming and (buffer := window.borrow(regardless=not reading)):
                     number, segments = upcoming
                     piece = Piece(number, segments, buffer[: segments[-1].end])
-                    read = window.readers.submit(self._fill, piece)
+                    read = window.readers.submit(self.reader.fill, piece)
                     reading.append(_Buffered(piece, buffer, [read]))
                     upcoming = next(planned, None)
                 head = reading[0]
@@ -151,34 +115,3 @@ class Stream:
         for _, buffer, (read, *_) in (*reading, *hashing):
             read.cancel()
             read.add_done_callback(partial(lambda lent, _: give_back(lent), buffer))
-
-    def _fill(self, piece: Piece) -> None:
-        wanted = [segment for segment in piece.segments if segment.end > segment.start]
-        if self._kept.load(piece.number, piece.data):
-            wanted = [segment for segment in wanted if segment.part in self._kept.distrusted]
-        piece.on_disk, missing = True, []
-        for segment in wanted:
-            part, offset, start, end, _ = segment
-            is_local = self.local.read_into(part, offset, piece.data[start:end])
-            piece.on_disk &= is_local and part in self.local.cloned
-            if not is_local:
-                missing.append(segment)
-        began = time.monotonic()
-        if missing and not self._feed.read_into(piece.number, piece.data):
-            for part, offset, start, end, _ in missing:
-                self._reader(part).read_into(offset, piece.data[start:end])
-        if [segment.end - segment.start for segment in missing] == [PIECE_BYTES]:
-            self._context.window.note_piece(time.monotonic() - began)
-        self._feed.pass_on(piece.number, piece.data)
-
-    def _reader(self, part: int) -> ObjectReader:
-        with self._mutex:
-            if part not in self._readers:
-                self._readers[part] = self._context.open(self._item.objects[part])
-            return self._readers[part]
-
-    def _close_ended_readers(self, piece: Piece) -> None:
-        with self._mutex:
-            for segment in piece.segments:
-                if segment.ends_part and (reader := self._readers.pop(segment.part, None)):
-                    reader.close()

@@ -13,7 +13,7 @@ from stagein.model import PIECE_BYTES
 from stagein.runtime.threads import ThreadPool
 from stagein.transfer.pieces import piece_buffer
 
-SMALLEST = 10
+SMALLEST, _SMALLEST_SHARE = 10, 5
 _GROW_BELOW, _SHRINK_ABOVE = 2.0, 3.0  # times the quickest piece
 # The quickest piece counts for this long, since it may have been luck, and a link can change.
 _MEASURE_SECONDS = 10.0
@@ -21,11 +21,12 @@ _SMALLEST_WITH_PEERS, _MEASURE_PIECES_WITH_PEERS = 2, 128
 
 
 class Window:
-    def __init__(self) -> None:
+    def __init__(self, sharers: int = 1) -> None:
+        """`sharers` is the number of processes that divide the run's window among them."""
         affordable = machine.memory_bytes() // 4 // PIECE_BYTES
-        self.largest = max(SMALLEST, min(max(38, 4 * machine.cores()), affordable))
+        self.size = self._smallest = max(_SMALLEST_SHARE, SMALLEST // sharers)
+        self.largest = max(self.size, min(max(38, 4 * machine.cores()), affordable) // sharers)
         self.readers = ThreadPool(2 * self.largest)
-        self.size = self._smallest = SMALLEST
         self._measure_pieces = self._pieces_since = 0
         self._mutex = threading.Lock()
         self._idle: list[memoryview] = []

@@ -19,10 +19,16 @@ class FileWriter(AbstractContextManager["FileWriter"]):
     """Writes one file. The caller makes it durable, often with one flush for many files."""
 
     def __init__(
-        self, file: Path | str, space: DiskSpace, size: int | None, keep_cached: bool = False
+        self,
+        file: Path | str,
+        space: DiskSpace,
+        size: int | None,
+        keep_cached: bool = False,
+        creates: bool = True,
     ) -> None:
         """`keep_cached` is for a file that is about to be read again."""
-        self.descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT if creates else 0)
+        self.descriptor = os.open(file, flags, 0o666)
         self._space, self._keep_cached = space, keep_cached
         self._unstarted = self._unflushed = 0
         self._direct = False
@@ -65,13 +71,16 @@ class FileWriter(AbstractContextManager["FileWriter"]):
                 self._direct_works = False
         self.write(offset, piece)
 
+    def flush(self) -> None:
+        os.fsync(self.descriptor)
+        if not self._keep_cached:
+            drop_from_cache(self.descriptor)
+        self._unflushed = 0
+
     def _count(self, size: int) -> None:
         self._unflushed += size
         if self._unflushed >= FLUSH_EVERY_BYTES:
-            os.fsync(self.descriptor)
-            if not self._keep_cached:
-                drop_from_cache(self.descriptor)
-            self._unflushed = 0
+            self.flush()
 
     def _set_direct(self, direct: bool) -> None:
         if direct != self._direct:

@@ -12,8 +12,8 @@ from stagein.runtime.cancellation import cancel_scope
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import ThreadPool
 from stagein.staging import sync as staging
+from stagein.staging.children import ITEMS_FOR_A_PROCESS
 from stagein.staging.job import Job, SyncOptions
-from stagein.staging.remote import ITEMS_FOR_A_PROCESS
 from tests.staging.conftest import eventually
 from tests.support import faults
 from tests.support.command import has_ended

@@ -16,6 +16,7 @@ import pytest
 
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 STAGEIN = str(SCRIPTS / "stagein")
+WITH_CHILDREN = "STAGEIN_PROCESSES", "2"  # however little there is to fetch
 
 
 def find(program: str) -> str | None:
