@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.support.handmade import piece_list_keys
 from tests.support.make_shards import make_shards
 from tests.support.make_transfer import make_transfer, noise
 from tests.support.trees import Generated, sha256_of
@@ -58,6 +59,17 @@ class Inputs:
             make(unfinished, self.scaled(amount))
             unfinished.rename(out)
         return Generated(out)
+
+
+def with_piece_list(generated: Generated) -> Path:
+    """A transfer source's manifest as `pack` would have written it, in a folder of its own."""
+    manifest = generated.root / "listed/manifest.json"
+    if not manifest.exists():
+        document = json.loads((generated.source / "manifest.json").read_text())
+        manifest.parent.mkdir(exist_ok=True)
+        document |= piece_list_keys(document, generated.source, manifest.parent)
+        manifest.write_text(json.dumps(document))
+    return manifest
 
 
 def small_files(count: int, largest: int) -> Iterator[tuple[str, bytes]]:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from benchmarks.checks import check_catalog, check_json, check_tree
-from benchmarks.inputs import Inputs
+from benchmarks.inputs import Inputs, with_piece_list
 from benchmarks.measure import BenchmarkError, measure
 from benchmarks.race import Runner
 from tests.support import servers
@@ -34,9 +34,10 @@ def loaders(*args: object) -> list[object]:
     raise BenchmarkError("the loaders are not installed: run `make loaders`")
 
 
-def hashing_alone(manifest: Path) -> Runner:
-    command = [sys.executable, HERE / "hashing.py", manifest]
-    return Runner("sha256 alone, from memory", command, writes=False)
+def hashing_alone(manifest: Path, verify: str = "all") -> Runner:
+    command = [sys.executable, HERE / "hashing.py", manifest, verify]
+    name = "its hashes alone" if verify == "all" else f"the hashes of {verify} alone"
+    return Runner(name, command, writes=False)
 
 
 def loader_start_up(output: str) -> float:
@@ -158,10 +159,11 @@ class Lab(contextlib.ExitStack):
         env: Mapping[str, str] | None = None,
         name: str = "stagein",
         besides: Collection[str] = (),
+        options: Sequence[object] = (),
     ) -> Runner:
         """A first stage: through the flow if `env` names a Prefect server."""
         through_flow = "PREFECT_API_URL" in (env or {})
-        command = [STAGEIN, "sync", source, self.dest, "--json"]
+        command = [STAGEIN, "sync", source, self.dest, "--json", *options]
         command += [] if through_flow else ["--no-prefect"]
         runner = self.writer(name, command, generated.expected, env, besides)
 
@@ -172,6 +174,17 @@ class Lab(contextlib.ExitStack):
             runner.check(output)
 
         return replace(runner, check=check)
+
+    def sync_by_parts(
+        self, generated: Generated, source: object, env: Mapping[str, str] | None = None
+    ) -> Runner:
+        return self.sync(generated, source, env, "stagein by parts", (), ["--verify", "parts"])
+
+    def sync_by_pieces(
+        self, generated: Generated, source: object, env: Mapping[str, str] | None = None
+    ) -> Runner:
+        manifest, name = with_piece_list(generated), "stagein by pieces"
+        return self.sync(generated, manifest, env, name, (), ["--from", source])
 
     def index(self, generated: Generated, samples: int) -> Runner:
         """`index` on links to the source's shards, with no earlier index or catalog."""

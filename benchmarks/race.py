@@ -70,6 +70,18 @@ def time_over(peer: Runner, ours: Runner, **target: float) -> Figure:
     return time_ratio(f"Time of {ours.name} over {peer.name}", ours, peer, **target)
 
 
+def time_over_slowest(peers: Sequence[Runner], ours: Runner, **target: float) -> Figure:
+    def ratio(turn: Turn) -> float:
+        return turn[ours.name].seconds / max(turn[peer.name].seconds for peer in peers)
+
+    names = " and ".join(peer.name for peer in peers)
+    return Figure(f"Time of {ours.name} over the larger of {names}", "×", ratio, **target)
+
+
+def time_added(label: str, plain: Runner, ours: Runner, **target: float) -> Figure:
+    return Figure(label, "s", lambda t: t[ours.name].seconds - t[plain.name].seconds, **target)
+
+
 def memory_of(runner: Runner, **target: float) -> Figure:
     label = f"Peak memory of {runner.name}"
     return Figure(label, "MB", lambda turn: turn[runner.name].memory_bytes / 1e6, **target)

@@ -18,10 +18,14 @@ FORMAT = 1
 Results = dict[str, dict[str, Any]]
 
 
+def has_sha_instructions() -> bool:
+    return bool(re.search(r"\bsha(_ni|2)\b", Path("/proc/cpuinfo").read_text()))
+
+
 def machine() -> str:
     cpu = Path("/proc/cpuinfo").read_text()
     model = re.search(r"model name\s*: (.*)", cpu)
-    sha = "with" if re.search(r"\bsha(_ni|2)\b", cpu) else "without"
+    sha = "with" if has_sha_instructions() else "without"
     return (
         f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()} "
         f"{sha} SHA instructions, "

@@ -11,6 +11,7 @@ CASES = {
         tarballs.tarball,
         staging.objects,
         staging.prefix,
+        staging.embedded,
         shards.index,
         shards.mds,
         shards.documents,

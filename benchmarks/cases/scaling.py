@@ -16,13 +16,21 @@ SAMPLES_A_SECOND = 100
 
 
 def cores(lab: Lab) -> Race:
-    """each stage on one core and on two, from a folder so that no server takes a share"""
+    """each stage on one core and on two, from a folder unless it names a protocol"""
     cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
     if len(cpus) < 2:
         raise BenchmarkError("it needs two cores")
     transfer = lab.inputs.transfer(2000)
     stages = {
         "a transfer source": lab.sync(transfer, warm(transfer)),
+        "the same by parts": lab.sync_by_parts(transfer, transfer.source),
+        "the same by pieces": lab.sync_by_pieces(transfer, transfer.source),
+        "the same by pieces, over HTTP": lab.sync_by_pieces(
+            transfer, lab.nginx.serve(transfer.source)
+        ),
+        "the same by pieces, over HTTPS": lab.sync_by_pieces(
+            transfer, *lab.over_https(transfer.source)
+        ),
         "small files": counted(lab, lab.inputs.objects, SMALL_OBJECTS, "files"),
         "a tarball of small files": counted(lab, lab.inputs.tarball, MEMBERS, "members"),
         "MDS": stage_mds(lab),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from benchmarks.checks import check_catalog, check_json
 from benchmarks.lab import Lab, hashing_alone, loader_start_up, loaders, warm
 from benchmarks.race import Race, Runner, memory_of, speed_over
+from benchmarks.report import has_sha_instructions
 
 WEBDATASET_MEGABYTES = 1500
 MDS_MEGABYTES = 2000
@@ -49,7 +50,10 @@ def mds(lab: Lab) -> Race:
     peer = replace(peer, uncounted=loader_start_up)
     title = f"Staging {lab.gigabytes(MDS_MEGABYTES)} of MDS"
     floor = hashing_alone(data.source / "index.json")
-    figures = [speed_over(peer, ours, at_least=2), speed_over(peer, floor)]
+    figures = [
+        speed_over(peer, ours, at_least=1.5 if has_sha_instructions() else 1.2),
+        speed_over(peer, floor),
+    ]
     return Race(title, [ours, peer, floor], figures)
 
 

@@ -1,10 +1,20 @@
 """A first stage, beside the stock tools."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from benchmarks.checks import remembered_sha256
+from benchmarks.checks import check_json, remembered_sha256
 from benchmarks.lab import HERE, Lab, hashing_alone, program, warm
-from benchmarks.race import Figure, Race, Runner, memory_of, speed_over, time_over
+from benchmarks.measure import BenchmarkError
+from benchmarks.race import (
+    Race,
+    Runner,
+    memory_of,
+    speed_over,
+    time_added,
+    time_over,
+    time_over_slowest,
+)
 from tests.support.command import STAGEIN
 from tests.support.trees import Generated, tree_of
 
@@ -47,20 +57,21 @@ def minio(lab: Lab) -> Race:
     hand = by_hand(lab, "s5cmd", url, data, env)
     bare = bare_copy(lab, "s5cmd cp", s5cmd(lab, url, "--concurrency", 8), data, env)
     other = bare_copy(lab, "rclone copy", rclone(lab, url), data, env)
-    floor = hashing_alone(data.source / "manifest.json")
-
-    def added(turn):
-        return turn[flow.name].seconds - turn[ours.name].seconds
-
+    by_parts, by_pieces = lab.sync_by_parts(data, url, env), lab.sync_by_pieces(data, url, env)
+    floors = [
+        hashing_alone(data.source / "manifest.json", way) for way in ("all", "parts", "pieces")
+    ]
     return Race(
         f"{lab.gigabytes(TRANSFER_MEGABYTES)} from MinIO",
-        [ours, flow, hand, bare, other, floor],
+        [ours, by_parts, by_pieces, flow, hand, bare, other, *floors],
         [
+            time_over_slowest([bare, floors[0]], ours, at_most=1.25),
+            time_over_slowest([bare, floors[1]], by_parts, at_most=1.1),
+            time_over_slowest([bare, floors[2]], by_pieces, at_most=1.1),
             speed_over(hand, ours, at_least=2.7),
             time_over(bare, ours, at_most=1.6),
             time_over(other, ours),
-            time_over(floor, ours),
-            Figure("Time that a running Prefect server adds", "s", added, at_most=3),
+            time_added("Time that a running Prefect server adds", ours, flow, at_most=3),
             speed_over(hand, flow, at_least=1.8),
             memory_of(flow, at_most=600),
         ],
@@ -87,9 +98,11 @@ def slow_link(lab: Lab) -> Race:
         for n, size in S5CMD_SETTINGS
     ]
     best = min(tuned, key=lambda runner: runner.run(lab.work, lab.patience).seconds)
-    ours = lab.sync(data, url, env)
+    ours, by_pieces = lab.sync(data, url, env), lab.sync_by_pieces(data, url, env)
+    floor = hashing_alone(data.source / "manifest.json", "pieces")
     title = f"{lab.gigabytes(TRANSFER_MEGABYTES)} at 80 ms a request, 25 MB/s a connection"
-    return Race(title, [ours, best], [time_over(best, ours, at_most=1)])
+    figures = [time_over_slowest([best, floor], by_pieces, at_most=1.1), time_over(best, ours)]
+    return Race(title, [ours, by_pieces, best, floor], figures)
 
 
 def objects(lab: Lab) -> Race:
@@ -100,7 +113,7 @@ def objects(lab: Lab) -> Race:
     command = rclone(lab, url, "--transfers", 32)
     peer = bare_copy(lab, "rclone copy --transfers 32", command, data, env)
     title = f"{lab.inputs.scaled(SMALL_OBJECTS):,} small objects from MinIO"
-    return Race(title, [ours, peer], [time_over(peer, ours, at_most=2)])
+    return Race(title, [ours, peer], [time_over(peer, ours, at_most=1.2)])
 
 
 def prefix(lab: Lab) -> Race:
@@ -114,3 +127,22 @@ def prefix(lab: Lab) -> Race:
     peer = lab.writer("rclone copy --transfers 32", command, expected, env, ())
     title = f"A prefix of {lab.inputs.scaled(PREFIX_OBJECTS):,} small objects, with no manifest"
     return Race(title, [ours, peer], [time_over(peer, ours, at_most=1.5), memory_of(ours)])
+
+
+def embedded(lab: Lab) -> Race:
+    """what the embedded Prefect server adds to a small stage, after its first start"""
+    data = lab.inputs.transfer(20)
+    plain = lab.sync(data, warm(data))
+    env = {"STAGEIN_HOME": str(lab.work / "home")}
+    command = [STAGEIN, "sync", data.source, lab.dest, "--json"]
+    flow = lab.writer("stagein with the embedded server", command, data.expected, env, ())
+
+    def check(output: str) -> None:
+        flow.check(output)
+        if not check_json(output, ok=True)["flow_run_id"]:
+            raise BenchmarkError("it did not run as a flow")
+
+    ours = replace(flow, check=check)
+    ours.run(lab.work, lab.patience)
+    added = time_added("Time that the embedded server adds", plain, ours, at_most=8)
+    return Race("The embedded server", [plain, ours], [added], charted=False)

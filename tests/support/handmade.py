@@ -7,6 +7,10 @@ import random
 import tarfile
 from pathlib import Path
 
+from stagein.hashing import PIECE_DIGESTS, Checksums
+from stagein.manifests import piece_list, transfer
+from stagein.manifests.context import ReadContext
+
 MIB = 1 << 20
 
 
@@ -32,6 +36,23 @@ def tarball(members):
                 info.size = len(content)
             tar.addfile(info, io.BytesIO(content) if info.size else None)
     return buffer.getvalue()
+
+
+def piece_list_keys(manifest, data, out):
+    """Writes a piece list to the folder `out`, and returns what the manifest gains by it."""
+
+    def digests(item):
+        checksums = Checksums([PIECE_DIGESTS])
+        for part in item.objects:
+            checksums.read(data / part.name)
+        return item, checksums.digest(PIECE_DIGESTS)
+
+    items = transfer.read(manifest, ReadContext("", "", "")).items
+    if not (content := piece_list.encode(map(digests, filter(piece_list.is_listable, items)))):
+        return {}
+    entry = piece_list.manifest_entry("manifest.json", content)
+    (out / entry["name"]).write_bytes(content)
+    return {piece_list.KEY: entry}
 
 
 class Handmade:
@@ -65,6 +86,10 @@ class Handmade:
             del self.manifest["files"][path]
             (self.folder / path).unlink()
         return self.save()
+
+    def list_pieces(self):
+        """Writes the piece list of what is there now, as `pack` would."""
+        return self.save(**piece_list_keys(self.manifest, self.folder, self.folder))
 
     def save(self, **changes):
         self.manifest |= changes
