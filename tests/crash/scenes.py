@@ -10,7 +10,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.readiness import check, is_intact
 from stagein.fleet.config import Dataset
 from stagein.fleet.eviction import Evictor
-from stagein.model import PIECE_BYTES
+from stagein.model import PIECE_BYTES, SMALL_BYTES
 from stagein.staging.job import Job
 from tests.crash import victim
 from tests.support.handmade import Handmade, noise, sha256
@@ -87,6 +87,34 @@ class FirstStage:
         done = {record.header.item for record in finished}
         files = self.source.manifest["files"].items()
         return sum(entry["bytes"] for name, entry in files if name.split(".part")[0] not in done)
+
+
+class ByPieces(FirstStage):
+    """A file that is written in any order, and whose flushed pieces a resume takes unread."""
+
+    stride, power_stride, kills = 29, 23, 3
+    verify, processes = "pieces", "0"
+
+    def prepare(self):
+        self.source.file("d/large", noise(SMALL_BYTES + JOIN_BYTES, 5), parts=3).list_pieces()
+
+    def command(self, dest):
+        os.environ["STAGEIN_PROCESSES"] = self.processes
+        return *super().command(dest), "--verify", self.verify
+
+    def judge(self, dest):
+        super().judge(dest)
+        victim.run("audit", dest)  # the record has the right hash of each piece
+        del os.environ["STAGEIN_PROCESSES"]
+
+
+class ByPiecesInChildren(ByPieces):
+    stride, power_stride, kills = 37, 41, 3
+    processes = "2"
+
+
+class ByPartsInChildren(ByPiecesInChildren):
+    verify = "parts"
 
 
 class Update(FirstStage):
@@ -236,6 +264,9 @@ class Eviction(Remove):
 
 SCENES = {
     "first": FirstStage,
+    "pieces": ByPieces,
+    "pieces-in-children": ByPiecesInChildren,
+    "parts-in-children": ByPartsInChildren,
     "update": Update,
     "reuse": Reuse,
     "repair": Repair,

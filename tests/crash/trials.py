@@ -14,6 +14,7 @@ from stagein import model
 
 # Small pieces, so that a small file is read in parallel and resumed. The rest imports this value.
 model.PIECE_BYTES = 1 << 16
+sys.path.append(str(Path(__file__).with_name("small_pieces")))  # child processes inherit it
 
 from stagein.destination.durable import flush_file_system
 from tests.crash import victim

@@ -158,8 +158,12 @@ def stopped_before_one_piece(stagein, server, dest):
     process = stagein.start("sync", server.url, dest, "--no-prefect", "--stall-timeout", 600)
 
     def logged():
-        lines = [line for log in dest.glob(".stagein/work/*/pieces") for line in log.open()]
-        return sum(line[0].isdigit() for line in lines)
+        lines = [
+            line
+            for log in dest.glob(".stagein/work/*/pieces")
+            for line in log.read_text().split("\n")
+        ]
+        return sum(line[:1].isdigit() for line in lines)
 
     eventually(lambda: stalled.hits and logged() == PIECES - 1)
     return process
@@ -218,7 +222,7 @@ def test_a_peer_with_a_wrong_piece_costs_that_piece(version, sync, source, dest,
     flip(peer / "big", 3 * PIECE_BYTES)
     os.utime(peer / "big", ns=(times.st_atime_ns, times.st_mtime_ns))
     result = sync("--from", peer, "--from", source.folder)
-    assert 0 < result["bytes_from_peers"] < len(CONTENT)
+    assert 0 < result["bytes_from_peers"] < result["bytes_fetched"]
     assert result["bytes_fetched"] <= len(CONTENT) + PIECE_BYTES
     assert (tree_of(dest), verified_by(dest)) == (EXPECTED, {"blake3-pieces"})
 
