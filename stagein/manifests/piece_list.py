@@ -8,21 +8,24 @@ once any of those has been edited.
 import base64
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
-from stagein.errors import ManifestError
+from stagein.errors import ManifestError, SourceError
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
 from stagein.model import PIECE_BYTES, Item, PieceListFile, SourceObject
+from stagein.sources import ReadPolicy, open_source, read_object
+from stagein.transfer.proof import owner_of
 
 KEY = "piece_list"
-DIGEST_BYTES = 32
 MAX_LIST_BYTES = 1 << 30  # enough for 200 TB
 _HEAD = {"format": 1, "algorithm": "blake3", "piece_bytes": PIECE_BYTES}
 _SUFFIX = re.compile(r"\.[0-9a-f]{12}\.pieces")
+_log = logging.getLogger(__name__)
 
 
 def stated_piece_list(document: Mapping[str, Any], context: ReadContext) -> PieceListFile | None:
@@ -33,17 +36,6 @@ def stated_piece_list(document: Mapping[str, Any], context: ReadContext) -> Piec
         stored = SourceObject(name, size, (("sha256", fields.digest(stated.get("sha256"), KEY)),))
         return PieceListFile(stored, tuple(dict.fromkeys([context.base_url, *context.mirrors])))
     return None
-
-
-def is_listable(item: Item) -> bool:
-    """Whether piece digests can stand in for its hashes, and gain anything."""
-    return bool(item.sha256) and (item.size or 0) > PIECE_BYTES
-
-
-def owner_of(item: Item) -> tuple[str, str]:
-    """What a line belongs to: the item's sha256, and a digest of its parts' sizes and hashes."""
-    parts = json.dumps([(part.size, part.digests) for part in item.objects])
-    return str(item.sha256), hashlib.sha256(parts.encode()).hexdigest()[:32]
 
 
 def encode(digests: Iterable[tuple[Item, str]]) -> bytes:
@@ -83,3 +75,30 @@ def manifest_entry(manifest_name: str, content: bytes) -> dict[str, Any]:
 def is_list_of(manifest_path: str, path: str) -> bool:
     """Whether `manifest_entry` could have named it."""
     return path.startswith(manifest_path) and bool(_SUFFIX.fullmatch(path, len(manifest_path)))
+
+
+def read(file: PieceListFile, policy: ReadPolicy) -> dict[tuple[str, str], bytes]:
+    """As `decode`. A list that cannot be used costs only speed, so that is a warning."""
+    causes = []
+    for url in file.urls:
+        try:
+            return decode(_content(file.stored, url, policy))
+        except (SourceError, ValueError) as error:
+            causes.append(str(error).partition(". ")[0].rstrip("."))
+    _log.warning(
+        "Cannot use the piece list %s: %s. The manifest's own hashes are checked instead, "
+        "which is slower. Copy that file beside the manifest.",
+        file.stored.name,
+        causes[0],
+    )
+    return {}
+
+
+def _content(stored: SourceObject, url: str, policy: ReadPolicy) -> bytearray:
+    if (stored.size or 0) > MAX_LIST_BYTES:
+        raise ValueError(f"it is over {MAX_LIST_BYTES >> 30} GiB")
+    with closing(open_source([url], policy)) as source:
+        content = read_object(source, stored)
+    if hashlib.sha256(content).hexdigest() != stored.sha256:
+        raise ValueError("its sha256 is not the one that the manifest gives")
+    return content

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from stagein.destination.activity import sharing_progress
 from stagein.destination.disk_space import DiskSpace
+from stagein.manifests import piece_list
 from stagein.model import BY_PIECES, PIECE_BYTES
 from stagein.progress import Progress, Tally
 from stagein.runtime.processes import Processes
@@ -19,7 +20,7 @@ from stagein.staging.remote import RemoteRunner
 from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step
 from stagein.transfer.context import TransferContext
-from stagein.transfer.proof import read_proofs
+from stagein.transfer.proof import Proofs
 from stagein.transfer.window import Window
 
 
@@ -41,9 +42,7 @@ class Transferring:
         keep(sharing_progress(job.destination, self.progress))
         peers = keep(self.peering.fetching(job, plan, job.options.read_policy(self.tally.add)))
         places = plan.manifest.data_urls, NamedFolders.of(plan.manifest)
-        has_large = plan.manifest.piece_list and any(step.size > PIECE_BYTES for step in steps)
-        listed = plan.manifest.piece_list if has_large else None
-        proofs = read_proofs(job.options.verify or BY_PIECES, listed, job.options.read_policy())
+        proofs = self._proofs(plan, steps)
         remote = RemoteRunner(job.destination, job.options, *places, proofs)
         if job.options.dask is not None:
             from stagein.staging.dask import Cluster, dask_client
@@ -60,3 +59,9 @@ class Transferring:
             job.destination, context, self.progress, job.can_resume, _children=children.fetch
         )
         return runner.complete, io_threads()
+
+    def _proofs(self, plan: Plan, steps: Sequence[Step]) -> Proofs:
+        options, file = self.job.options, plan.manifest.piece_list
+        is_wanted = file and any(step.size > PIECE_BYTES for step in steps)
+        listed = piece_list.read(file, options.read_policy()) if file and is_wanted else {}
+        return Proofs(options.verify or BY_PIECES, listed)

@@ -1,19 +1,15 @@
 """Which hashes an item must pass: all of the manifest's, its parts', or its pieces'."""
 
-import logging
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from stagein.errors import SourceError
-from stagein.hashing import PIECE_DIGESTS, Checksums, piece_digest
-from stagein.manifests import piece_list
-from stagein.manifests.piece_list import DIGEST_BYTES, is_listable, owner_of
-from stagein.model import BY_ALL, BY_PARTS, PIECE_BYTES, Item, PieceListFile
-from stagein.sources import ReadPolicy, open_source, read_object
+from stagein.hashing import PIECE_DIGESTS, piece_digest
+from stagein.model import BY_ALL, BY_PARTS, PIECE_BYTES, Item
 
-_log = logging.getLogger(__name__)
+DIGEST_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -57,31 +53,12 @@ class Proofs:
         return replace(self, listed={key: self.listed[key] for key in owners if key in self.listed})
 
 
-def read_proofs(verify: str, file: PieceListFile | None, policy: ReadPolicy) -> Proofs:
-    """A list that cannot be used costs only speed, so that is a warning."""
-    causes = []
-    for url in file.urls if file else ():
-        assert file
-        try:
-            return Proofs(verify, _read_list(file, url, policy))
-        except (SourceError, ValueError) as error:
-            causes.append(str(error).rstrip("."))
-    if file:
-        _log.warning(
-            "Cannot use the piece list %s: %s. The manifest's own hashes are checked instead, "
-            "which is slower. Copy that file beside the manifest.",
-            file.stored.name,
-            causes[0].partition(". ")[0],
-        )
-    return Proofs(verify)
+def is_listable(item: Item) -> bool:
+    """Whether piece digests can stand in for its hashes, and gain anything."""
+    return bool(item.sha256) and (item.size or 0) > PIECE_BYTES
 
 
-def _read_list(file: PieceListFile, url: str, policy: ReadPolicy) -> dict[tuple[str, str], bytes]:
-    if (file.stored.size or 0) > piece_list.MAX_LIST_BYTES:
-        raise ValueError(f"it is over {piece_list.MAX_LIST_BYTES >> 30} GiB")
-    with closing(open_source([url], policy)) as source:
-        content = read_object(source, file.stored)
-    (checksums := Checksums(["sha256"])).update(memoryview(content))
-    if checksums.digest("sha256") != file.stored.sha256:
-        raise ValueError("its sha256 is not the one that the manifest gives")
-    return piece_list.decode(content)
+def owner_of(item: Item) -> tuple[str, str]:
+    """What its piece digests belong to: its sha256, and its parts' sizes and hashes."""
+    parts = json.dumps([(part.size, part.digests) for part in item.objects])
+    return str(item.sha256), hashlib.sha256(parts.encode()).hexdigest()[:32]

@@ -10,6 +10,7 @@ from pathlib import Path
 from stagein.hashing import PIECE_DIGESTS, Checksums
 from stagein.manifests import piece_list, transfer
 from stagein.manifests.context import ReadContext
+from stagein.transfer.proof import is_listable
 
 MIB = 1 << 20
 
@@ -48,7 +49,7 @@ def piece_list_keys(manifest, data, out):
         return item, checksums.digest(PIECE_DIGESTS)
 
     items = transfer.read(manifest, ReadContext("", "", "")).items
-    if not (content := piece_list.encode(map(digests, filter(piece_list.is_listable, items)))):
+    if not (content := piece_list.encode(map(digests, filter(is_listable, items)))):
         return {}
     entry = piece_list.manifest_entry("manifest.json", content)
     (out / entry["name"]).write_bytes(content)
