@@ -42,6 +42,21 @@ def walk(
             stack.pop()
 
 
+def bottom_up(
+    root: Path | str, guard: Callable[[str], AbstractContextManager[object]] = nullcontext
+) -> Iterator[tuple[str, bool]]:
+    """Each path of `walk` and whether it is a folder, but each folder after its content."""
+    open_folders: list[str] = []
+    for path, child in walk(root, guard=guard):
+        while open_folders and not path.startswith(f"{open_folders[-1]}/"):
+            yield open_folders.pop(), True
+        if child.is_dir(follow_symlinks=False):
+            open_folders.append(path)
+        else:
+            yield path, False
+    yield from ((folder, True) for folder in reversed(open_folders))
+
+
 def files_under(root: Path) -> list[str]:
     return [path for path, child in walk(root, ordered=True) if child.is_file()]
 

@@ -6,21 +6,25 @@ import stat
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 
 from stagein.destination.access import Access
 from stagein.destination.journal import Clearing
 from stagein.destination.layout import Destination
-from stagein.destination.ownership import Owner, Ownership
+from stagein.destination.ownership import PATHS_AT_ONCE, Owner, Ownership
 from stagein.destination.readiness import entry_problem
 from stagein.errors import DataError, DestinationError, bullets
 from stagein.hashing import sha256_of
 from stagein.model import STATE_FOLDER
-from stagein.paths import matches
-from stagein.tree import is_folder, lstat, walk
+from stagein.paths import matcher, matches
+from stagein.spool import batched, sorted_spool
+from stagein.tree import bottom_up, is_folder, lstat, walk
 
 _MOST_SHOWN = 5
+_REMEMBERED_FOLDERS = 10_000
 
 
 class InTheWay(DestinationError):
@@ -60,6 +64,7 @@ class Collisions:
 
     def __post_init__(self) -> None:
         self.access = Access(self._root)
+        self._may_have_changed = matcher((*self._mutable, *self._was_mutable))
         self._foreign: list[str] = []
         self._edited: list[str] = []  # jobs' versions of mutable files, which must give way
 
@@ -72,7 +77,7 @@ class Collisions:
         whether it is foreign, so that its content will decide.
         """
 
-        @cache
+        @lru_cache(maxsize=_REMEMBERED_FOLDERS)
         def is_there(folder: str) -> bool:
             if folder and not is_there(folder.rpartition("/")[0]):
                 return False
@@ -96,7 +101,7 @@ class Collisions:
                     present[path] = is_foreign
                 elif is_foreign:
                     self._foreign.append(path)
-        return self._foreign, present
+        return list(dict.fromkeys(self._foreign)), present
 
     def resolve(self, trees: Sequence[Path], overwrite: bool) -> list[str]:
         """Returns the paths that will be displaced."""
@@ -111,18 +116,38 @@ class Collisions:
         """`trees` all have `folder`; `exists` says whether the destination has it too."""
         if exists:
             self.access.require_folder(folder)
-        for name, holders in _children(folder, trees):
-            path = f"{folder}/{name}" if folder else name
-            brings_folder = all(has_folder for _, has_folder in holders)
-            if len(holders) > 1 and not brings_folder:
-                raise _written_twice(path)
-            merges = exists and brings_folder and is_folder(self._root / path)
-            if exists and lstat(self._root / path):
-                if not merges:
-                    self._collide(path, None if brings_folder else Path(holders[0][0], path))
-                self._owners.supersede(path)
-            if merges or len(holders) > 1:
-                self._visit(path, [tree for tree, _ in holders], exists=merges)
+        prefix, root = f"{folder}/" if folder else "", str(self._root)
+        for children in batched(_children(folder, trees), PATHS_AT_ONCE):
+            meeting = {}  # files in the place of files, each with its tree
+            for name, holders, brings_folder in children:
+                path = prefix + name
+                if len(holders) > 1 and not brings_folder:
+                    raise _written_twice(path)
+                found = lstat(f"{root}/{path}") if exists else None
+                has_folder = bool(found and stat.S_ISDIR(found.st_mode))
+                if found and not (brings_folder or has_folder):
+                    meeting[path] = holders[0]
+                    continue
+                if found:
+                    if brings_folder != has_folder:
+                        self._collide(path, None if brings_folder else Path(holders[0], path))
+                    self._owners.supersede(path)
+                if brings_folder and (has_folder or len(holders) > 1):
+                    self._visit(path, holders, exists=has_folder)
+            if meeting:
+                self._files_meet_files(meeting)
+
+    def _files_meet_files(self, trees: dict[str, str]) -> None:
+        """Settles at once what most of an update is: our own files, which no job may change."""
+        paths = list(trees)
+        if not any(map(self._may_have_changed, paths)) and self._owners.supersede_outgoing(paths):
+            for path in paths:
+                self.access.require_removable(path)
+                self._on_replace(path)
+            return
+        for path, tree in trees.items():
+            self._collide(path, Path(tree, path))
+        self._owners.supersede(*paths)
 
     def _collide(self, path: str, new_file: Path | None) -> None:
         """Decides about what is at `path`. `new_file` is None where a folder arrives."""
@@ -131,17 +156,20 @@ class Collisions:
             if path.startswith(f"{STATE_FOLDER}/") or self._file_meets_file(path, new_file):
                 self._on_replace(path)
             return
-        inside = walk(self._root / path) if new_file else ()
-        paths = [path, *(f"{path}/{inner}" for inner, _ in inside)]
+
+        def paths() -> Iterator[str]:
+            inside = bottom_up(self._root / path) if new_file else ()
+            return chain((f"{path}/{inner}" for inner, _ in inside), [path])
+
         self.access.require_folder(path)  # a folder can be moved only with the right to write it
-        if all(map(self._may_go, paths)):
-            for each in reversed(paths):
+        if all(map(self._may_go, paths())):
+            for each in paths():
                 self.access.require_removable(each)
                 self._clear(("rmdir" if is_folder(self._root / each) else "remove", each))
         else:
             self._foreign.append(path)
-        for each in paths:
-            self._owners.supersede(each)
+        for batch in batched(paths(), PATHS_AT_ONCE):
+            self._owners.supersede(*batch)
 
     def _file_meets_file(self, path: str, new_file: Path) -> bool:
         """Returns whether the new file simply takes the other's place."""
@@ -176,17 +204,19 @@ class Collisions:
         return owner.record.header.role != "spare" or not entry_problem(self._root, owner.entry)
 
 
-def _children(folder: str, trees: list[str]) -> Iterator[tuple[str, list[tuple[str, bool]]]]:
-    """Each name, with the trees that have it and whether it is a folder there."""
-    shared: dict[str, list[tuple[str, bool]]] = {}
-    for tree in trees:
-        for name, child in walk(f"{tree}/{folder}", descend=lambda _: False):
-            holder = (tree, child.is_dir(follow_symlinks=False))
-            if len(trees) == 1:
-                yield name, [holder]
-            else:
-                shared.setdefault(name, []).append(holder)
-    yield from shared.items()
+def _children(folder: str, trees: list[str]) -> Iterator[tuple[str, list[str], bool]]:
+    """Each name, with the trees that have it and whether it is a folder in them all."""
+    found = (
+        (name, number, child.is_dir(follow_symlinks=False))
+        for number, tree in enumerate(trees)
+        for name, child in walk(f"{tree}/{folder}", descend=lambda _: False)
+    )
+    if len(trees) == 1:
+        yield from ((name, trees, has_folder) for name, _, has_folder in found)
+        return
+    for name, group in groupby(sorted_spool(found), itemgetter(0)):
+        _, numbers, are_folders = zip(*group, strict=True)
+        yield name, [trees[number] for number in numbers], all(are_folders)
 
 
 def _same_content(present: Path, new: Path) -> bool:

@@ -8,17 +8,22 @@ import os
 import pwd
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from stagein.errors import DestinationError
-from stagein.tree import walk
+from stagein.runtime.cancellation import detached
+from stagein.tree import bottom_up, is_folder, walk
 
 TEMPORARY_SUFFIX = ".stagein-tmp"
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _START_WRITE_OUT = 2  # SYNC_FILE_RANGE_WRITE
-_MOST_SINGLE_FLUSHES = 48
+MOST_SINGLE_FLUSHES = 48
+_FREEING_THREADS = 32
+_FREED_IN_A_TURN = 128
+_T = TypeVar("_T")
 _ADVICE = {
     errno.ENOSPC: "Make room and run the same command: finished work is kept.",
     errno.EDQUOT: "Make room in your quota and run the same command: finished work is kept.",
@@ -120,8 +125,8 @@ def flush_file_system(path: Path) -> None:
 
 def flush_all(paths: Iterable[Path | str], on: Path) -> None:
     """Flushes a few one by one, since syncfs also waits for other programs' writes."""
-    first = list(itertools.islice(paths, _MOST_SINGLE_FLUSHES + 1))
-    if len(first) > _MOST_SINGLE_FLUSHES:
+    first = list(itertools.islice(paths, MOST_SINGLE_FLUSHES + 1))
+    if len(first) > MOST_SINGLE_FLUSHES:
         flush_file_system(on)
     else:
         for path in first:
@@ -131,6 +136,38 @@ def flush_all(paths: Iterable[Path | str], on: Path) -> None:
 def flush_tree(root: Path) -> None:
     below = (child.path for _, child in walk(root) if not child.is_symlink())
     flush_all(itertools.chain([root], below), on=root)
+
+
+def free_each(free: Callable[[_T], object], values: Iterable[_T]) -> None:
+    """Calls `free`, which deletes a file, for each value: in any order, and past a Cancel.
+
+    A deletion waits for the disk's discard or for a server, so many are made side by side.
+    """
+    from stagein.runtime.threads import parallel_map  # `check` does not wait for these
+    from stagein.spool import batched
+
+    def turn(batch: list[_T]) -> None:
+        for value in batch:
+            free(value)
+
+    batches = batched(values, _FREED_IN_A_TURN)
+    turn(next(batches, []))
+    with detached():
+        for _ in parallel_map(turn, batches, _FREEING_THREADS, ahead=2 * _FREEING_THREADS):
+            pass
+
+
+def remove_tree(root: Path, ignore_errors: bool = False) -> None:
+    """`shutil.rmtree` for millions of files, which that would list in memory and free in turn."""
+
+    def remove(found: tuple[str, bool]) -> None:
+        with suppress(OSError):  # such as a folder that another thread has not emptied yet
+            (os.rmdir if found[1] else os.unlink)(f"{root}/{found[0]}")
+
+    with suppress(OSError):
+        if is_folder(root):
+            free_each(remove, bottom_up(root, guard=lambda _: suppress(OSError)))
+    shutil.rmtree(root, ignore_errors)
 
 
 def make_folders(folder: Path) -> None:

@@ -7,9 +7,9 @@ is until a publish that has waited for all jobs.
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, groupby
 from operator import attrgetter
 from pathlib import Path
 
@@ -37,7 +37,8 @@ def indexes_set_apart(tree: Path, origin: Origin, records: Iterable[Record]) -> 
     yield
     shutil.copytree(staged.catalog, Destination(view).catalog)
     paths = (entry.path for record in records for entry in record.entries())
-    for path in {next((p for p in _from_the_top(path) if p not in folders), "") for path in paths}:
+    tops = (next((p for p in _from_the_top(path) if p not in folders), "") for path in paths)
+    for path, _ in groupby(tops):
         if not os.path.lexists(view / path):
             (view / path).symlink_to("../" * (2 + path.count("/")) + path)
     os.rename(view, staged.first)
@@ -47,12 +48,9 @@ def _from_the_top(path: str) -> Iterator[str]:
     return accumulate(path.split("/"), os.path.join)
 
 
-def only_adds(
-    last: Receipt | None, old: Sequence[Record], origin: Origin, kept: Collection[Record]
-) -> bool:
+def only_adds(last: Receipt | None, origin: Origin, outgoing: Iterable[Record]) -> bool:
     """Whether the next version is the rest of a first part, and changes none of its files."""
     same = attrgetter("manifest_digest", "part.split")
     if not (last and last.origin.is_first and same(last.origin) == same(origin)):
         return False
-    offsets = {record.list_offset for record in kept}
-    return all(record.list_offset in offsets or record.header.role == "derived" for record in old)
+    return all(record.header.role == "derived" for record in outgoing)

@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from stagein.destination.layout import Destination, encode_state, read_state
@@ -13,6 +13,7 @@ from stagein.destination.receipt import Origin, Receipt, read_receipt
 from stagein.destination.records import Record
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
+from stagein.spool import Keys, json_list, sorted_spool
 
 _VERSIONS_LISTED = 1000
 _PATHS_NAMED = 3
@@ -73,8 +74,12 @@ def abandoned_version(destination: Destination) -> Abandoned | None:
 
 
 def fingerprint(origin: Origin, identities: Iterable[str]) -> str:
-    facts = [origin.manifest_digest, origin.created, sorted(identities)]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+    """The digest of a JSON list: the manifest's digest, `created`, and the sorted identities."""
+    opening = json.dumps([origin.manifest_digest, origin.created]).removesuffix("]")
+    digest = hashlib.sha256()
+    for text in chain([opening, ", "], json_list(sorted_spool(identities)), "]"):
+        digest.update(text.encode())
+    return digest.hexdigest()[:32]
 
 
 def staged_fingerprint(origin: Origin, records: Iterable[Record]) -> str:
@@ -107,11 +112,10 @@ def difference(
         paths = islice(_files_of(incoming), _PATHS_NAMED)
         return Difference(after, 0, 0, [f"+{entry.path}" for entry in paths])
     counts, examples = {"+": 0, "~": 0}, []
-    for entry in _files_of(incoming):
-        owner = owners.of(entry.path)
-        if not (owner and owner.record.header.role == "data" and owner.entry.kind != "folder"):
+    for entry, old in owners.with_outgoing(_files_of(incoming)):
+        if old is None:
             sign = "+"
-        elif owner.has_content_of(entry):
+        elif (old.sha256, old.link_target) == (entry.sha256, entry.link_target):
             continue
         else:
             sign = "~"
@@ -119,10 +123,9 @@ def difference(
         if counts[sign] <= _PATHS_NAMED:
             examples.append(sign + entry.path)
     if removed := before - after + counts["+"]:
-        with closing(Ownership(incoming)) as new:
-            paths_left = (entry.path for entry in _files_of(outgoing))
-            gone = (p for p in paths_left if not (o := new.of(p)) or o.entry.kind == "folder")
-            examples += (f"-{path}" for path in islice(gone, min(removed, _PATHS_NAMED)))
+        new = Keys(entry.path for entry in _files_of(incoming))
+        gone = (entry.path for entry in _files_of(outgoing) if entry.path not in new)
+        examples += (f"-{path}" for path in islice(gone, min(removed, _PATHS_NAMED)))
     return Difference(counts["+"], counts["~"], removed, examples)
 
 

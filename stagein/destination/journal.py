@@ -8,12 +8,23 @@ where the destination has none.
 import errno
 import json
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from stagein.destination import work
-from stagein.destination.durable import flush, flush_all, flush_file_system, write_atomically
+from stagein.destination.durable import (
+    MOST_SINGLE_FLUSHES,
+    flush,
+    flush_all,
+    flush_file_system,
+    free_each,
+    write_atomically,
+)
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
 from stagein.errors import NotReady
 from stagein.tree import is_folder, walk
@@ -67,24 +78,62 @@ def _carry_out(destination: Destination, trees: Sequence[Path]) -> None:
     if not all(tree.is_dir() for tree in trees):
         raise DamagedState(destination.work)
     _clear_the_way(destination)
-    root = destination.root
-    merged = {""}  # the folders that were there already
+    root, merged = destination.root, {""}
+    is_on_a_disk = hasattr(os, "O_PATH") and os.major(root.stat().st_dev) != 0
     for tree in trees:
-        for path, child in walk(tree, descend=merged.__contains__):
-            if child.is_dir(follow_symlinks=False) and is_folder(f"{root}/{path}"):
-                merged.add(path)
-            else:
-                os.rename(child.path, f"{root}/{path}")
+        replace = partial(_replace, str(tree), str(root), is_on_a_disk)
+        free_each(replace, _merge(tree, str(root), merged))
     flush_all((root / folder for folder in merged), on=root)
 
 
+def _merge(tree: Path, root: str, merged: set[str]) -> Iterator[str]:
+    """Renames what is new into place, and yields the files that meet an old one.
+
+    `merged` gets the folders that were there already, until they are too many to flush singly.
+    """
+    entered: deque[str] = deque(maxlen=1)
+    for path, child in walk(tree, descend=entered.__contains__):
+        target = f"{root}/{path}"
+        if not child.is_dir(follow_symlinks=False):
+            if os.access(target, os.F_OK, follow_symlinks=False):
+                yield path
+            else:
+                os.rename(child.path, target)
+        elif is_folder(target):
+            entered.append(path)
+            if len(merged) <= MOST_SINGLE_FLUSHES:
+                merged.add(path)
+        else:
+            os.rename(child.path, target)
+
+
+def _replace(tree: str, root: str, is_on_a_disk: bool, path: str) -> None:
+    """Holds the old file open, or the kernel would free it under the one lock of all renames.
+
+    Not on a network file system, which would keep an open file under another name.
+    """
+    target, held = f"{root}/{path}", None
+    if is_on_a_disk:
+        with suppress(OSError):
+            held = os.open(target, os.O_PATH | os.O_NOFOLLOW)
+    try:
+        os.rename(f"{tree}/{path}", target)
+    finally:
+        if held is not None:
+            os.close(held)
+
+
 def _clear_the_way(destination: Destination) -> None:
-    file = destination.clearing
+    file, root = destination.clearing, str(destination.root)
     if not file.exists():
         return
     with file.open() as lines:
-        for line in lines:
-            _clear(destination.root, *json.loads(line))
+        for action, steps in groupby(map(json.loads, lines), itemgetter(0)):
+            if action == "remove":
+                free_each(lambda step: _clear(root, *step), steps)
+            else:
+                for step in steps:
+                    _clear(root, *step)
     if file.stat().st_size:
         flush_file_system(destination.root)
     # Its paths mean the old files, so it must be gone for good before a new one arrives.
@@ -92,16 +141,17 @@ def _clear_the_way(destination: Destination) -> None:
     flush(file.parent)
 
 
-def _clear(root: Path, action: str, path: str, to: str = "") -> None:
+def _clear(root: str, action: str, path: str, to: str = "") -> None:
     with suppress(FileNotFoundError):
         if action == "remove":
-            os.unlink(root / path)
+            os.unlink(f"{root}/{path}")
         elif action == "move":
-            (root / to).parent.mkdir(parents=True, exist_ok=True)
-            os.rename(root / path, root / to)
+            if not os.path.isdir(folder := os.path.dirname(f"{root}/{to}")):
+                os.makedirs(folder, exist_ok=True)
+            os.rename(f"{root}/{path}", f"{root}/{to}")
         else:
             try:
-                os.rmdir(root / path)
+                os.rmdir(f"{root}/{path}")
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
                     raise

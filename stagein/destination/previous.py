@@ -5,13 +5,12 @@ only those of its files that have left the real one. They get there by the journ
 """
 
 import logging
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from stagein.destination.access import Access
 from stagein.destination.disk_space import bytes_under, free_bytes
-from stagein.destination.durable import link_or_copy
+from stagein.destination.durable import link_or_copy, remove_tree
 from stagein.destination.journal import Clearing
 from stagein.destination.layout import Destination
 from stagein.destination.ownership import Ownership
@@ -35,7 +34,7 @@ def drop_previous(destination: Destination) -> None:
     """Deletes the kept version, if there is one. The caller holds the lock."""
     if is_folder(destination.previous):
         Destination(destination.previous).receipt.unlink(missing_ok=True)
-        shutil.rmtree(destination.previous)
+        remove_tree(destination.previous)
 
 
 def make_room(destination: Destination, missing: int) -> None:
@@ -65,7 +64,8 @@ class Keeper:
         """
         if lstat(previous := self._destination.previous):
             Access(self._destination.root).require_folder(f"{STATE_FOLDER}/{previous.name}")
-            self._move(previous, staged.root.with_name(previous.name))  # deleted with the work
+            deleted_with_the_work = staged.root.with_name(previous.name)
+            self._clear(("move", self._inner(previous), self._inner(deleted_with_the_work)))
         self._folder, self._is_update = None, True
         if last and (why := read_marks(self._destination).get(".")):
             _log.warning("Version %s is not kept, since it is not whole: %s.", last.version, why)
@@ -82,7 +82,7 @@ class Keeper:
             return False
         if not (self._is_update or (owner.record.header.role == "spare" and self._is_free(path))):
             return False
-        self._move(self._destination.root / path, self._folder / path)
+        self._clear(("move", path, f"{self._inner(self._folder)}/{path}"))
         return True
 
     def add_state(self) -> None:
@@ -98,6 +98,5 @@ class Keeper:
         above = (folder / parent for parent in Path(path).parents)
         return not lstat(folder / path) and all(is_folder(p) or not lstat(p) for p in above)
 
-    def _move(self, path: Path, to: Path) -> None:
-        root = self._destination.root
-        self._clear(("move", str(path.relative_to(root)), str(to.relative_to(root))))
+    def _inner(self, path: Path) -> str:
+        return str(path).removeprefix(str(self._destination.root)).lstrip("/")

@@ -1,17 +1,19 @@
 """Publishing: from verified work to a ready destination, all or nothing."""
 
 import logging
-import shutil
+import os
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from itertools import accumulate, chain, groupby
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from stagein.destination import journal, work
 from stagein.destination.collisions import Collisions
-from stagein.destination.durable import flush_tree
+from stagein.destination.durable import flush_tree, remove_tree
 from stagein.destination.first_part import only_adds
 from stagein.destination.history import Abandoned, difference, next_history
 from stagein.destination.hold import without_holders
@@ -24,14 +26,15 @@ from stagein.destination.receipt import (
     Origin,
     Receipt,
     added_indexes,
-    published_records,
     read_marks,
     read_receipt,
+    stream_records,
 )
-from stagein.destination.records import EntryList, Record, version_of
+from stagein.destination.records import EntryList, Record, read_records, version_from
 from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import bullets
 from stagein.model import FileEntry
+from stagein.spool import Spool, Subset, sorted_spool
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +59,26 @@ class Published(NamedTuple):
     displaced: Sequence[str] = ()
 
 
+class _Contents:
+    """What one pass over a version's records tells: there may be millions."""
+
+    def __init__(self, version: Version, root: Path) -> None:
+        kept, fresh, incoming = array("I"), array("I"), array("I")
+        self.files = self.size = 0
+        total = int(version.derived.header.digest, 16)
+        for at, record in enumerate(version.records):
+            header, is_kept = record.header, record.root == root
+            (kept if is_kept else fresh).append(at)
+            if not is_kept or header.role == "spare":
+                incoming.append(at)
+            self.files += header.files
+            self.size += header.size
+            total += int(header.digest, 16)
+        self.digest = version_from(total)
+        self.kept, self.fresh = Subset(version.records, kept), Subset(version.records, fresh)
+        self.incoming = Subset(version.records, incoming)  # those that the last version lacks
+
+
 def publish(
     destination: Destination,
     lease: Lease,
@@ -73,30 +96,28 @@ def publish(
     Jobs that hold the destination are waited for, unless this only adds the rest to a first part.
     A rollback gives the version that it has `left`.
     """
-    kept = [record for record in version.records if record.root == destination.root]
-    fresh = [record for record in version.records if record.root != destination.root]
-    last, digest = read_receipt(destination), version_of([*version.records, version.derived])
-    old = published_records(destination, last)
+    contents, last = _Contents(version, destination.root), read_receipt(destination)
+    fresh, digest, old = contents.fresh, contents.digest, _old_records(destination, last)
     mutable, indexes = version.origin.mutable, added_indexes(destination)
     was_mutable = last.origin.mutable if last else ()
-    kept_offsets = {record.list_offset for record in kept}
     marks = read_marks(destination)
     staged = Destination(version.derived.root)
     staged.state.mkdir(exist_ok=True)
     pruned = left_over = 0
-    is_rest = not indexes and only_adds(last, old, version.origin, kept)
 
     with ExitStack() as stack:
-        owners = stack.enter_context(closing(Ownership(old, kept)))
+        owners = stack.enter_context(closing(Ownership(old, contents.kept)))
+        going = Subset.where(old, lambda record: not owners.keeps(record))
+        is_rest = not indexes and only_adds(last, version.origin, going)
         if not is_rest:
             undone = "it is not rolled back" if left else "the update is verified but not published"
             has_waited = stack.enter_context(without_holders(destination, undone, wait, digest))
             if has_waited and not all(
                 is_intact(record, {}, mutable if left else ())
-                for record in [*fresh, version.derived]
+                for record in chain(fresh, [version.derived])
             ):
                 raise work.missing_work(destination)
-        trees = [*work.keep_only(destination, [*fresh, *version.spare]), staged.root]
+        trees = [*work.keep_only(destination, chain(fresh, version.spare)), staged.root]
         with journal.clearing(destination) as clear, staged.records.open("wb") as out:
             keeper = Keeper(destination, owners, clear)
             if not last or last.version != digest:
@@ -114,15 +135,15 @@ def publish(
                 record.copy_to(out)
 
             leftovers = _Leftovers(destination, owners, keeper.clear)
-            for record in (record for record in old if record.list_offset not in kept_offsets):
+            for record, entries in owners.left_behind():
                 if record.header.role == "derived":
-                    leftovers.prune(record)  # a stale index would mislead a loader
+                    leftovers.prune(entries)  # a stale index would mislead a loader
                 elif record.header.item in unselected:
-                    leftovers.remember(record, marks, mutable, out)
+                    leftovers.remember(record, entries, marks, mutable, out)
                 elif prune:
-                    pruned += leftovers.prune(record)
+                    pruned += leftovers.prune(entries)
                 else:
-                    left_over += leftovers.remember(record, marks, mutable, out)
+                    left_over += leftovers.remember(record, entries, marks, mutable, out)
             leftovers.prune_folders()
 
             _carry_marks_over(marks, owners, staged, clear)
@@ -131,25 +152,32 @@ def publish(
             origin=version.origin,
             version=digest,
             published_at=int(time.time()),
-            files=sum(record.header.files for record in version.records),
-            size=sum(record.header.size for record in version.records),
+            files=contents.files,
+            size=contents.size,
             shards=version.shards,
             samples=version.samples,
             warnings=version.warnings,
             records_bytes=staged.records.stat().st_size,
         )
         staged.receipt.write_bytes(receipt.encode())
-        outgoing = [r for r in old if r.header.role == "data" and r.list_offset not in kept_offsets]
-        incoming = [*fresh, *(record for record in kept if record.header.role == "spare")]
-        change = difference(outgoing, incoming, owners)
+        outgoing = Subset.where(going, lambda record: record.header.role == "data")
+        change = difference(outgoing, contents.incoming, owners)
         staged.history.write_bytes(next_history(destination, receipt, change, left))
         keeper.add_state()
         flush_tree(staged.root.parent)
         lease.renew()
         if not is_rest:
-            shutil.rmtree(destination.first, ignore_errors=True)
+            remove_tree(destination.first, ignore_errors=True)
         journal.commit(destination, trees, work.folders_for(destination, unselected))
     return Published(receipt, pruned, left_over, displaced)
+
+
+def _old_records(destination: Destination, last: Receipt | None) -> Sequence[Record]:
+    """Those of what is published, even if its receipt is gone."""
+    if last:
+        return Spool(stream_records(destination, last))
+    file = destination.records
+    return Spool(read_records(file, destination.root) if file.is_file() else ())
 
 
 def _carry_marks_over(
@@ -173,49 +201,60 @@ def _drop_stale_indexes(paths: Sequence[str], clear: journal.Clearing) -> None:
 
 
 class _Leftovers:
-    """Files of earlier versions that the next does not name: pruned, or remembered for later."""
+    """Files of earlier versions that the next does not name: pruned, or remembered for later.
+
+    One that someone has changed since is theirs now, and neither.
+    """
 
     def __init__(
         self, destination: Destination, owners: Ownership, clear: journal.Clearing
     ) -> None:
-        self._owners, self._clear, self._scratch = owners, clear, destination.work
-        self._emptied: set[str] = set()
+        self._destination, self._owners, self._clear = destination, owners, clear
+        self._emptied, self._last_emptied = Spool[str](), ""
 
-    def prune(self, record: Record) -> int:
+    def prune(self, entries: Iterable[FileEntry]) -> int:
         """Returns the number of files that will be removed."""
         count = 0
-        for entry in self._still_ours(record):
-            if entry.kind == "folder":
-                self._emptied.add(entry.path)
-            else:
+        for entry in unmodified(self._destination.root, entries):
+            folder = entry.path
+            if entry.kind != "folder":
                 self._clear(("remove", entry.path))
+                folder = entry.path.rpartition("/")[0]
                 count += 1
-            self._emptied.update(map(str, PurePosixPath(entry.path).parents[:-1]))
+            if folder and folder != self._last_emptied:
+                self._emptied.extend(accumulate(folder.split("/"), os.path.join))
+                self._last_emptied = folder
         return count
 
     def prune_folders(self) -> None:
-        for folder in sorted(self._emptied, reverse=True):
+        for folder, _ in groupby(reversed(sorted_spool(self._emptied))):
             if not self._is_taken(folder):
                 self._clear(("rmdir", folder))
 
     def remember(
-        self, record: Record, marks: Mapping[str, str], mutable: Sequence[str], out: IO[bytes]
+        self,
+        record: Record,
+        entries: Iterable[FileEntry],
+        marks: Mapping[str, str],
+        mutable: Sequence[str],
+        out: IO[bytes],
     ) -> int:
         """Writes what is left of it as a spare record. Returns the number of its files."""
-        with closing(EntryList(self._scratch, self._still_ours(record))) as entries:
-            files = sum(entry.kind != "folder" for entry in entries.entries())
-            if files and is_intact(record, marks, mutable) and not self._has_lost_paths(record):
+        untaken = 0
+
+        def counted() -> Iterator[FileEntry]:
+            nonlocal untaken
+            for entry in entries:
+                untaken += entry.kind != "folder"
+                yield entry
+
+        with closing(EntryList(self._destination.work, unmodified(record.root, counted()))) as ours:
+            files = sum(entry.kind != "folder" for entry in ours.entries())
+            if files and untaken == record.header.files and is_intact(record, marks, mutable):
                 record.with_role("spare").copy_to(out)  # whole, so it can be a cache hit again
             elif files:
-                entries.write_record(record.header._replace(identity="", role="spare"), out)
+                ours.write_record(record.header._replace(identity="", role="spare"), out)
         return files
-
-    def _still_ours(self, record: Record) -> Iterator[FileEntry]:
-        """Leaves out a file that someone has changed since, which is theirs now."""
-        return unmodified(record.root, (e for e in record.entries() if not self._is_taken(e.path)))
-
-    def _has_lost_paths(self, record: Record) -> bool:
-        return any(e.kind != "folder" and self._is_taken(e.path) for e in record.entries())
 
     def _is_taken(self, path: str) -> bool:
         """Whether the next version has this path."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,7 +99,7 @@ class _KeptVersion:
         self._receipt, self._owners = receipt, owners
         self._published = {_key(record): record for record in published}
         self._marks = {place.root: read_marks(place) for place in (destination, self._kept)}
-        self._has_no_link = cache(has_no_link)
+        self._has_no_link = lru_cache(maxsize=1024)(has_no_link)
         self._problems: list[Problem] = []
 
     def assemble(self) -> Version:

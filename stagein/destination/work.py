@@ -2,23 +2,30 @@
 
 import os
 import secrets
-import shutil
 import threading
-from collections import Counter
-from collections.abc import Collection, Iterable
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import accumulate
 from pathlib import Path
 
-from stagein.destination.durable import flush, flush_tree, make_folders, remove_temporaries
+from stagein.destination.durable import (
+    flush,
+    flush_tree,
+    make_folders,
+    remove_temporaries,
+    remove_tree,
+)
 from stagein.destination.layout import FORMAT, DamagedState, Destination
 from stagein.destination.records import EntryList, Record, RecordHeader, read_records
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
-from stagein.tree import files_under
+from stagein.tree import walk
 
 _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
+_REMEMBERED_FOLDERS = 10_000
 _DATA, _NOTES, _RECORDS, _PIECES = "data", "notes", "records.jsonl", "pieces"
 
 
@@ -43,6 +50,8 @@ class Attempt:
         if (folder := path.rpartition("/")[0]) not in self._folders:
             for part in accumulate(folder.split("/"), os.path.join):
                 (self.data / part).mkdir(exist_ok=True)
+            if len(self._folders) > _REMEMBERED_FOLDERS:
+                self._folders = set()
             self._folders.add(folder)
         return f"{self.data}/{path}"
 
@@ -56,7 +65,7 @@ class Attempt:
             self.record(header, entries)
 
     def empty(self) -> None:
-        shutil.rmtree(self.data)
+        remove_tree(self.data)
         self.data.mkdir()
 
     def seal(self) -> list[Record]:
@@ -77,7 +86,7 @@ class Attempt:
         with suppress(OSError):
             self._records.close()
         if not self.resumable:
-            shutil.rmtree(self.folder, ignore_errors=True)
+            remove_tree(self.folder, ignore_errors=True)
 
 
 def missing_work(destination: Destination) -> DestinationError:
@@ -102,8 +111,8 @@ def records_in(folder: Path) -> list[Record]:
     return []
 
 
-def finished_records(destination: Destination) -> list[Record]:
-    return [record for folder in finished_folders(destination) for record in records_in(folder)]
+def finished_records(destination: Destination) -> Iterator[Record]:
+    return (record for folder in finished_folders(destination) for record in records_in(folder))
 
 
 def partial_paths(destination: Destination, identity: str) -> tuple[Path, Path]:
@@ -128,12 +137,23 @@ def folders_of(finished: Iterable[Record], resumable: Iterable[str]) -> set[str]
 
 def folders_for(destination: Destination, items: Collection[str]) -> list[str]:
     """The work folders that hold nothing but these items, finished or not."""
-    held: dict[str, list[str]] = {}
-    for record in finished_records(destination) if items else ():
-        held.setdefault(record.root.parent.name, []).append(record.header.item)
-    for data in destination.work.glob(f"{_PARTIAL}*/{_DATA}") if items else ():
-        held[data.parent.name] = files_under(data)
-    return [name for name, paths in held.items() if paths and all(p in items for p in paths)]
+    if not items:
+        return []
+
+    def holds_only_those(paths: Iterator[str]) -> bool:
+        first = next(paths, None)
+        return first is not None and first in items and all(path in items for path in paths)
+
+    names = [
+        folder.name
+        for folder in finished_folders(destination)
+        if holds_only_those(record.header.item for record in records_in(folder))
+    ]
+    return names + [
+        data.parent.name
+        for data in destination.work.glob(f"{_PARTIAL}*/{_DATA}")
+        if holds_only_those(path for path, child in walk(data) if child.is_file())
+    ]
 
 
 def tidy(destination: Destination, spared: Collection[str]) -> None:
@@ -142,20 +162,22 @@ def tidy(destination: Destination, spared: Collection[str]) -> None:
     for child in destination.work.iterdir():
         if child.name not in spared and child.is_dir():
             # A lost cluster worker may still be writing here; the next run removes what it leaves.
-            shutil.rmtree(child, ignore_errors=True)
+            remove_tree(child, ignore_errors=True)
         elif child.name not in spared:
             child.unlink(missing_ok=True)
     remove_temporaries(destination.state)
 
 
-def keep_only(destination: Destination, wanted: Collection[Record]) -> list[Path]:
+def keep_only(destination: Destination, wanted: Iterable[Record]) -> list[Path]:
     """The trees that hold `wanted`, less the files of other items that were staged with them."""
     wanted_bytes = Counter[Path]()
+    wanted_offsets = defaultdict[Path, "array[int]"](lambda: array("q"))
     for record in wanted:
         wanted_bytes[record.root] += record.stored_bytes
+        wanted_offsets[record.root].append(record.list_offset)
     for tree, size in wanted_bytes.items():
         if size < (list_file := tree.with_name(_RECORDS)).stat().st_size:  # rarely
-            offsets = {record.list_offset for record in wanted if record.root == tree}
+            offsets = set(wanted_offsets[tree])
             for record in read_records(list_file, tree):
                 for entry in record.entries() if record.list_offset not in offsets else ():
                     remove_with_empty_parents(tree, entry.path)
