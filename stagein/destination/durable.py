@@ -22,7 +22,7 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 _START_WRITE_OUT = 2  # SYNC_FILE_RANGE_WRITE
 MOST_SINGLE_FLUSHES = 48
 _FREEING_THREADS = 32
-_FREED_IN_A_TURN = 128
+FREED_IN_A_TURN = 128
 _T = TypeVar("_T")
 _ADVICE = {
     errno.ENOSPC: "Make room and run the same command: finished work is kept.",
@@ -150,7 +150,7 @@ def free_each(free: Callable[[_T], object], values: Iterable[_T]) -> None:
         for value in batch:
             free(value)
 
-    batches = batched(values, _FREED_IN_A_TURN)
+    batches = batched(values, FREED_IN_A_TURN)
     turn(next(batches, []))
     with detached():
         for _ in parallel_map(turn, batches, _FREEING_THREADS, ahead=2 * _FREEING_THREADS):

@@ -16,10 +16,13 @@ from stagein import model
 model.PIECE_BYTES = 1 << 16
 sys.path.append(str(Path(__file__).with_name("small_pieces")))  # child processes inherit it
 
+from stagein.destination import durable
 from stagein.destination.durable import flush_file_system
 from tests.crash import victim
 from tests.crash.scenes import SCENES
 from tests.support.disks import mounted
+
+durable.FREED_IN_A_TURN = 2  # so that a few files are replaced and deleted by threads
 
 
 def every_change(scene, folder, stride):
