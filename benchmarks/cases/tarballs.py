@@ -2,12 +2,10 @@
 
 from dataclasses import replace
 
-from benchmarks.cases.growth import tenfold
-from benchmarks.checks import check_json
+from benchmarks.cases.growth import MOST_MEGABYTES, beside_find, tenfold
 from benchmarks.lab import Lab, program, warm
 from benchmarks.measure import measure
-from benchmarks.race import Race, Runner, memory_of, time_over
-from tests.support.command import STAGEIN
+from benchmarks.race import Race, memory_of, time_over
 
 MEMBERS = 200_000
 
@@ -42,18 +40,7 @@ def grow_members(lab: Lab) -> Race:
         name = f"stagein, {lab.inputs.scaled(count):,} members"
         stages.append(lab.sync(data, warm(data), name=name))
     small, large = stages
-
-    def is_staged() -> None:
-        measure(large.command, {}, lab.work, flush=True)
-
-    def look(name: str, command: list[object], **expected: object) -> Runner:
-        return Runner(name, command, is_staged, lambda out: check_json(out, **expected), {}, False)
-
-    idle = look("an idle sync", list(large.command), ok=True, staged=0, bytes_fetched=0)
-    check = look("check", [STAGEIN, "check", lab.dest, "--json"], ok=True, problems=[])
-    script = 'find "$0" -printf "%p %y %s %T@\\n" >/dev/null'
-    find = Runner("find -printf", ["sh", "-c", script, lab.dest], is_staged, writes=False)
-    figures = [memory_of(runner, at_most=400) for runner in (large, idle, check)]
-    figures += [time_over(find, runner, at_most=2) for runner in (idle, check)]
+    looks, figures = beside_find(lab, large)
+    figures = [memory_of(large, at_most=MOST_MEGABYTES), *figures]
     race = tenfold("Ten times the members of a tarball", small, large, figures)
-    return replace(race, runners=[small, large, idle, check, find])
+    return replace(race, runners=[small, large, *looks])
