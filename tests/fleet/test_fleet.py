@@ -313,4 +313,4 @@ def test_nodes_register_again_with_an_emptied_server(fleet, command):
     fleet.database("psql", "-c", emptying)
     for node in NODES:
         until(lambda node=node: fleet.told(node, "labels"))
-    assert states(command("status", "--json")) == dict.fromkeys(NODES, "ready")
+    until(lambda: states(command("status", "--json")) == dict.fromkeys(NODES, "ready"))

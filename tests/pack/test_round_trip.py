@@ -65,7 +65,7 @@ def test_any_tree_comes_back_the_same(stagein, tree, choices):
 @SEEDED
 @given(trees, st.data(), st.booleans())
 def test_any_cut_or_flipped_byte_is_caught(stagein, tree, choices, cut):
-    with packed(tree | {"z": b"never empty"}, choices.draw) as (_, out, dest):
+    with packed(tree | {"z": b"never empty"}, choices.draw) as (data, out, dest):
         files = json.loads((out / "manifest.json").read_text())["files"]
         name = choices.draw(st.sampled_from([name for name in files if files[name]["bytes"]]))
         content = bytearray((out / name).read_bytes())
@@ -73,6 +73,10 @@ def test_any_cut_or_flipped_byte_is_caught(stagein, tree, choices, cut):
         content[index] ^= 1
         (out / name).write_bytes(content[:index] if cut else content)
         result = stagein("sync", out, dest, "--no-prefect", expect=None)
+        has_twin = list(files.values()).count(files[name]) > 1
+        if has_twin and not result.code:  # the same bytes are fetched once, under another name
+            assert whole_tree(dest) == whole_tree(data)
+            return
         assert result.code in ((3, 4) if cut else (4,))
         assert name in result.stderr
         assert not tree_of(dest)

@@ -94,7 +94,7 @@ def test_a_full_disk_is_no_obstacle(source, disk):
         with contextlib.suppress(OSError), (disk / "filler").open("ab", buffering=0) as filler:
             while filler.write(bytes(size)):
                 os.fsync(filler.fileno())
-    assert os.statvfs(disk).f_bavail == 0
+    assert os.statvfs(disk).f_bavail <= 1  # ext4 may keep a block back for an extent
     assert package.remove(disk / "dest").bytes_freed >= MIB
     assert not (disk / "dest").exists()
 
