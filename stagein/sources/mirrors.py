@@ -3,10 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import TypeVar
 
+from stagein.disk_dict import DiskDict
 from stagein.errors import SourceChanged, SourceError, SourceUnavailable, bullets
 from stagein.model import SourceObject
 from stagein.sources.base import ObjectReader, Source
@@ -28,7 +30,7 @@ class Mirrors(Source):
         self._mirrors = mirrors
         self._demoted_until: dict[Source, float] = {}
         self._warned: dict[Source, SourceError] = {}
-        self._found_at: dict[str, Source] = {}
+        self._found_at = DiskDict[int]()  # the number of each name's mirror
 
     @property
     def leading_mirror(self) -> int:
@@ -46,7 +48,7 @@ class Mirrors(Source):
                 raise
             finally:
                 found.update(here)
-                self._found_at |= dict.fromkeys(here, mirror)
+                self._note_home(here, mirror)
 
         failures: Failures = []
         for _ in self._answers(ask, failures):
@@ -62,7 +64,7 @@ class Mirrors(Source):
         failures: Failures = []
         for mirror, listing in self._answers(lambda at: (at, at.list(folder, recursive)), failures):
             if listing:
-                self._found_at |= {stored.name: mirror for stored in listing}
+                self._note_home((stored.name for stored in listing), mirror)
                 return listing
             if listing is None:
                 empty = None  # the folder may be at the mirror that cannot list
@@ -70,12 +72,12 @@ class Mirrors(Source):
         return empty
 
     def open(self, stored: SourceObject) -> ObjectReader:
-        home = self._found_at.get(stored.name)
+        home = self._home_of(stored.name)
         order = sorted(self._in_order(), key=lambda at: (self._is_demoted(at), at is not home))
         return _FailoverReader(self, order, stored, home)
 
     def switch_copy(self, name: str) -> SourceObject | None:
-        home = self._found_at.get(name, self._mirrors[0])
+        home = self._home_of(name) or self._mirrors[0]
         for mirror in self._mirrors[self._mirrors.index(home) + 1 :]:
             try:
                 found = mirror.stat([name]).get(name)
@@ -84,7 +86,7 @@ class Mirrors(Source):
                 continue
             if found:
                 log.warning("%s is damaged at %s. Trying %s.", name, home.url, mirror.url)
-                self._found_at[name] = mirror
+                self._note_home([name], mirror)
                 return found
         return None
 
@@ -97,6 +99,13 @@ class Mirrors(Source):
             self._demoted_until[mirror] = time.monotonic() + DEMOTION_SECONDS
         if not isinstance(error, Missing) and self._warned.setdefault(mirror, error) is error:
             log.warning("A mirror failed: %s", error)
+
+    def _note_home(self, names: Iterable[str], mirror: Source) -> None:
+        self._found_at.update(zip(names, repeat(self._mirrors.index(mirror))))
+
+    def _home_of(self, name: str) -> Source | None:
+        number = self._found_at.get(name)
+        return None if number is None else self._mirrors[number]
 
     def _answers(self, ask: Callable[[Source], T], failures: Failures) -> Iterator[T]:
         """The answer of each mirror that gives one. The others' errors are added to `failures`."""

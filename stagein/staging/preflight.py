@@ -2,12 +2,16 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import stat
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import NamedTuple
 
+from stagein.destination.access import Access
 from stagein.destination.collisions import Collisions, in_the_way
 from stagein.destination.disk_space import DiskSpace, bytes_under, free_bytes
 from stagein.destination.durable import disk_errors, opened
@@ -70,11 +74,9 @@ class _Preflight:
             tarballs.extend(pair for pair in batch if isinstance(pair[1].item.sink, Untar))
             files = {t.item.path: (at, t) for at, t in batch if not isinstance(t.item.sink, Untar)}
             candidates.extend(self._worth_comparing(files, self._foresee(collisions, (), files)))
-        folders = self._folders_of(tarballs)
+        folders = self._folders_in_use(tarballs, collisions.access)
         indexes = self._foresee(collisions, folders, self._certain_indexes())
         self._blocked |= {path: None for path, is_foreign in indexes.items() if is_foreign}
-        for path in self._outgoing():
-            collisions.access.require_removable(path)
         with suppress(FileNotFoundError), opened(self._destination.hold, os.O_RDWR):
             pass
 
@@ -118,25 +120,37 @@ class _Preflight:
         if self._options.overwrite:
             yield f"{STATE_FOLDER}/displaced"
 
-    def _folders_of(self, tarballs: Sequence[tuple[int, Pending]]) -> Iterator[str]:
-        """Those that their files will be renamed into. A tarball is taken to keep those it had."""
+    def _folders_in_use(
+        self, tarballs: Sequence[tuple[int, Pending]], access: Access
+    ) -> Iterator[str]:
+        """Those that tarballs' files will be renamed into. One is taken to keep those it had.
+
+        In the same pass, it raises for an outgoing file that cannot be removed.
+        """
         sinks = (todo.item.sink for _, todo in tarballs)
         yield from (top_folder(sink) for sink in sinks if isinstance(sink, Untar))
-        paths = Keys(todo.item.path for _, todo in tarballs)
-        for record in self._plan.published if paths else ():
-            if record.header.role == "data" and record.header.item in paths:
-                yield from (folder_of(entry.path) for entry in record.entries())
+        outgoing = self._outgoing(Keys(todo.item.path for _, todo in tarballs))
+        for (folder, is_unpacked), files in groupby(outgoing, itemgetter(0, 1)):
+            if is_unpacked:
+                yield folder
+            found = lstat(self._root / folder)
+            is_sticky = found and found.st_mode & stat.S_ISVTX  # only then do its files differ
+            for *_, path in files if is_sticky else islice(files, 1):
+                access.require_removable(path)
 
-    def _outgoing(self) -> Iterator[str]:
-        """The published files that will be replaced or pruned."""
-        yield f"{STATE_FOLDER}/{self._destination.receipt.name}"
+    def _outgoing(self, tarballs: Set[str]) -> Iterator[tuple[str, bool, str]]:
+        """Each file to be replaced or pruned: its folder, if it is of `tarballs`, and its path."""
+        yield STATE_FOLDER, False, f"{STATE_FOLDER}/{self._destination.receipt.name}"
         plan = self._plan
         pending = Keys(todo.item.path for todo in (plan.pending if plan.published else ()))
         for record in plan.published:
             item, role = record.header.item, record.header.role
+            is_replaced = role == "data" and item in pending
             is_pruned = self._options.prune and (role == "spare" or plan.drops(item))
-            if role == "derived" or (role == "data" and item in pending) or is_pruned:
-                yield from (entry.path for entry in record.entries())
+            if role == "derived" or is_replaced or is_pruned:
+                is_unpacked = is_replaced and item in tarballs
+                for entry in record.entries():
+                    yield entry.path.rpartition("/")[0], is_unpacked, entry.path
 
     def _certain_indexes(self) -> list[str]:
         """The indexes that will be written, unless an equal one could be here with its shards."""
