@@ -86,17 +86,28 @@ class Plan:
             return ((todo.item, todo) for todo in self.pending)
         return _paired(self.manifest.items, self.pending, attrgetter("item.identity"))
 
-    @cached_property
+    @property
     def bytes_to_fetch(self) -> int:
-        return sum(todo.bytes_to_fetch for todo in self.pending)
+        return self._totals[0]
+
+    @property
+    def disk_needed(self) -> int:
+        return self._totals[1]
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether a pending item is to be copied from another."""
+        return self._totals[2]
 
     @cached_property
-    def disk_needed(self) -> int:
-        return sum(
-            (todo.unpacked_bytes or disk_estimate(todo.item)) - todo.resumed_bytes
-            for todo in self.pending
-            if not todo.adoptable and not todo.refusal
-        )
+    def _totals(self) -> tuple[int, int, bool]:
+        fetched, disk, has_repeats = 0, 0, False
+        for todo in self.pending:
+            fetched += todo.bytes_to_fetch
+            has_repeats |= todo.same_as is not None
+            if not todo.adoptable and not todo.refusal:
+                disk += (todo.unpacked_bytes or disk_estimate(todo.item)) - todo.resumed_bytes
+        return fetched, disk, has_repeats
 
 
 def _paired(

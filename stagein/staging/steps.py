@@ -66,7 +66,8 @@ def steps_of(job: Job, plan: Plan) -> Sequence[Step]:
 
 def _groups(plan: Plan) -> Iterator[list[_Member]]:
     """Each item, followed by those that are copied from it."""
-    repeats = Keys(todo.same_as.identity if todo.same_as else None for todo in plan.pending)
+    pending = plan.pending if plan.has_repeats else ()
+    repeats = Keys(todo.same_as.identity if todo.same_as else None for todo in pending)
     position = -1
     for item, todo in plan.with_pending():
         position += todo is not None

@@ -335,7 +335,8 @@ class SyncRun:
 
     def _tidy_work_area(self) -> None:
         destination, plan = self.job.destination, self.plan
-        resumable = (todo.item.identity for todo in plan.pending if todo.resumed_bytes)
+        pending = plan.pending if destination.work.exists() else ()
+        resumable = (todo.item.identity for todo in pending if todo.resumed_bytes)
         finished = (record for record in plan.present if record.root != destination.root)
         unselected = work.folders_for(destination, plan.unselected)
         work.tidy(destination, work.folders_of(finished, resumable).union(unselected))
