@@ -1,45 +1,55 @@
 """A folder that `stagein index` has catalogued: its files.parquet is a list of checksums."""
 
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
 from stagein.errors import ManifestError
 from stagein.manifests import fields, lines
 from stagein.manifests.context import ReadContext, names_at
-from stagein.manifests.text import MAX_VALUES
+from stagein.manifests.text import require_room
 from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
 from stagein.sources import Source
+from stagein.spool import Spool, sorted_spool
 
 CATALOG = f"{STATE_FOLDER}/catalog/files.parquet"
 ADVICE = "`stagein index` writes it anew."
+_COLUMNS = ["path", "bytes", "sha256"]
+_ROWS_AT_ONCE = 4096
 
 
-def parse(content: bytes) -> list[Item]:
+def parse(content: bytes) -> Sequence[Item]:
     """Its files, and its links, which have no hash."""
     import pyarrow as pa  # slow to import
     import pyarrow.parquet as pq
 
     try:
         catalog = pq.ParquetFile(pa.BufferReader(content))
-        if catalog.metadata.num_rows > MAX_VALUES:
-            raise ManifestError(f"it names over {MAX_VALUES:,} files")
-        rows = catalog.read(["path", "bytes", "sha256"], use_threads=False).to_pylist()
+        require_room(entries=catalog.metadata.num_rows)
+        batches = catalog.iter_batches(_ROWS_AT_ONCE, columns=_COLUMNS, use_threads=False)
+        rows = (row for batch in batches for row in batch.to_pylist())
+        items = sorted_spool(_items(rows), attrgetter("path"))
     except (pa.ArrowException, OSError):
         raise ManifestError("it is no sound Parquet file") from None
-    items = []
+    fields.require_distinct(item.path for item in items)
+    return items
+
+
+def _items(rows: Iterator[dict[str, Any]]) -> Iterator[Item]:
     for number, row in enumerate(rows, 1):
         where = f"row {number}"
         stored = SourceObject(path := fields.path(row.get("path"), where))
         if row.get("sha256") is not None:
             digests = (("sha256", fields.digest(row["sha256"], f"{where}: sha256")),)
             stored = SourceObject(path, fields.count(row.get("bytes"), f"{where}: bytes"), digests)
-        items.append(Item(path, (stored,)))
-    fields.require_distinct(item.path for item in items)
-    return sorted(items, key=lambda item: item.path)
+        yield Item(path, (stored,)).identified()
 
 
-def read(items: list[Item], source: Source, context: ReadContext) -> Manifest:
+def read(items: Sequence[Item], source: Source, context: ReadContext) -> Manifest:
     """A link is staged as the file that it leads to, if it leads to one."""
     leads_to_file = names_at(source, [item.path for item in items if not item.is_hashed])
-    items = [item for item in items if item.is_hashed or item.path in leads_to_file]
+    items = Spool(item for item in items if item.is_hashed or item.path in leads_to_file)
     if not items:
         raise ManifestError("it names no files")
     created = lines.created_of(items)
-    return Manifest("checksums", context.host, created, tuple(items), context.data_urls)
+    return Manifest("checksums", context.host, created, items, context.data_urls)

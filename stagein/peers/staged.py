@@ -1,6 +1,7 @@
 """A staged folder as a manifest: an item for each record, with the identity that it had."""
 
 import json
+from collections.abc import Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ from stagein.runtime.retry import retry
 from stagein.sources import ReadPolicy, redact
 from stagein.sources.failures import TransientError
 from stagein.sources.retry import retrying
+from stagein.spool import Spool
 
 _AT_PEER = "@peer"
 
@@ -44,7 +46,7 @@ class StagedManifest(Manifest):
     """A manifest whose data lies in staged folders, or that is made from one."""
 
     folders: tuple[str, ...]
-    offered: frozenset[str]  # the identities that they have, or are fetching
+    offered: Set[str]  # the identities that they have, or are fetching
     digest: str  # of the origin's manifest, which these items may no longer give
     receipt: Receipt | None = None  # of the folder that is SOURCE; then there is no origin
 
@@ -54,7 +56,7 @@ class Holding(NamedTuple):
 
     receipt: Receipt | None
     problems: list[str]
-    items: list[StagedItem]
+    items: Sequence[StagedItem]
     coming: list[str]  # the identities that a sync there is fetching
     folder: str | None  # its `folder_id`
 
@@ -71,7 +73,7 @@ def read_holding(url: str, policy: ReadPolicy) -> Holding:
     def read() -> Holding:
         with closing(open_peer(url, policy)) as peer, peer.lines("inventory") as lines:
             state = json.loads(next(lines))
-            items = [_item(url, *summary) for line in lines for summary in json.loads(line)]
+            items = Spool(_item(url, *summary) for line in lines for summary in json.loads(line))
         receipt = state["receipt"] and receipt_of(state["receipt"])
         return Holding(receipt, state["problems"], items, state["coming"], state.get("folder"))
 

@@ -27,7 +27,7 @@ from stagein.sources import ReadPolicy, redact
 from stagein.sources.failures import Denied
 from stagein.sources.redaction import host_label
 from stagein.sources.urls import LOCAL, protocol_of
-from stagein.spool import Spool
+from stagein.spool import Index, Keys, Spool
 from stagein.staging.job import SyncOptions, source_url
 from stagein.staging.proofs import UNPROVEN
 
@@ -154,7 +154,7 @@ def _copy_of(
             f"{shown} is not ready, so it cannot be copied. Run `stagein sync` on it first."
             + bullets(holding.problems)
         )
-    origin, items = receipt.origin, tuple(holding.items)
+    origin, items = receipt.origin, holding.items
     if origin.part:
         raise SourceError(
             f"{shown} holds only a part, staged with {origin.part.flags}. {_AS_MIRROR}"
@@ -164,7 +164,7 @@ def _copy_of(
         *(origin.kind, origin.host, origin.created, items, (url,)),
         samples=receipt.samples if receipt.shards else None,
         folders=(url, *mirrors),
-        offered=frozenset(item.identity for item in items),
+        offered=Keys(item.identity for item in items),
         digest=origin.manifest_digest,
         receipt=receipt,
     )
@@ -183,8 +183,8 @@ def _require_usable(
     needs_manifest = origin.kind in STATED_KINDS or (has_indexes and protocol_of(url) != LOCAL)
     if (_part(options) or options.first) and needs_manifest:
         raise UsageError(f"A part of {shown} needs indexes of its own. {_AS_MIRROR}")
-    unproven = [item.path for item in items if item.header.verified_by.startswith(UNPROVEN)]
-    if options.require_hashes and unproven:
+    asked = items if options.require_hashes else ()
+    if unproven := Spool(i.path for i in asked if i.header.verified_by.startswith(UNPROVEN)):
         raise DataError(
             f"No hash of its origin has proven these items of {shown}, and --require-hashes "
             f"refuses those:{bullets(unproven)}"
@@ -194,30 +194,30 @@ def _require_usable(
 def _with_mirrors(
     manifest: Manifest, folders: Mapping[str, Holding | None], options: SyncOptions
 ) -> Manifest:
-    digest, offered, copies = digest_of(manifest), set[str](), dict[str, StagedItem]()
+    digest, identities, same = digest_of(manifest), Spool[str](), list[Holding]()
     for url, holding in reversed([*folders.items()]):
         if not holding:
             continue
-        offered.update(holding.coming)
+        identities.extend(holding.coming)
         origin = holding.receipt and holding.receipt.origin
         if holding.problems:
             _log.warning("%s is not ready: %s", redact(url), holding.problems[0])
             continue
-        offered.update(item.identity for item in holding.items)
+        identities.extend(item.identity for item in holding.items)
         if origin and (origin.manifest_digest, origin.created) == (digest, manifest.created):
-            copies |= {item.path: item for item in holding.items}
+            same.insert(0, holding)
         if origin and origin.part and origin.part != _part(options):
             _log.warning("%s holds only a part, staged with %s.", redact(url), origin.part.flags)
 
+    offered = Keys(identities)
+    copies = Index(Spool(item for each in same for item in each.items), lambda item: item.path)
     items = Spool(_as_staged(item, copies.get(item.path)) for item in manifest.items)
     places = manifest.data_urls
     if any(item.identity not in offered for item in items):  # they may be there under their names
         places += tuple(url for url in folders if protocol_of(url) == LOCAL and url not in places)
     stated: dict[str, Any] = {each.name: getattr(manifest, each.name) for each in fields(manifest)}
     stated |= {"items": items, "data_urls": places}
-    return StagedManifest(
-        **stated, folders=tuple(folders), offered=frozenset(offered), digest=digest
-    )
+    return StagedManifest(**stated, folders=tuple(folders), offered=offered, digest=digest)
 
 
 def _as_staged(item: Item, copy: StagedItem | None) -> Item:
