@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,8 @@ from tests.fleet.sharing import TOKEN, SharingFleet, size_of
 from tests.support.command import STAGEIN
 from tests.support.trees import CHECKOUT, Generated
 
-RATE = 8_000_000  # of the origin and of each peer: at this, two cores carry sixteen nodes
-MEGABYTES, MDS_MEGABYTES = 500, 1300  # the shards are 500 MB when compressed
+RATE = 5_000_000  # of the origin and of each peer: at this, two cores carry sixteen nodes
+MEGABYTES, MDS_MEGABYTES = 400, 1100  # the shards are 400 MB when compressed
 REAL_NODES, STAND_INS, SIMULATED_NODES = 16, 200, 1000
 REAL_SIZE = 89_600_000_000  # of the data set that the transfer source is shaped after
 PATIENCE_SECONDS = 900
@@ -53,6 +54,7 @@ def start_server(lab: Lab) -> Fleet:
         program(name)
     fleet = Fleet(lab.work, None, lab)
     fleet.start_server()
+    fleet.niceness = 10  # the server and the origin stand for machines of their own
     return fleet
 
 
@@ -83,6 +85,15 @@ def check_nodes(fleet: Fleet, nodes: Sequence[str], dataset: str, generated: Gen
         check_tree(fleet.folder / node / dataset, generated.expected, ["index.json"])
 
 
+def cpu_seconds() -> float:
+    """Of this process and all that it has started."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
+
+
 def together(
     lab: Lab, sharing: SharingFleet, nodes: list[str], name: str, generated: Generated
 ) -> Iterator[Figure]:
@@ -103,9 +114,9 @@ def together(
     check_nodes(fleet, ["alone"], name, generated)
     yield figure(f"{name}, {size / 1e6:.0f} MB: one node", alone, "s")
 
-    psutil.cpu_percent()
+    used_before = cpu_seconds()
     began, seconds = sync(nodes)
-    busy = psutil.cpu_percent()
+    busy = 100 * (cpu_seconds() - used_before) / seconds / len(os.sched_getaffinity(0))
     check_nodes(fleet, nodes, name, generated)
     yield figure(f"{name}: all nodes", seconds, "s")
     yield figure(f"{name}: time of all over one", seconds / alone, "×", at_most=2)

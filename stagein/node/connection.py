@@ -206,10 +206,11 @@ class ServerConnection:
             self._client.force_state(run_id, state)
             del self._endings[run_id]
         if (asked := time.monotonic()) >= self._poll_at:
-            waiting = self._due_runs()
+            waiting, took = self._due_runs(), time.monotonic() - asked
             if not self._current and any(run.auto_scheduled for run in waiting):
                 self._refresh()  # it may have been paused or resumed just now
             pause = _ALERT_POLL_SECONDS if self._is_alert() else POLL_SECONDS
+            pause = pause_between_looks(0, took, pause, pause)  # longer if the server is busy
             self._waiting, self._poll_at = waiting, asked + pause - _TICK_SECONDS / 2
 
     def _refresh(self) -> None:

@@ -106,7 +106,7 @@ class Fleet:
         client = httpx.Client(base_url=f"{self.url}/api", auth=auth, timeout=60, trust_env=False)
         client.headers["Connection"] = "close"
         self._api = stack.enter_context(client)
-        self._processes = {}
+        self._processes, self.niceness = {}, 0
         stack.callback(self._stop_all)
 
     def start_server(self, on_sqlite=False):
@@ -231,9 +231,10 @@ class Fleet:
             **dict(more),
             "PREFECT_HOME": str(self.folder / f"{name}-home"),
         }
+        command = ["nice", "-n", str(self.niceness), STAGEIN, *arguments]
         with (self.folder / f"{name}.log").open("ab") as log:
             self._processes[name] = subprocess.Popen(
-                [STAGEIN, *arguments], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def _stop_all(self):
