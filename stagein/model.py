@@ -172,8 +172,9 @@ class Manifest:
     stated_version: tuple[str, str] | None = None  # with its check; see manifests/version.py
     listing: Sequence[SourceObject] = ()  # all that a folder held, whatever the items make of it
     piece_list: PieceListFile | None = None
-    # The size and sha256 of its file, if that alone says what the items are; see locate.py.
-    file_digest: tuple[int, str] | None = field(default=None, compare=False)
+    # The size and sha256 of its file, if that alone says what the items are; or else None and a
+    # sha256 of the items. A later sync knows it again by this; see staging/idle.py.
+    source_digest: tuple[int | None, str] | None = field(default=None, compare=False)
 
 
 class FileEntry(NamedTuple):

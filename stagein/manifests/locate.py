@@ -55,12 +55,12 @@ def load(
             manifest = found.read(context)
     is_first_place = (found.folder_url, found.name) == _first_place(url)
     if is_first_place and manifest.kind in ("transfer", "checksums") and not revision:
-        return replace(manifest, file_digest=found.file_digest)
+        return replace(manifest, source_digest=found.file_digest)
     return manifest
 
 
 def is_unchanged(url: str, policy: ReadPolicy, file_digest: FileDigest) -> bool:
-    """Whether `load` would read the very bytes that gave a manifest this `file_digest`."""
+    """Whether `load` would read the very bytes that gave a manifest this `source_digest`."""
     folder, name = _first_place(url)
     with closing(open_source([folder], policy)) as source, _noting_refusal([]):
         if (stored := source.stat([name]).get(name)) and stored.size == file_digest[0]:

@@ -1,13 +1,14 @@
-"""A sync that has nothing to do, told without reading the manifest item by item.
+"""A sync that has nothing to do, told without a plan.
 
-A sync that ends with all in place leaves a note: which bytes it read, with which options, and
+A sync that ends with all in place leaves a note: which source it read, with which options, and
 which receipt that gave. While those are the same, only the files can differ, which `check` sees.
+A manifest that is one file is known by its bytes, without being parsed; any other by its items.
 """
 
 import hashlib
 import json
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,10 +40,27 @@ class Idle(NamedTuple):
     unproven: int  # files
 
 
-def idle_state(job: Job) -> Idle | None:
-    """None if only a plan can tell what there is to do."""
+def with_source_digest(manifest: Manifest) -> Manifest:
+    """Gives a long manifest the digest of its items, if the source need not be asked about any."""
+    if manifest.source_digest or len(manifest.items) <= MOST_SINGLE_STEPS:
+        return manifest
+    facts = manifest.kind, manifest.host, manifest.created, manifest.wants_indexes
+    digest = hashlib.sha256(repr([*facts, manifest.fitted_indexes]).encode())
+    for item in manifest.items:
+        is_listed = all(part.is_listed and part.tag for part in item.objects)
+        if item.shard or not (item.is_hashed or is_listed):
+            return manifest
+        digest.update(item.identity.encode())
+    return replace(manifest, source_digest=(None, digest.hexdigest()))
+
+
+def idle_state(job: Job, manifest: Manifest | None = None) -> Idle | None:
+    """None if only a plan can tell. Ask before the source is read, and then with its manifest."""
     destination, options = job.destination, job.options
-    if options.force or not _read_note(job):
+    note = None if options.force else _read_note(job)
+    if not note or (note["bytes"] is None) == (manifest is None):
+        return None
+    if manifest and manifest.source_digest != (None, note["sha256"]):
         return None
     with ExitStack() as stack, disk_errors(destination.root), suppress(DamagedState):
         try:
@@ -52,12 +70,13 @@ def idle_state(job: Job) -> Idle | None:
         if destination.journal.exists() or destination.work.exists():
             return None
         current_progress().start("plan")
-        note, receipt = _read_note(job), read_receipt(destination)
-        if not (note and receipt and note["for"] == _digest_of(job, receipt)):
+        receipt = read_receipt(destination)
+        if not receipt or note["for"] != _digest_of(job, receipt) or note != _read_note(job):
             return None
         if options.expect is not None and not is_version(options.expect, receipt.version):
             return None
-        if not is_unchanged(job.source, options.read_policy(), (note["bytes"], note["sha256"])):
+        file_digest = note["bytes"], note["sha256"]
+        if not (manifest or is_unchanged(job.source, options.read_policy(), file_digest)):
             return None
         if not is_as_recorded(destination, receipt):
             return None
@@ -71,14 +90,14 @@ def is_worth_a_note(job: Job, plan: Plan) -> bool:
     is_long = len(plan.manifest.items) > MOST_SINGLE_STEPS
     # With --decompress a shard must be there even if it is mutable, which `check` does not ask.
     is_plain = not (plan.origin.is_first or job.options.decompress)
-    return is_long and is_plain and plan.manifest.file_digest is not None
+    return is_long and is_plain and plan.manifest.source_digest is not None
 
 
 def leave_note(job: Job, manifest: Manifest, idle: Idle) -> None:
     """For a destination that now holds all that the job asks for. The caller holds the lock."""
-    assert manifest.file_digest
+    assert manifest.source_digest
     note = {"for": _digest_of(job, idle.receipt), "items": idle.items, "unproven": idle.unproven}
-    note["bytes"], note["sha256"] = manifest.file_digest
+    note["bytes"], note["sha256"] = manifest.source_digest
     if note != _read_note(job):
         with suppress(OSError):  # it only saves time
             write_atomically(_note_file(job), encode_state(note))

@@ -82,8 +82,6 @@ class Plan:
         return _paired(self.manifest.items, self.present, attrgetter("header.identity"))
 
     def with_pending(self) -> Iterator[tuple[Item, Pending | None]]:
-        if len(self.pending) == len(self.manifest.items):  # spares a pass
-            return ((todo.item, todo) for todo in self.pending)
         return _paired(self.manifest.items, self.pending, attrgetter("item.identity"))
 
     @property

@@ -48,7 +48,7 @@ class Step:
 def steps_of(job: Job, plan: Plan) -> Sequence[Step]:
     """Largest first: one file's hash cannot be hurried, so it should start early.
 
-    A step keeps only the positions of its items in the plan.
+    Of many items, only the pending ones get steps. A step keeps just their positions in the plan.
     """
     scope = [plan.origin.host, plan.origin.created, job.options.node, str(job.destination.root)]
 
@@ -59,17 +59,19 @@ def steps_of(job: Job, plan: Plan) -> Sequence[Step]:
         step = Step(items, hashlib.sha256(facts.encode()).hexdigest(), missing)
         return step.with_pending(()), array("I", (at for _, todo, at in batch if todo))
 
-    batches = _batches(_groups(plan), len(plan.manifest.items) > MOST_SINGLE_STEPS)
+    are_many = len(plan.manifest.items) > MOST_SINGLE_STEPS
+    items = ((todo.item, todo) for todo in plan.pending) if are_many else plan.with_pending()
+    batches = _batches(_groups(plan, items), are_many)
     steps = sorted_spool(map(stored, batches), lambda pair: -pair[0].size)
     return Mapped(lambda pair: pair[0].with_pending(Subset(plan.pending, pair[1])), steps)
 
 
-def _groups(plan: Plan) -> Iterator[list[_Member]]:
+def _groups(plan: Plan, items: Iterable[tuple[Item, Pending | None]]) -> Iterator[list[_Member]]:
     """Each item, followed by those that are copied from it."""
     pending = plan.pending if plan.has_repeats else ()
     repeats = Keys(todo.same_as.identity if todo.same_as else None for todo in pending)
     position = -1
-    for item, todo in plan.with_pending():
+    for item, todo in items:
         position += todo is not None
         if not (todo and todo.same_as):
             group = [(item, todo, position)]

@@ -38,7 +38,7 @@ from stagein.staging.catalog import catalog
 from stagein.staging.changes import Change, fetches
 from stagein.staging.copied_version import copied_version
 from stagein.staging.first import first_part_of, first_then_rest, require_first_items
-from stagein.staging.idle import Idle, idle_state, is_worth_a_note, leave_note
+from stagein.staging.idle import Idle, idle_state, is_worth_a_note, leave_note, with_source_digest
 from stagein.staging.job import Job
 from stagein.staging.peering import Peering
 from stagein.staging.plan import Plan, by_identity, is_up_to_date
@@ -125,13 +125,9 @@ class SyncRun:
     def prepare(self) -> Sequence[Step]:
         """Locks, plans and reserves the disk. Raises what is known before the first byte."""
         self._resources.close()  # of an earlier try
-        if (idle := _idle_result(self.job)) and (receipt := idle.receipt):
-            origin, self.is_up_to_date = receipt.origin, True
-            nothing = Manifest(origin.kind, origin.host, origin.created, (), ())
-            self.plan = Plan(nothing, origin, frozenset(), receipt, (), (), Spool())
-            self._idle, self._records = replace(idle, flow_run_id=self._flow_run_id), ()
-            return ()
         self.lock_and_plan()
+        if self._idle:
+            return ()
         if not self.is_up_to_date:
             with self._guard("Cannot publish"):
                 self.plan = with_reuse(self.job, preflight(self.job, self.plan))
@@ -156,7 +152,11 @@ class SyncRun:
             with locked(destination), disk_errors("Cannot finish the last publish"):
                 journal.replay(destination)
         self.progress.start("plan")
+        if not manifest and self._is_idle(None):
+            return
         manifest = manifest or read_manifest(job)
+        if self._is_idle(manifest):
+            return
         self._space = DiskSpace(destination.work, job.options.min_free)
         self._inventory = Inventory(destination, job.options.mutable_globs)
         try:
@@ -283,6 +283,15 @@ class SyncRun:
         with self._lease.guard(), disk_errors(subject):
             yield
 
+    def _is_idle(self, manifest: Manifest | None) -> bool:
+        """If so, the run has its result, and a plan without items."""
+        if (idle := _idle_result(self.job, manifest)) and (receipt := idle.receipt):
+            origin, self.is_up_to_date = receipt.origin, True
+            nothing = Manifest(origin.kind, origin.host, origin.created, (), ())
+            self.plan = Plan(nothing, origin, frozenset(), receipt, (), (), Spool())
+            self._idle = replace(idle, flow_run_id=self._flow_run_id)
+        return self._idle is not None
+
     def _collect_records(self) -> Spool[str]:
         """Returns the paths of the items that have none."""
         finished, root = by_identity(self._inventory.finished()), self.job.destination.root
@@ -351,12 +360,12 @@ def read_manifest(job: Job) -> Manifest:
     manifest = read_source(job.source, job.options, destination=job.destination)
     named_items(manifest, job.options)  # so that a mistyped glob creates no destination
     require_first_items(manifest, job.options)
-    return manifest
+    return with_source_digest(manifest)
 
 
-def _idle_result(job: Job) -> SyncResult | None:
+def _idle_result(job: Job, manifest: Manifest | None = None) -> SyncResult | None:
     started = time.monotonic()
-    if not (idle := idle_state(job)):
+    if not (idle := idle_state(job, manifest)):
         return None
     seconds = time.monotonic() - started
     return SyncResult(

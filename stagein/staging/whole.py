@@ -76,7 +76,7 @@ def idle_plan(job: Job, plan: Plan, asked: Set[str]) -> Plan | None:
     chosen = Subset.where(items, lambda item: item.path in asked)
     kept = replace(
         plan,
-        manifest=replace(plan.manifest, items=chosen, file_digest=None),
+        manifest=replace(plan.manifest, items=chosen, source_digest=None),
         origin=origin,
         unselected=Keys(chain((i.path for i in items), (r.header.item for r in plan.published))),
         present=Subset.where(

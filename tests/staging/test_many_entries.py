@@ -10,7 +10,9 @@ import stagein as package
 from stagein import spool
 from stagein.manifests import kinds
 from stagein.staging import plan, preflight, reuse
+from stagein.staging.job import Job
 from stagein.staging.steps import MOST_SINGLE_STEPS
+from stagein.staging.sync import SyncRun
 from tests.support.handmade import Handmade
 from tests.support.trees import tree_of
 
@@ -92,6 +94,30 @@ def test_other_options_are_planned(many, sync, parses, dest):
     assert sync()["left_over"] == 1
     assert sync("--prune")["pruned"] == 1
     assert tree_of(dest) == many.expected
+
+
+def test_an_unchanged_folder_is_listed_but_not_planned(many, sync, dest):
+    def staged():
+        with mock.patch.object(plan, "select", wraps=plan.select) as select:
+            result = package.sync(many.folder, dest, no_prefect=True, no_manifest=True)
+        assert result.unproven == result.staged + result.cached == COUNT + 1
+        return result.staged, select.called
+
+    sync("--no-manifest")
+    assert staged() == (0, False)
+    (many.folder / "d1/1").chmod(0o755)
+    assert staged() == (1, True)
+    (many.folder / "d2/2").write_bytes(b"FILE 2")
+    assert staged() == (1, True)
+    (dest / "d0/0").unlink()
+    assert [staged(), staged()] == [(1, True), (0, False)]
+
+
+def test_an_update_puts_its_few_items_in_one_step(many, sync, dest):
+    sync()
+    many.file("d0/0", b"first").file("d2/299", b"last")
+    with SyncRun(Job(many.folder, dest)) as run:
+        assert [step.title for step in run.prepare()] == ["pull d0/0 and 1 more"]
 
 
 def test_a_rollback_is_not_taken_for_a_sync(many, sync, stagein, dest):
