@@ -5,8 +5,40 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 Stamp = tuple[int, int, int] | None
+
+
+class Listed(NamedTuple):
+    """Stands for an `os.DirEntry`, which cannot be set aside on disk."""
+
+    path: str
+    file_type: int  # of the link itself, for a link
+
+    def is_dir(self, follow_symlinks: bool = True) -> bool:
+        is_followed = follow_symlinks and self.is_symlink()
+        return os.path.isdir(self.path) if is_followed else self.file_type == stat.S_IFDIR
+
+    def is_file(self, follow_symlinks: bool = True) -> bool:
+        is_followed = follow_symlinks and self.is_symlink()
+        return os.path.isfile(self.path) if is_followed else self.file_type == stat.S_IFREG
+
+    def is_symlink(self) -> bool:
+        return self.file_type == stat.S_IFLNK
+
+    def stat(self, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self.path, follow_symlinks=follow_symlinks)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+Child = os.DirEntry[str] | Listed
 
 
 def walk(
@@ -16,17 +48,17 @@ def walk(
     ordered: bool = False,
     follow_links: bool = False,
     guard: Callable[[str], AbstractContextManager[object]] = nullcontext,
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
+) -> Iterator[tuple[str, Child]]:
     """Yields all under `root` with its relative path, each folder before its content.
 
     `descend` is asked about a folder after it was yielded. Each folder is listed inside
-    `guard(folder)`, and as a stream unless `ordered` asks for byte order. A link back to a folder
-    above it is never followed.
+    `guard(folder)`, in flat memory, and in byte order if `ordered`. A link back to a folder above
+    it is never followed.
     """
 
-    def children_of(folder: str) -> Iterator[os.DirEntry[str]]:
+    def children_of(folder: str) -> Iterator[Child]:
         with guard(folder), os.scandir(folder) as listing:
-            yield from sorted(listing, key=lambda c: os.fsencode(c.name)) if ordered else listing
+            yield from _in_byte_order(listing) if ordered else listing
 
     stack = [("", children_of(str(root)))]
     while stack:
@@ -55,6 +87,18 @@ def bottom_up(
         else:
             yield path, False
     yield from ((folder, True) for folder in reversed(open_folders))
+
+
+def _in_byte_order(listing: Iterator[os.DirEntry[str]]) -> Iterator[Listed]:
+    from stagein.spool import sorted_spool  # `check` does not wait for it
+
+    def type_of(child: os.DirEntry[str]) -> int:
+        if child.is_file(follow_symlinks=False):
+            return stat.S_IFREG
+        return stat.S_IFLNK if child.is_symlink() else stat.S_IFDIR if child.is_dir() else 0
+
+    rows = sorted_spool((os.fsencode(child.path), type_of(child)) for child in listing)
+    return (Listed(os.fsdecode(path), file_type) for path, file_type in rows)
 
 
 def files_under(root: Path) -> list[str]:

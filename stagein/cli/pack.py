@@ -102,7 +102,7 @@ def _summary(result: PackResult) -> Iterator[str]:
 
 
 def _preview(result: PackResult) -> Iterator[str]:
-    for path, size in sorted(result.written.items()):
+    for path, size in result.written.sorted_items():
         yield f"write   {path} ({format_size(size)})"
     yield from (f"delete  {printable(path)}" for path in result.deletions.paths)
     yield (

@@ -1,22 +1,24 @@
 """`stagein manifest`: a transfer manifest for data where it lies. Nothing is copied."""
 
-import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from itertools import repeat, starmap
+from operator import itemgetter
 
 from stagein.describe.digests import hashes_of_each
 from stagein.describe.output import ManifestFile
 from stagein.describe.subject import subject_at
 from stagein.errors import ManifestError, UsageError
-from stagein.manifests import piece_list, text
+from stagein.manifests import piece_list
 from stagein.manifests.piece_list import is_list_of
 from stagein.model import Item, SourceObject
+from stagein.pack.document import Document, StreamedFiles, encoded, require_readable
 from stagein.pack.log import LogEntry, open_log
 from stagein.paths import matches, printable
 from stagein.progress import Tally, current_progress
 from stagein.sources import ReadPolicy, redact
+from stagein.spool import Spool, sorted_spool
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,22 @@ def describe(
     tally = Tally(progress)
     with open_log(file.url, "manifest") as log:
         if force:
-            log.keep_only([])
+            log.rewrite([])
         hashes = hashes_of_each(items, data_url, policy, log, tally)
         progress.start("look for changes")
         require_unchanged()
-        document = _document(items, lambda path: hashes[path].sha256, host, previous.get("created"))
+        document = _document(
+            items, (entry.sha256 for entry in hashes), host, previous.get("created")
+        )
         if listed := _piece_list(items, hashes):
             document[piece_list.KEY] = file.write_piece_list(listed)
-        if document != previous:  # the same data keeps its `created`, so nodes see nothing new
+        if not _is_same(
+            document, previous
+        ):  # the same data keeps its `created`, so nodes see nothing new
             document["created"] = datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S")
-            file.write(_as_text(document))
+            file.write(encoded(document))
             file.remove_piece_list(previous, unless_of=document)
-        log.keep_only(hashes)
+        log.rewrite(hashes)
     size = sum(item.size or 0 for item in items)
     elsewhere = None if file.path_in(data_url) == file.name else redact(data_url)
     return Description(
@@ -86,10 +92,9 @@ def _require_describable(items: Sequence[Item], source: str) -> None:
                 f"A manifest cannot name the object {printable(name)!r}, which is no plain path. "
                 "Rename it, or leave it out with --exclude."
             )
-    blank = _as_text(_document(items, lambda _: "0" * 64, source, "0" * 19))
+    blank = _document(items, repeat("0" * 64, len(items)), source, "0" * 19)
     try:
-        text.require_size(len(blank))
-        text.require_few_values(blank)
+        require_readable(blank, encoded(blank))
     except ManifestError as error:
         raise ManifestError(
             f"The manifest of {len(items):,} files would be too large: {error}. "
@@ -98,24 +103,27 @@ def _require_describable(items: Sequence[Item], source: str) -> None:
 
 
 def _document(
-    items: Sequence[Item], sha256_of: Callable[[str], str], host: str, created: object
-) -> dict[str, Any]:
-    files = {
-        item.path: {"bytes": item.size, "sha256": sha256_of(item.path)}
-        | ({"executable": True} if item.executable else {})
-        for item in items
-    }
+    items: Sequence[Item], sha256s: Iterable[str], host: str, created: object
+) -> Document:
+    def entry(item: Item, sha256: str) -> tuple[str, Document]:
+        runs = {"executable": True} if item.executable else {}
+        return item.path, {"bytes": item.size, "sha256": sha256} | runs
+
+    files = StreamedFiles(Spool(starmap(entry, zip(items, sha256s, strict=True))))
     return {"host": host, "created": created, "indexes": True, "files": files}
 
 
-def _piece_list(items: Sequence[Item], hashes: Mapping[str, LogEntry]) -> bytes:
-    def as_stated(item: Item) -> Item:
-        digests = (("sha256", hashes[item.path].sha256),)
-        return Item(item.path, (SourceObject(item.path, item.size, digests),))
+def _is_same(document: Document, previous: Document) -> bool:
+    files = previous.get("files")
+    if not isinstance(files, Mapping) or document | {"files": None} != previous | {"files": None}:
+        return False
+    by_name = itemgetter(0)
+    return sorted_spool(document["files"].items(), by_name) == sorted_spool(files.items(), by_name)
 
-    large = (item for item in items if hashes[item.path].pieces)
-    return piece_list.encode((as_stated(item), hashes[item.path].pieces) for item in large)
 
+def _piece_list(items: Sequence[Item], hashes: Sequence[LogEntry]) -> bytes:
+    def as_stated(item: Item, sha256: str) -> Item:
+        return Item(item.path, (SourceObject(item.path, item.size, (("sha256", sha256),)),))
 
-def _as_text(document: dict[str, Any]) -> str:
-    return f"{json.dumps(document, indent=1)}\n"
+    large = ((item, entry) for item, entry in zip(items, hashes, strict=True) if entry.pieces)
+    return piece_list.encode((as_stated(item, e.sha256), e.pieces) for item, e in large)

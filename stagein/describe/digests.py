@@ -9,7 +9,7 @@ from pathlib import Path
 from stagein.destination.disk_space import DiskSpace
 from stagein.errors import HashMismatch
 from stagein.hashing import PIECE_DIGESTS, Checksums
-from stagein.model import PIECE_BYTES, Item
+from stagein.model import PIECE_BYTES, SMALL_BYTES, Item
 from stagein.pack.log import LogEntry, PackLog
 from stagein.peers.feed import Feed
 from stagein.progress import Tally, current_progress
@@ -18,6 +18,7 @@ from stagein.runtime.retry import retry
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import ReadPolicy, open_source, redact, source_errors
 from stagein.sources.urls import LOCAL, protocol_of
+from stagein.spool import Spool, sorted_spool
 from stagein.transfer.context import TransferContext
 from stagein.transfer.digests import BadParts, StreamDigests
 from stagein.transfer.piece_reader import PieceReader
@@ -27,35 +28,39 @@ from stagein.transfer.window import Window
 
 def hashes_of_each(
     items: Sequence[Item], data_url: str, policy: ReadPolicy, log: PackLog, tally: Tally
-) -> dict[str, LogEntry]:
-    """By path. What `log` knows of an unchanged object is taken, and all else is added to it."""
-    stamps = {item.path: _stamp(item, data_url) for item in items}
+) -> Sequence[LogEntry]:
+    """In their order. What `log` knows of an unchanged object is taken; all else is added to it."""
 
-    def is_logged(item: Item) -> bool:
-        if not ((tag := item.objects[0].tag) and log.has(item.path, stamps[item.path], tag)):
+    def is_logged(item: Item, stamp: str) -> bool:
+        if not ((tag := item.objects[0].tag) and log.has(item.path, stamp, tag)):
             return False
-        return bool(log.objects[item.path].pieces) or (item.size or 0) <= PIECE_BYTES
+        return (item.size or 0) <= PIECE_BYTES or bool(log.objects[item.path].pieces)
 
-    unread = [item for item in items if not is_logged(item)]
-    unread.sort(key=lambda item: -(item.size or 0))  # one file's hash cannot be hurried
-    current_progress().start("read", sum(item.size or 0 for item in unread))
+    def rank(stamped: tuple[Item, str]) -> int:
+        """One file's hash cannot be hurried. Small ones keep their order, which is the disk's."""
+        return -size if (size := stamped[0].size or 0) > SMALL_BYTES else 0
+
+    stamped = ((item, _stamp(item, data_url)) for item in items)
+    unread = sorted_spool((each for each in stamped if not is_logged(*each)), rank)
+    current_progress().start("read", sum(item.size or 0 for item, _ in unread))
     source = open_source([data_url], replace(policy, on_bytes=tally.add))
     with closing(source), closing(Window()) as window:
         context = TransferContext(source, window, DiskSpace(Path()), raise_if_cancelled)
 
-        def add_to_log(item: Item) -> None:
+        def add_to_log(stamped: tuple[Item, str]) -> None:
+            item, stamp = stamped
             try:
                 sha256, pieces = retry(
                     lambda: _hashes(item, context), [0], lambda e: type(e) is BadParts
                 )
             except BadParts as fault:
                 raise HashMismatch(f"{fault} It is damaged there. Upload it again.") from None
-            stamp, tag = stamps[item.path], item.objects[0].tag or ""
+            tag = item.objects[0].tag or ""
             log.add([LogEntry(item.path, stamp, tag, sha256, pieces=pieces)])
 
         for _ in parallel_map(add_to_log, unread, io_threads(), ahead=1000):
             pass
-    return {item.path: log.objects[item.path] for item in items}
+    return Spool(log.objects[item.path] for item in items)
 
 
 def _stamp(item: Item, data_url: str) -> str:

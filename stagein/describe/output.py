@@ -9,6 +9,7 @@ from stagein.errors import DestinationError, ManifestError, UsageError
 from stagein.manifests import piece_list
 from stagein.manifests.context import ReadContext
 from stagein.manifests.found import read_document
+from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.pack.store import open_store
 from stagein.sources import ReadPolicy, absolute_url, join_url, open_source, redact, split_url
 from stagein.sources.urls import LOCAL, protocol_of
@@ -44,14 +45,14 @@ class ManifestFile:
         start, own = (f"{_canonical(url)}/" for url in (folder_url, self._folder_url))
         return own.removeprefix(start) + self.name if own.startswith(start) else None
 
-    def write(self, text: str) -> None:
-        self._publish(self.name, text.encode())
+    def write(self, content: SpooledBytes) -> None:
+        self._publish(self.name, content)
 
     def write_piece_list(self, content: bytes) -> dict[str, Any]:
         """Writes it beside the manifest, and returns what the manifest says of it."""
         entry = piece_list.manifest_entry(self.name, content)
-        if self._store.read(entry["name"]) != content:
-            self._publish(entry["name"], content)
+        if self._store.read(entry["name"]) != (spooled := SpooledBytes([content])):
+            self._publish(entry["name"], spooled)
         return entry
 
     def remove_piece_list(self, document: dict[str, Any], unless_of: dict[str, Any]) -> None:
@@ -61,7 +62,7 @@ class ManifestFile:
         if old and is_dropped and piece_list.is_list_of(self.name, old.stored.name):
             self._store.remove(old.stored.name)
 
-    def _publish(self, name: str, content: bytes) -> None:
+    def _publish(self, name: str, content: SpooledBytes) -> None:
         if folder := self._store.folder:
             with disk_errors(folder):
                 folder.mkdir(parents=True, exist_ok=True)

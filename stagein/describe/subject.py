@@ -1,6 +1,6 @@
 """What SOURCE gives to describe: the files of a folder, or those that a list or a pattern names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from stagein.paths import printable
 from stagein.sources import ReadPolicy, join_url, open_source, redact, split_url
 from stagein.sources.listed import ListedName
 from stagein.sources.urls import WEB, protocol_of
+from stagein.spool import Spool, batched
 
 # Given the folder of the data, tells which of its paths are to be described.
 WantedIn = Callable[[str], Callable[[str], bool]]
@@ -24,7 +25,7 @@ WantedIn = Callable[[str], Callable[[str], bool]]
 class Subject(NamedTuple):
     host: str
     data_url: str  # the folder in which each file lies under its path
-    items: list[Item]  # with their sizes and tags
+    items: Sequence[Item]  # with their sizes and tags
     require_unchanged: Callable[[], None]
 
 
@@ -36,7 +37,7 @@ def subject_at(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
         return _of_list(url, policy, wanted_in)
     [data_url] = folder.data_urls
     is_wanted = wanted_in(data_url)
-    items = [item for item in folder.items if is_wanted(item.objects[0].name)]
+    items = Spool(item for item in folder.items if is_wanted(item.objects[0].name))
     unchanged = partial(require_unchanged, url, policy, folder, is_wanted)
     return Subject(folder.host, data_url, items, unchanged)
 
@@ -56,7 +57,7 @@ def _of_list(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
         raise UsageError(f"{redact(url)} has a manifest already. Stage it with `stagein sync`.")
     data_url = _common_folder(listed)
     is_wanted = wanted_in(data_url)
-    stated = {item.path: item.objects[0].digests for item in listed.items if is_wanted(item.path)}
+    stated = Spool((i.path, i.objects[0].digests) for i in listed.items if is_wanted(i.path))
     items = _as_found(stated, data_url, policy)
 
     def unchanged() -> None:
@@ -67,18 +68,24 @@ def _of_list(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
     return Subject(listed.host, data_url, items, unchanged)
 
 
-def _as_found(stated: Mapping[str, Digests], data_url: str, policy: ReadPolicy) -> list[Item]:
+def _as_found(
+    stated: Iterable[tuple[str, Digests]], data_url: str, policy: ReadPolicy
+) -> Sequence[Item]:
+    items, missing = Spool[Item](), Spool[str]()
     with closing(open_source([data_url], policy)) as source:
-        found = source.stat(list(stated))
-    if missing := [printable(path) for path in stated if path not in found]:
+        for batch in batched(stated):
+            found = source.stat([path for path, _ in batch])
+            for path, digests in batch:
+                if stored := found.get(path):
+                    items.append(Item(path, (replace(stored, digests=digests or stored.digests),)))
+                else:
+                    missing.append(printable(path))
+    if missing:
         raise SourceError(
             f"These cannot be found at {source.url}. Upload them, or leave them out with "
             f"--exclude:{bullets(missing)}"
         )
-    return [
-        Item(path, (replace(found[path], digests=digests or found[path].digests),))
-        for path, digests in stated.items()
-    ]
+    return items
 
 
 def _common_folder(listed: Manifest) -> str:

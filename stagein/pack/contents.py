@@ -13,13 +13,13 @@ from stagein.destination.receipt import Origin, read_receipt
 from stagein.errors import DestinationError, UsageError, bullets
 from stagein.model import STATE_FOLDER
 from stagein.pack import omissions, tree
-from stagein.pack.entries import TreeEntries
 from stagein.pack.options import PackOptions
 from stagein.pack.staged import StagedFolder, StagedFolders
 from stagein.pack.tree import TreeEntry
 from stagein.paths import matches, printable
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.sources import source_errors
+from stagein.spool import Spool
 from stagein.tree import walk
 
 _EXCLUDED = "excluded"
@@ -40,9 +40,9 @@ class Contents:
     ) -> None:
         self.root, self._out, self._options = root, out, options
         self._staged = StagedFolders(resources, self._is_packed)
-        self._omitted: dict[str, list[str]] = defaultdict(list)  # by reason
+        self._omitted: dict[str, Spool[str]] = defaultdict(Spool)  # by reason
         self._idle_globs = set(options.exclude)
-        self.entries = TreeEntries(self._walk())
+        self.entries = Spool(self._walk())
         self.left_out = [path for reason in _REMEDIES for path in self._omitted[reason]]
         self.credentials = set(self._omitted[omissions.CREDENTIALS])
         for reason, remedy in _REMEDIES.items():

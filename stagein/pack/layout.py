@@ -3,22 +3,25 @@
 import hashlib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain, count, groupby
+from functools import cached_property, partial
+from itertools import chain, count, pairwise
 from pathlib import Path
 
 from stagein.archive.tar import END_MARKER
+from stagein.disk_dict import DiskDict
 from stagein.errors import UsageError
 from stagein.model import Chunks, Untar
 from stagein.pack import cuts, tree
 from stagein.pack.bundle import Bundle
+from stagein.pack.bundles import Bundles
 from stagein.pack.contents import Contents
 from stagein.pack.cuts import MemberRun
 from stagein.pack.tarball import member_bytes, tar_chunks
 from stagein.pack.tree import OnEntry, TreeEntry
 from stagein.paths import clean_path, printable
+from stagein.spool import Keys, Spool
 from stagein.transfer.untar_rules import check_link
-from stagein.tree import has_no_link
+from stagein.tree import has_no_link, walk
 from stagein.units import format_size
 
 MANIFEST = "manifest.json"
@@ -43,60 +46,69 @@ class Layout:
     ) -> None:
         self._root, self._entries = contents.root, contents.entries
         self.part_bytes, self._is_in_out = part_bytes, is_in_out
-        nodes, spans = self._sort_out(folders)
-        self._taken = {MANIFEST, *spans, *(node.path for node in nodes)}
-        if "" in spans:
-            self._taken.update(os.listdir(self._root))
-        self.bundles, extras = [], []
-        parents = {os.path.dirname(path) for path in chain(spans, (node.path for node in nodes))}
-        for node in nodes:
+        self._nodes, self._spans = self._sort_out(folders)
+        self._claims = DiskDict[None]((name, None) for name in (MANIFEST, *self._spans))
+        self.bundles, extras = Bundles(), Spool[TreeEntry]()
+        for node, has_content in self._nodes:
             if node.kind == "file" and (node.path == MANIFEST or _can_be_a_key(node.path)):
-                self.bundles.append(self._file(node))
-            elif node.path not in parents:
+                self.bundles.add(self._file(node))
+            elif not has_content:
                 extras.append(node)
-        for folder in sorted(spans):
-            self.bundles += self._folder(folder, spans[folder], folders[folder])
+        for folder, span in sorted(self._spans.items()):
+            for bundle in self._folder(folder, span, folders[folder]):
+                self.bundles.add(bundle)
         if extras:
             members = self._with_folders_of_links(partial(iter, extras), "")
-            self.bundles.append(self._claimed(self._tarball(EXTRAS, "", "", Untar(), members)))
+            self.bundles.add(self._claimed(self._tarball(EXTRAS, "", "", Untar(), members)))
 
-    def _sort_out(self, folders: Collection[str]) -> tuple[list[TreeEntry], dict[str, range]]:
-        """The entries outside the --tar folders, and where each of those lies among all."""
-        nodes: list[TreeEntry] = []
-        spans, tarred, current = {}, 0, "" if "" in folders else None
+    def _sort_out(
+        self, folders: Collection[str]
+    ) -> tuple[Spool[tuple[TreeEntry, bool]], dict[str, range]]:
+        """The entries outside the --tar folders, and where each of those lies among all.
 
-        def folder_of(node: TreeEntry) -> str | None:
-            nonlocal current
+        An entry comes with whether it is a folder that holds another.
+        """
+        nodes, spans = Spool[tuple[TreeEntry, bool]](), dict[str, range]()
+        current = "" if "" in folders else None
+        in_pairs = pairwise(chain(self._entries, [tree.folder_entry("")]))
+        for position, (node, following) in enumerate(in_pairs):
             if current is None or not contains(current, node.path):
                 current = node.path if node.kind == "folder" and node.path in folders else None
-            return current
-
-        for folder, group in groupby(self._entries, folder_of):
-            if folder is None:
-                nodes += group
+            if current is None:
+                nodes.append((node, contains(node.path, following.path)))
             else:
-                start = len(nodes) + tarred
-                tarred += sum(1 for _ in group)
-                spans[folder] = range(start, len(nodes) + tarred)
+                start = spans[current].start if current in spans else position
+                spans[current] = range(start, position + 1)
         return nodes, spans
+
+    @cached_property
+    def _names_of_data(self) -> Keys:
+        """It is made when a part or a tarball first needs a name."""
+        at_top = (
+            (path for path, _ in walk(self._root, lambda _: False)) if "" in self._spans else ()
+        )
+        return Keys(chain((node.path for node, _ in self._nodes), at_top))
 
     def _file(self, node: TreeEntry) -> Bundle:
         objects = self._objects(node.path, node.size)
         chunks = partial(tree.read_whole, self._root, node)
         stamp = node.stamp + node.sha256
-        origin = self._root / node.path
-        return self._claimed(Bundle(node.path, origin, node.size, stamp, objects, chunks, node))
+        bundle = Bundle(node.path, self._root, node.path, node.size, stamp, objects, chunks, node)
+        return bundle if node.path in objects else self._claimed(bundle)
+
+    def _within(self, span: range) -> Iterator[TreeEntry]:
+        return self._entries.between(span.start, span.stop)
 
     def _folder(self, folder: str, span: range, old_cuts: Sequence[str]) -> Iterator[Bundle]:
         extract_to, _, top = folder.rpartition("/")
 
         def sized(span: range) -> Iterator[tuple[TreeEntry, int]]:
-            return ((node, member_bytes(node, extract_to)) for node in self._entries.within(span))
+            return ((node, member_bytes(node, extract_to)) for node in self._within(span))
 
         def tarball(run: MemberRun) -> Bundle:
             mark = hashlib.sha256(os.fsencode(run.cut)).hexdigest()[:8]
             ending = f".{mark}" if run.cut or run.span != span else ""
-            within = partial(self._entries.within, run.span)
+            within = partial(self._within, run.span)
             members = self._with_folders_of_links(within, folder)
             untar = Untar(extract_to, top or None)
             bundle = self._tarball(folder or "data", ending, folder, untar, members)
@@ -104,7 +116,7 @@ class Layout:
             return bundle
 
         target = cuts.target_bytes(sum(size for _, size in sized(span)))
-        for whole in cuts.at_cuts(self._entries.within(span), span.start, old_cuts):
+        for whole in cuts.at_cuts(self._within(span), span.start, old_cuts):
             bundle = tarball(whole)
             is_kept = bundle.size <= 2 * target or bundle.files == 1 or self._is_in_out(bundle)
             for run in [whole] if is_kept else cuts.split(whole, sized(whole.span), target):
@@ -144,7 +156,7 @@ class Layout:
             return tar_chunks(self._root, members(), untar.extract_to, on_entry)
 
         objects, stamp = self._objects(path, size), stamps.hexdigest()
-        return Bundle(path, self._root / origin, size, stamp, objects, chunks, None, untar, files)
+        return Bundle(path, self._root, origin, size, stamp, objects, chunks, None, untar, files)
 
     def _objects(self, path: str, size: int) -> dict[str, int]:
         # Data named like the manifest travels as a join of one part.
@@ -165,10 +177,13 @@ class Layout:
         stem = parent + slash + base.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
         marks = (f"~{attempt}" if attempt else "" for attempt in count())
         candidates = (tuple(stem + mark + ending for ending in endings) for mark in marks)
-        return next(names for names in candidates if self._taken.isdisjoint(names))
+        return next(names for names in candidates if not any(map(self._is_taken, names)))
+
+    def _is_taken(self, name: str) -> bool:
+        return name in self._claims or name in self._names_of_data
 
     def _claimed(self, bundle: Bundle) -> Bundle:
-        self._taken.update([bundle.path, *bundle.objects])
+        self._claims.update(dict.fromkeys([bundle.path, *bundle.objects]))
         return bundle
 
 

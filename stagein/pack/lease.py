@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from stagein.errors import DestinationError, StageinError
 from stagein.model import STATE_FOLDER
 from stagein.pack.log import PackLog
+from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.pack.store import Store
 from stagein.runtime.cancellation import poll
 from stagein.runtime.threads import repeating
@@ -28,7 +29,7 @@ _log = logging.getLogger(__name__)
 class PackLease:
     def __init__(self, store: Store, owner: str) -> None:
         self._store, self._owner, self._mutex = store, owner, threading.Lock()
-        self._written: bytes | None = None
+        self._written: SpooledBytes | None = None
         self._run, self._renewed_at = secrets.token_hex(8), -math.inf
 
     def take(self) -> None:
@@ -52,7 +53,8 @@ class PackLease:
         with self._mutex:
             began = time.monotonic()
             holder = {"host": socket.gethostname(), "owner": self._owner, "run": self._run}
-            content = json.dumps({"format": 1, **holder, "renewed_at": time.time()}).encode()
+            fields = {"format": 1, **holder, "renewed_at": time.time()}
+            content = SpooledBytes([json.dumps(fields).encode()])
             if not self._store.swap(LEASE, self._written, content):
                 # A renewal whose answer was lost may still have been stored.
                 found = self._store.read(LEASE)
@@ -70,11 +72,11 @@ class PackLease:
             if self._is_own(self._store.read(LEASE)):
                 self._store.remove(LEASE)
 
-    def _is_own(self, content: bytes | None) -> bool:
+    def _is_own(self, content: SpooledBytes | None) -> bool:
         return content is not None and _field(content, "run") == self._run
 
     def _lost(self) -> DestinationError:
-        host = _field(self._store.read(LEASE) or b"", "host")
+        host = _field(self._store.read(LEASE), "host")
         return DestinationError(
             f"Another `stagein pack`, from {host}, is writing to {self._store.url}. "
             "Wait for it, or choose another OUT."
@@ -100,7 +102,7 @@ def leased(store: Store, log: PackLog) -> Iterator[PackLease]:
         lease.release()
 
 
-def _field(content: bytes, key: str) -> str:
+def _field(content: SpooledBytes | None, key: str) -> str:
     with suppress(ValueError, KeyError, TypeError):
-        return str(json.loads(content)[key])
+        return str(json.loads(bytes(content or b""))[key])
     return "another machine"

@@ -15,9 +15,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from stagein.disk_dict import DiskDict
 from stagein.errors import DestinationError
+from stagein.spool import Spool, batched
 
 FORMAT_VERSION = 1
+_LINES_AT_ONCE = 128
 _log = logging.getLogger(__name__)
 
 
@@ -42,24 +45,28 @@ class PackLog:
     """The parts by name, and notes of what else a run has learnt."""
 
     def __init__(self, file: IO[bytes] | None, read_only: bool = False) -> None:
-        self.objects: dict[str, LogEntry] = {}
+        self.objects = DiskDict[LogEntry]()
         self.notes: dict[str, str] = {}
         self._file, self._mutex = None if read_only else file, threading.Lock()
         if file:
             file.seek(0)
-            for line in file.read().splitlines():
-                with suppress(ValueError, TypeError):  # a line that a kill cut short
-                    match json.loads(line):
-                        case [dict(notes), *_]:
-                            self.notes |= notes
-                        case [str(name), *fields]:
-                            self.objects[name] = LogEntry(name, *fields)
+            with open(file.fileno(), "rb", closefd=False) as lines:
+                for line in lines:
+                    self._load(line)
+
+    def _load(self, line: bytes) -> None:
+        with suppress(ValueError, TypeError):  # a line that a kill cut short
+            match json.loads(line.decode()):
+                case [dict(notes), *_]:
+                    self.notes |= notes
+                case [str(name), *fields]:
+                    self.objects[name] = LogEntry(name, *fields)
 
     def add(self, objects: Iterable[LogEntry]) -> None:
-        with self._mutex:
-            added = {written.name: written for written in objects}
-            self.objects |= added
-            self._append(added.values())
+        for batch in batched(objects, _LINES_AT_ONCE):
+            with self._mutex:
+                self.objects.update((written.name, written) for written in batch)
+                self._append(batch)
 
     def note(self, notes: Mapping[str, str]) -> None:
         with self._mutex:
@@ -72,12 +79,9 @@ class PackLog:
         known = self.objects.get(name, LogEntry(name))
         return (known.made_from, known.tag) == (made_from, tag)
 
-    def keep_only(self, names: Iterable[str]) -> None:
-        self.rewrite(self.objects[name] for name in names)
-
     def rewrite(self, objects: Iterable[LogEntry]) -> None:
         """Keeps only these and the notes."""
-        kept, self.objects = list(objects), {}
+        kept, self.objects = Spool(objects), DiskDict()
         if self._file:
             with suppress(OSError):
                 self._file.truncate(0)

@@ -1,44 +1,48 @@
 """OUT's manifest: what the last pack left there, and the text of the next."""
 
-import json
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Any, Self
+from itertools import chain
+from typing import Self
 from urllib.parse import quote, unquote
 
 from stagein.destination.records import version_from
+from stagein.disk_dict import DiskDict
 from stagein.errors import DestinationError, ManifestError
 from stagein.manifests import piece_list, text, transfer
 from stagein.manifests.context import ReadContext
 from stagein.manifests.version import version_keys
 from stagein.model import Item, SourceObject, Untar
-from stagein.pack.bundle import Bundle, BundleHashes
-from stagein.pack.layout import EXTRAS, MANIFEST, Layout
+from stagein.pack.bundle import BundleHashes
+from stagein.pack.bundles import Bundles
+from stagein.pack.document import Document, StreamedFiles, encoded, require_readable
+from stagein.pack.layout import EXTRAS, MANIFEST
+from stagein.pack.spooled_bytes import SpooledBytes
+from stagein.spool import Keys, Spool
 
 FORMAT = 1  # of what lies under the key `pack`
 _TIME = "%Y-%m-%d %H:%M:%S"
-Document = dict[str, Any]
-Names = Mapping[Bundle, Sequence[str]]  # of each bundle's objects in OUT
+Part = tuple[int, str]  # an object's size, and its sha256 if that is stated
 
 
 @dataclass(frozen=True)
 class PackManifest:
     """It has no items if OUT has no manifest, or one that is no transfer manifest."""
 
-    content: bytes | None = None
+    content: SpooledBytes | None = None
     document: Document = field(default_factory=dict)
-    items: Mapping[str, Item] = field(default_factory=dict)  # by path
+    items: Sequence[Item] = ()  # by path
     piece_list: bytes = b""  # of one that is about to be published
 
     @classmethod
-    def parse(cls, content: bytes | None) -> Self:
+    def parse(cls, content: SpooledBytes | None) -> Self:
         with suppress(ManifestError):
-            if content and transfer.recognises(document := text.parse(content)):
-                return cls(content, document, {item.path: item for item in _items(document)})
+            if content and transfer.recognises(document := text.read(content.chunks())):
+                return cls(content, document, _items(document))
         return cls(content)
 
     @cached_property
@@ -49,23 +53,35 @@ class PackManifest:
                 raise DestinationError("OUT was packed by a newer stagein. Upgrade this one.")
             case {"format": int()}:
                 return True
-        return "part_bytes" in self.document and self.content == _encode(self.document)
+        return "part_bytes" in self.document and self.content == encoded(
+            self.document, sort_keys=True
+        )
 
-    @cached_property
-    def parts(self) -> dict[str, SourceObject]:
+    def parts(self) -> Iterator[tuple[str, Part]]:
         """The objects that hold the data."""
-        return {part.name: part for item in self.items.values() for part in item.objects}
+        listed = self._stated_piece_list
+        return (each for each in self.objects.items() if not (listed and each[0] == listed.name))
 
     @cached_property
-    def objects(self) -> dict[str, SourceObject]:
+    def objects(self) -> DiskDict[Part]:
         """All that it names."""
-        listed = piece_list.stated_piece_list(self.document, ReadContext("", "", ""))
-        return self.parts | {listed.stored.name: listed.stored} if listed else self.parts
+        parts = (part for item in self.items for part in item.objects)
+        named = chain(parts, filter(None, [self._stated_piece_list]))
+        return DiskDict((part.name, (part.size or 0, part.sha256 or "")) for part in named)
+
+    @cached_property
+    def part_names(self) -> DiskDict[list[str]]:
+        """By the path of their item."""
+        return DiskDict((item.path, [part.name for part in item.objects]) for item in self.items)
+
+    @cached_property
+    def tarballs(self) -> dict[str, Item]:
+        return {item.path: item for item in self.items if isinstance(item.sink, Untar)}
 
     @cached_property
     def label(self) -> str:
         """Equal for two manifests that stage the same files from the same bytes."""
-        return version_keys("", self.items.values())["version_check"]
+        return version_keys("", self.items)["version_check"]
 
     @property
     def part_bytes(self) -> int | None:
@@ -76,21 +92,27 @@ class PackManifest:
     def cuts(self) -> dict[str, list[str]]:
         """By --tar folder."""
         folders: dict[str, list[str]] = {}
-        for item in self.items.values():
+        for item in self.tarballs.values():
             if (folder := tarred_folder(item)) is not None:
-                stated = self._entry(item).get("cut")
+                stated = self._tarball_entries.get(item.path, {}).get("cut")
                 cut = unquote(stated, errors="surrogateescape") if isinstance(stated, str) else ""
                 folders.setdefault(folder, []).append(cut)
         return folders
 
     def files_in(self, item: Item) -> int | None:
         """How many files and links a tarball has. The first release did not say."""
-        stated = self._entry(item).get("members")
+        stated = self._tarball_entries.get(item.path, {}).get("members")
         return stated if isinstance(stated, int) else None
 
-    def _entry(self, item: Item) -> Document:
-        joins, files = (self.document.get(key) or {} for key in ("joins", "files"))
-        return dict(joins.get(item.path) or files.get(item.path) or {})
+    @cached_property
+    def _tarball_entries(self) -> dict[str, Document]:
+        sections = (self.document.get(key) or {} for key in ("files", "joins"))
+        return {p: e for one in sections for p, e in one.items() if p in self.tarballs}
+
+    @property
+    def _stated_piece_list(self) -> SourceObject | None:
+        listed = piece_list.stated_piece_list(self.document, ReadContext("", "", ""))
+        return listed.stored if listed else None
 
 
 def tarred_folder(item: Item) -> str | None:
@@ -101,30 +123,33 @@ def tarred_folder(item: Item) -> str | None:
     return None if not folder and item.path.startswith(EXTRAS) else folder
 
 
-def next_manifest(layout: Layout, names: Names, previous: PackManifest) -> PackManifest:
+def next_manifest(bundles: Bundles, part_bytes: int, previous: PackManifest) -> PackManifest:
     """Raises if `sync` would refuse it. A bundle that is not hashed yet gets blank hashes."""
-    document = _describe(layout, names)
-    items = _items(document)
-    total = sum(bundle.hashes.digest for bundle in layout.bundles if bundle.hashes)
+    document: Document = _describe(bundles) | {"part_bytes": part_bytes}
+    items, total, pieces = _items(document), 0, dict[str, str]()
+    for bundle in bundles:
+        if hashes := bundle.hashes:
+            total += hashes.digest
+            pieces |= {bundle.path: hashes.pieces} if hashes.pieces else {}
     document |= {"pack": {"format": FORMAT}, **version_keys(version_from(total), items)}
-    by_path = {item.path: item for item in items}
-    hashed = ((by_path[one.path], one.hashes.pieces) for one in layout.bundles if one.hashes)
+    hashed = ((item, pieces[item.path]) for item in items if item.path in pieces) if pieces else ()
     if listed := piece_list.encode(hashed):
         document[piece_list.KEY] = piece_list.manifest_entry(MANIFEST, listed)
     kept = {key: previous.document.get(key) for key in ("host", "created")}
     # The same data keeps them, so that nodes see nothing new.
-    is_same = by_path == previous.items and all(isinstance(v, str) for v in kept.values())
+    is_same = items == previous.items and all(isinstance(v, str) for v in kept.values())
     document |= kept if is_same else {"host": socket.gethostname(), "created": _after(previous)}
-    content = _encode(document)
+    content = encoded(document, sort_keys=True)
+    if content == previous.content:  # what was worked out for that one serves again
+        return replace(previous, piece_list=listed) if listed else previous
     try:
-        text.require_size(len(content))
-        text.require_few_values(content.decode())
+        require_readable(document, content)
     except ManifestError as error:
         raise ManifestError(
             f"The manifest of {len(document['files']):,} objects would be too large: {error}. "
             "Pack folders of small files with --tar."
         ) from None
-    return PackManifest(content, document, by_path, listed)
+    return PackManifest(content, document, items, listed)
 
 
 def _after(previous: PackManifest) -> str:
@@ -136,17 +161,17 @@ def _after(previous: PackManifest) -> str:
     return created.strftime(_TIME)
 
 
-def _describe(layout: Layout, names: Names) -> Document:
-    files: dict[str, Document] = {}
-    joins: dict[str, Document] = {}
-    shared = {name for bundle, own in names.items() for name in own if name != bundle.path}
-    for bundle, own in names.items():
+def _describe(bundles: Bundles) -> Document:
+    files, joins = DiskDict[Document](), dict[str, Document]()
+    shared = Keys(name for bundle in bundles for name in bundle.names if name != bundle.path)
+    for bundle in bundles:
+        own = list(bundle.names)
         hashes = bundle.hashes or BundleHashes(["0" * 64] * len(own), "0" * 64, 0)
-        for name, size, sha256 in zip(own, bundle.objects.values(), hashes.parts, strict=True):
-            files[name] = {"bytes": size, "sha256": sha256}
-        if is_join := list(own) != [bundle.path] or bundle.path in shared:
+        parts = zip(own, bundle.objects.values(), hashes.parts, strict=True)
+        entries: dict[str, Document] = {n: {"bytes": size, "sha256": h} for n, size, h in parts}
+        if is_join := own != [bundle.path] or bundle.path in shared:
             joins[bundle.path] = {"bytes": bundle.size, "parts": own, "sha256": hashes.whole}
-        entry = (joins if is_join else files)[bundle.path]
+        entry = (joins if is_join else entries)[bundle.path]
         if bundle.file and bundle.file.is_executable:
             entry["executable"] = True
         if untar := bundle.untar:
@@ -155,12 +180,9 @@ def _describe(layout: Layout, names: Names) -> Document:
                 entry["top"] = untar.top
             if bundle.cut:
                 entry["cut"] = quote(bundle.cut, errors="surrogateescape")
-    return {"files": files, "joins": joins, "part_bytes": layout.part_bytes}
+        files.update(entries)
+    return {"files": StreamedFiles(Spool(files.sorted_items())), "joins": joins}
 
 
 def _items(document: Document) -> Sequence[Item]:
     return transfer.read(document, ReadContext("", "", "")).items
-
-
-def _encode(document: Document) -> bytes:
-    return f"{json.dumps(document, indent=1, sort_keys=True)}\n".encode()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from stagein.disk_dict import DiskDict
 from stagein.errors import DestinationError, bullets
 from stagein.pack.contents import Contents
 from stagein.pack.layout import MANIFEST
@@ -9,6 +10,7 @@ from stagein.pack.log import PackLog
 from stagein.pack.manifest import PackManifest
 from stagein.pack.options import PackOptions
 from stagein.pack.stock import Stock
+from stagein.spool import Spool, sorted_spool
 
 
 def require_own(url: str, previous: PackManifest, stock: Stock, missing: Iterable[str]) -> None:
@@ -53,7 +55,10 @@ def _has_seen(manifest: PackManifest, log: PackLog) -> bool | None:
     if manifest.label in log.notes.get("seen", "").split():
         return True
     # The first release logs only its objects.
-    logged = {entry.stored: entry.sha256 for entry in log.objects.values() if entry.sha256}
-    if logged == {name: part.sha256 for name, part in manifest.parts.items()}:
+    logged = DiskDict(
+        (entry.stored, entry.sha256) for entry in log.objects.values() if entry.sha256
+    )
+    stated = sorted_spool((name, sha256) for name, (_, sha256) in manifest.parts())
+    if stated == Spool(logged.sorted_items()):
         return True
     return False if logged or "seen" in log.notes else None

@@ -3,7 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections import ChainMap, deque
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -11,6 +12,7 @@ from typing import Any
 
 from stagein import machine
 from stagein.confirmation import confirm
+from stagein.disk_dict import DiskDict
 from stagein.errors import (
     Cancelled,
     DestinationError,
@@ -31,14 +33,16 @@ from stagein.pack.options import DEFAULT_PART_BYTES, PackOptions
 from stagein.pack.overwrites import note_seen, require_own, require_seen
 from stagein.pack.shard_check import check_shards
 from stagein.pack.spares import Spare, Spares
+from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.pack.stock import Stock
 from stagein.pack.store import Store, open_store, size_in
-from stagein.pack.upload import Uploader, for_each, log_entries, recall_hashes
+from stagein.pack.upload import Uploader, log_entries, recall_hashes
 from stagein.paths import printable
 from stagein.progress import Progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import parallel_map
 from stagein.sources import redact
+from stagein.spool import Spool
 
 _log = logging.getLogger(__name__)
 
@@ -54,7 +58,7 @@ class PackResult:
     objects: int
     size: int
     bytes_written: int
-    written: Mapping[str, int]  # bytes, by the path of a file or tarball
+    written: DiskDict[int]  # bytes, by the path of a file or tarball
     deletions: Deletions
     old_bytes: int  # of objects that stay for nodes that read an earlier manifest
     left_out: Sequence[str]
@@ -102,21 +106,30 @@ class _PackRun:
 
     def plan(self) -> None:
         """Decides what to write. Raises, or asks, if that would destroy someone's work."""
-        store, previous, bundles = self.store, self._previous, self._layout.bundles
+        store, previous = self.store, self._previous
         if store.read(MANIFEST) != previous.content:
             raise self._overtaken()
         self._spares = Spares(store)
         self._stock = stock = Stock(store.tags(), previous, self._spares.listed, self.log)
-        for bundle in bundles:
+
+        def is_worth_hashing(bundle: Bundle) -> bool:
             recall_hashes(bundle, self.log)
-        due = [bundle for bundle in bundles if not bundle.hashes and stock.may_have(bundle)]
-        self._progress.start("compare", sum(bundle.size for bundle in due))
-        for_each(due, lambda bundle: bundle.read(self._progress), machine.cores())
-        self._names, self._missing = stock.place(bundles)
-        self._next = next_manifest(self._layout, self._names, previous)
+            return not bundle.hashes and stock.may_have(bundle)
+
+        due, bundles = self._layout.bundles.divided(is_worth_hashing)
+        self._progress.start("compare", due.size)
+        due.move_to(bundles, lambda bundle: bundle.read(self._progress), machine.cores())
+        self._bundles = stock.place(bundles)
+        self._missing = Spool(
+            each
+            for bundle in self._bundles
+            if bundle.missing
+            for each in bundle.missing_sizes.items()
+        )
+        self._next = self._next_manifest()
         if not self.options.overwrite:
-            require_own(store.url, previous, stock, self._missing)
-            if self._next.label != previous.label:
+            require_own(store.url, previous, stock, (name for name, _ in self._missing))
+            if previous.items and self._next.label != previous.label:
                 require_seen(store.url, previous, self.log, self._contents, self.options)
         entries = self._contents.entries
         self._deletions = find_deletions(previous, self._next, entries, store, stock.hashes)
@@ -124,30 +137,37 @@ class _PackRun:
 
     def upload(self, lease: PackLease) -> None:
         note_seen(self.log, self._previous)
-        stock, store, needed = self._stock, self.store, self._next.objects
-        unfinished = {n: s for n, s in self._spares.listed.items() if not s.retired_at}
-        store.abort_uploads((n, s.size) for n, s in unfinished.items() if n not in stock.tags)
+        stock, store = self._stock, self.store
+        unfinished = ((n, s.size) for n, s in self._spares.listed.items() if not s.retired_at)
+        store.abort_uploads((name, size) for name, size in unfinished if name not in stock.tags)
+
+        def is_needed(name: str, spare: Spare) -> bool:
+            return bool(spare.retired_at) or name in self._next.objects
+
         # No manifest ever named these, and one may be where a folder is needed.
-        unneeded = {n for n, s in stock.spares.items() if not s.retired_at and n not in needed}
-        self._remove(unneeded, lease)
-        spares = {name: spare for name, spare in stock.spares.items() if name not in unneeded}
-        self._spares.save(spares | {name: Spare(size) for name, size in self._missing.items()})
-        self._progress.start("pack", sum(self._missing.values()))
-        self._tags = dict(stock.tags)
-        uploader = Uploader(self._contents.root, store, lease, self.log, self._progress, self._tags)
-        uploader.upload(self._names, self._missing)
+        self._remove((n for n, s in stock.spares.items() if not is_needed(n, s)), lease)
+        spares = (each for each in stock.spares.items() if is_needed(*each))
+        self._spares.save(spares, ((name, Spare(size)) for name, size in self._missing))
+        self._progress.start("pack", self._bundles.missing_bytes)
+        self._tags: MutableMapping[str, str] = ChainMap(DiskDict(), stock.tags)
+        if self._missing:
+            due, self._bundles = self._bundles.divided(lambda bundle: bundle.missing)
+            uploader = Uploader(store, lease, self.log, self._progress, self._tags)
+            due.move_to(self._bundles, uploader.upload, store.writers)
 
     def publish(self, lease: PackLease) -> None:
         self._progress.start("look for changes")
         self._contents.require_unchanged()
         store, previous = self.store, self._previous
-        self._next = manifest = next_manifest(self._layout, self._names, previous)
+        if self._missing:  # their hashes were blank
+            self._next = self._next_manifest()
+        manifest = self._next
         assert manifest.content is not None
         if manifest.piece_list:
             self._write_piece_list(manifest, lease)
         if manifest.content != previous.content:
             self._require_objects(manifest)
-            self._spares.save(self._spares.listed | self._retiring())
+            self._spares.save(self._spares.listed.items(), self._retiring())
             note_seen(self.log, previous, manifest)
             store.flush()
             lease.renew()
@@ -155,46 +175,44 @@ class _PackRun:
             if not store.swap(MANIFEST, previous.content, manifest.content):
                 raise self._overtaken()
         note_seen(self.log, manifest)
-        self.log.rewrite(
-            entry for one, own in self._names.items() for entry in log_entries(one, own, self._tags)
-        )
+        self.log.rewrite(entry for one in self._bundles for entry in log_entries(one, self._tags))
 
     def clear_up(self, lease: PackLease) -> None:
         """Removes the objects that no node should still be reading."""
-        needed, limit = self._next.objects, time.time() - self.options.keep_old
-        spares = {name: spare for name, spare in self._spares.listed.items() if name not in needed}
-        expired = {name for name, spare in spares.items() if spare.retired_at <= limit}
+        limit, spares = time.time() - self.options.keep_old, Spool(self._unnamed_spares())
         try:
-            self._remove(expired, lease)
-            self._spares.save({name: s for name, s in spares.items() if name not in expired})
+            self._remove((name for name, spare in spares if spare.retired_at <= limit), lease)
+            self._spares.save((name, spare) for name, spare in spares if spare.retired_at > limit)
         except Cancelled:
             raise
         except StageinError as error:
             _log.warning("The new version is published, but old objects remain. %s", error)
 
     def result(self) -> PackResult:
-        manifest, missing = self._next, self._missing
-        written = {
-            bundle.path: sum(missing.get(name, 0) for name in own)
-            for bundle, own in self._names.items()
-            if any(name in missing for name in own)
-        }
-        old = (spare for name, spare in self._spares.listed.items() if name not in manifest.objects)
-        is_known = all(bundle.hashes for bundle in self._layout.bundles)
+        document, objects, size = self._next.document, 0, 0
+        for _, (part_bytes, _) in self._next.parts():
+            objects, size = objects + 1, size + part_bytes
+        changed = (bundle for bundle in self._bundles if bundle.missing) if self._missing else ()
         return PackResult(
             url=self.store.url,
-            host=manifest.document["host"],
-            created=manifest.document["created"],
-            version=manifest.document["version"] if is_known else None,
-            objects=len(manifest.parts),
-            size=sum(part.size or 0 for part in manifest.parts.values()),
-            bytes_written=sum(missing.values()),
-            written=written,
+            host=document["host"],
+            created=document["created"],
+            version=None if self._bundles.unhashed else document["version"],
+            objects=objects,
+            size=size,
+            bytes_written=self._bundles.missing_bytes,
+            written=DiskDict((one.path, sum(one.missing_sizes.values())) for one in changed),
             deletions=self._deletions,
-            old_bytes=sum(spare.size for spare in old),
+            old_bytes=sum(spare.size for _, spare in self._unnamed_spares()),
             left_out=self._contents.left_out,
             warnings=self._warnings,
         )
+
+    def _next_manifest(self) -> PackManifest:
+        return next_manifest(self._bundles, self._layout.part_bytes, self._previous)
+
+    def _unnamed_spares(self) -> Iterator[tuple[str, Spare]]:
+        return (each for each in self._spares.listed.items() if each[0] not in self._next.objects)
 
     def _warn_of_deletions(self) -> None:
         url, credentials = self.store.url, self._contents.credentials
@@ -215,7 +233,7 @@ class _PackRun:
             (_log.warning if self.options.dry_run else confirm)(warning)
 
     def _is_in_out(self, bundle: Bundle) -> bool:
-        item = self._previous.items.get(bundle.path)
+        item = self._previous.tarballs.get(bundle.path)
         if not item or item.size != bundle.size:
             return False
         recall_hashes(bundle, self.log)
@@ -223,19 +241,19 @@ class _PackRun:
 
     def _write_piece_list(self, manifest: PackManifest, lease: PackLease) -> None:
         name, size = manifest.document[piece_list.KEY]["name"], len(manifest.piece_list)
-        if self.store.read(name) != manifest.piece_list:
-            self._spares.save({name: Spare(size)} | self._spares.listed)
+        if self.store.read(name) != SpooledBytes([manifest.piece_list]):
+            self._spares.save([(name, Spare(size))], self._spares.listed.items())
             lease.confirm()
             self._tags[name] = self.store.write(name, size, iter([manifest.piece_list]))
 
-    def _retiring(self) -> dict[str, Spare]:
+    def _retiring(self) -> Iterator[tuple[str, Spare]]:
         """The objects that the next manifest drops. Those of another program's are left alone."""
         now, stock = time.time(), self._stock
-        return {
-            name: Spare(size_in(stock.tags[name]), stock.hashes.get(name, ""), now)
+        return (
+            (name, Spare(size_in(stock.tags[name]), stock.hashes.get(name, ""), now))
             for name in (self._previous.objects if self._previous.is_packed else ())
             if name not in self._next.objects and name in stock.tags
-        }
+        )
 
     def _require_objects(self, manifest: PackManifest) -> None:
         """Raises if something that ignores the lease has replaced or removed one meanwhile."""
@@ -248,13 +266,13 @@ class _PackRun:
             )
         self._tags = tags
 
-    def _remove(self, names: set[str], lease: PackLease) -> None:
+    def _remove(self, names: Iterable[str], lease: PackLease) -> None:
         def remove(name: str) -> None:
             lease.confirm()
             self.store.remove(name)
 
-        present = names & self._stock.tags.keys()
-        list(parallel_map(remove, present, self.store.writers, ahead=100))
+        present = (name for name in names if name in self._stock.tags)
+        deque(parallel_map(remove, present, self.store.writers, ahead=100), maxlen=0)
 
     def _overtaken(self) -> DestinationError:
         return DestinationError(

@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import os
+from collections.abc import Iterator
 from contextlib import closing
 
+from stagein.disk_dict import DiskDict
 from stagein.errors import DataError, bullets
 from stagein.hashing import sha256_of
 from stagein.pack.contents import Contents
@@ -12,8 +14,9 @@ from stagein.pack.log import PackLog
 from stagein.paths import printable
 from stagein.progress import Progress
 from stagein.runtime.processes import Processes
-from stagein.shards.files import Shard, StagedFile, could_hold_samples
+from stagein.shards.files import Shard, StagedFile, StagedFiles, could_hold_samples
 from stagein.sources import source_errors
+from stagein.spool import Spool
 from stagein.units import counted
 
 _log = logging.getLogger(__name__)
@@ -23,13 +26,16 @@ def check_shards(
     contents: Contents, log: PackLog, progress: Progress, allow_damage: bool
 ) -> list[str]:
     """Returns what is damaged, or without `allow_damage` raises. Sound ones are read only once."""
-    files, stamps = {}, {}
-    for node in contents.entries:
-        if could_hold_samples(node.path) and (location := contents.root / node.path).is_file():
-            status = os.stat(location)  # a loader follows links
-            files[node.path] = StagedFile(node.path, location, status.st_size, "", None, None)
-            stamps[node.path] = status.st_ino, status.st_size, status.st_ctime_ns
-    if not files:
+    stamps = DiskDict[tuple[int, int, int]]()
+
+    def candidates() -> Iterator[StagedFile]:
+        for node in contents.entries:
+            if could_hold_samples(node.path) and (location := contents.root / node.path).is_file():
+                status = os.stat(location)  # a loader follows links
+                stamps[node.path] = status.st_ino, status.st_size, status.st_ctime_ns
+                yield StagedFile(node.path, location, status.st_size, "", None, None)
+
+    if not (files := StagedFiles(candidates())):
         return []
     from stagein.shards import mds_entries  # pyarrow is slow to import
     from stagein.shards.discovery import find_shards
@@ -54,7 +60,7 @@ def check_shards(
         found = find_shards(files, every_tar=False)
         damage, sound = list(found.missing), set(log.notes.get("sound", "").split())
         sound &= set(map(key_of, found.shards))
-        due = [shard for shard in found.shards if key_of(shard) not in sound]
+        due = Spool(shard for shard in found.shards if key_of(shard) not in sound)
         progress.start("check shards", sum(shard.data.size for shard in due))
         sound.update(
             key_of(s) for s, _ in scan_found(due, files, processes, damage.append, prepare)

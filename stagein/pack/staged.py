@@ -10,10 +10,12 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.layout import Destination
 from stagein.destination.ownership import Ownership
 from stagein.destination.readiness import MODIFIED, entry_problem
-from stagein.destination.receipt import Origin, published_records, read_marks, read_receipt
+from stagein.destination.receipt import Origin, read_marks, read_receipt, stream_records
+from stagein.disk_dict import DiskDict
 from stagein.errors import DataError, NotReady, bullets
 from stagein.model import STATE_FOLDER
 from stagein.paths import matches, printable
+from stagein.spool import Spool
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ class StagedFolder:
     def __init__(self, destination: Destination, origin: Origin, owners: Ownership) -> None:
         self.origin, self._owners = origin, owners
         self.prefix = f"{destination.root}/"
-        self.folders: set[str] = set()  # above its entries
+        self.folders = DiskDict[None]()  # above its entries
 
     def admits(self, location: str, packed_folder: str) -> bool:
         """Whether its receipt names this, or the packed folder is the user's own inside it."""
@@ -65,7 +67,7 @@ class StagedFolders:
     def _open(self, destination: Destination) -> StagedFolder:
         receipt, marks = read_receipt(destination), read_marks(destination)
         assert receipt is not None
-        records = [r for r in published_records(destination, receipt) if r.header.role != "spare"]
+        records = Spool(stream_records(destination, receipt).having("data", "derived"))
         owners = self._resources.enter_context(closing(Ownership(records)))
         staged, origin = StagedFolder(destination, receipt.origin, owners), receipt.origin
         damage = [marks["."]] if "." in marks else []
@@ -73,7 +75,7 @@ class StagedFolders:
             location = staged.prefix + entry.path
             folder = location.rpartition("/")[0]
             while folder and folder not in staged.folders:
-                staged.folders.add(folder)
+                staged.folders[folder] = None
                 folder = folder.rpartition("/")[0]
             if entry.path.startswith(f"{STATE_FOLDER}/") or not self._is_packed(location):
                 continue

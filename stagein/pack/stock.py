@@ -1,16 +1,22 @@
 """What OUT holds already, and so under which name each part of a bundle is found or written."""
 
 import secrets
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from functools import cached_property
+from itertools import chain, count, groupby
+from operator import itemgetter
+from os.path import dirname
 
+from stagein.disk_dict import DiskDict
 from stagein.pack.bundle import Bundle
+from stagein.pack.bundles import Bundles
 from stagein.pack.layout import MANIFEST
-from stagein.pack.log import PackLog
+from stagein.pack.log import LogEntry, PackLog
 from stagein.pack.manifest import PackManifest
 from stagein.pack.spares import Spare
 from stagein.pack.store import size_in
+from stagein.spool import Keys, sorted_spool
 
 
 class Stock:
@@ -18,81 +24,109 @@ class Stock:
 
     def __init__(
         self,
-        tags: Mapping[str, str],
+        tags: DiskDict[str],
         previous: PackManifest,
         spares: Mapping[str, Spare],
         log: PackLog,
     ) -> None:
         self.tags, self._previous, self._log = tags, previous, log
-        self.spares = {name: spare for name, spare in spares.items() if name in tags}
-        known = {name: (spare.size, spare.sha256) for name, spare in self.spares.items()}
-        known |= {
-            name: (part.size or 0, part.sha256 or "") for name, part in previous.objects.items()
-        }
-        # A node may be reading these, so they are never written again.
-        self._published = {*previous.objects, *(n for n, s in self.spares.items() if s.retired_at)}
-        self._sizes = {known[name][0] for name in self._published}
+        self.spares = DiskDict(
+            (name, spare)
+            for name, spare in spares.items()
+            if name in tags and name not in previous.objects
+        )
+        self.hashes = DiskDict[str]()  # of the objects that are whole
+        of_spares = ((name, (spare.size, spare.sha256)) for name, spare in self.spares.items())
+        for name, (size, sha256) in chain(of_spares, previous.objects.items()):
+            if sha256 and (tag := tags.get(name)) and size_in(tag) == size:
+                self.hashes[name] = sha256
         for entry in log.objects.values():
-            if (name := entry.stored) == MANIFEST or not (tag := tags.get(name)):
-                continue
-            if name not in self._published and entry.tag in ("", tag):
-                known[name] = size_in(tag), entry.sha256
-                self.spares[name] = Spare(size_in(tag))
-            elif entry.tag not in ("", tag) and known.get(name, (0, ""))[1] == entry.sha256:
-                del known[name]  # it was written over since
-        self.spares = {n: spare for n, spare in self.spares.items() if n not in previous.objects}
-        self.hashes = {  # of the objects that are whole
-            name: sha256
-            for name, (size, sha256) in known.items()
-            if sha256 and name in tags and size_in(tags[name]) == size
-        }
+            self._learn_from(entry)
 
     def may_have(self, bundle: Bundle) -> bool:
         """Whether it is worth hashing before it is written."""
-        logged = self._log.objects
-        return not self._sizes.isdisjoint(bundle.objects.values()) or any(
-            name in logged and logged[name].stored in self.hashes for name in bundle.objects
+        logged = filter(None, map(self._log.objects.get, bundle.objects))
+        return any(str(size) in self._sizes for size in bundle.objects.values()) or any(
+            entry.stored in self.hashes for entry in logged
         )
 
-    def place(self, bundles: Sequence[Bundle]) -> tuple[dict[Bundle, list[str]], dict[str, int]]:
-        """The names of each bundle's objects, and the sizes of those that must be written.
+    def place(self, bundles: Iterable[Bundle]) -> Bundles:
+        """Gives them the names of their objects, and says which of those must be written.
 
         A new path gets its own name. A changed one goes to a folder of this run.
         """
-        by_hash = defaultdict(list)
-        for name, sha256 in self.hashes.items():
-            by_hash[sha256].append(name)
-        found = {bundle: self._find(bundle, by_hash) for bundle in bundles}
-        taken = self._published.union(*(filter(None, names) for names in found.values()))
-        folders = {folder for name in taken for folder in _parents(name)}
+        placed, incomplete = Bundles(), Bundles()
+        for bundle in bundles:
+            bundle.names = self._find(bundle)
+            (placed if all(bundle.names) else incomplete).add(bundle)
+        if not any(incomplete):
+            return placed
+        found = (name for bundle in chain(placed, incomplete) for name in bundle.names if name)
+        taken = Keys(chain((name for name, _ in self._published()), found))
+        parents = (parent for parent, _ in groupby(map(dirname, taken)))
+        folders = Keys(chain.from_iterable(_parents(f"{parent}/") for parent in parents))
         update = f"update-{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(4)}"
-        missing = {}
-        for bundle, names in found.items():
-            for index, (name, size) in enumerate(bundle.objects.items()):
-                if not names[index]:
-                    is_free = name not in folders and taken.isdisjoint([name, *_parents(name)])
-                    is_new = bundle.path not in self._previous.items
-                    names[index] = name if is_new and is_free else f"{update}/{name}"
-                    missing[names[index]] = size
-        return found, missing
 
-    def _find(self, bundle: Bundle, by_hash: Mapping[str, list[str]]) -> list[str]:
+        def name_for(bundle: Bundle, name: str) -> str:
+            is_free = name not in folders and taken.isdisjoint([name, *_parents(name)])
+            is_new = bundle.path not in self._previous.part_names
+            return name if is_new and is_free else f"{update}/{name}"
+
+        for bundle in incomplete:
+            pairs = list(zip(bundle.names, bundle.objects, strict=True))
+            bundle.names = [stored or name_for(bundle, name) for stored, name in pairs]
+            bundle.missing = [n for n, (old, _) in zip(bundle.names, pairs, strict=True) if not old]
+            placed.add(bundle)
+        return placed
+
+    def _learn_from(self, entry: LogEntry) -> None:
+        if (name := entry.stored) == MANIFEST or not (tag := self.tags.get(name)):
+            return
+        if entry.tag not in ("", tag):
+            if self.hashes.get(name) == entry.sha256:
+                del self.hashes[name]  # it was written over since
+        elif not (name in self._previous.objects or self.spares.get(name, Spare(0)).retired_at):
+            self.spares[name] = Spare(size_in(tag))
+            if entry.sha256:
+                self.hashes[name] = entry.sha256
+            else:
+                self.hashes.pop(name, None)
+
+    def _published(self) -> Iterator[tuple[str, int]]:
+        """With their sizes. A node may be reading these, so they are never written again."""
+        yield from ((name, size) for name, (size, _) in self._previous.objects.items())
+        yield from ((name, spare.size) for name, spare in self.spares.items() if spare.retired_at)
+
+    @cached_property
+    def _sizes(self) -> Keys:
+        return Keys(str(size) for _, size in self._published())
+
+    @cached_property
+    def _by_hash(self) -> DiskDict[str]:
+        """The key has a number after the hash, since any number of objects may share that."""
+        ordered = sorted_spool(self.hashes.items(), itemgetter(1))
+        return DiskDict(
+            (f"{sha256}:{number}", name)
+            for sha256, alike in groupby(ordered, itemgetter(1))
+            for number, (name, _) in enumerate(alike)
+        )
+
+    def _find(self, bundle: Bundle) -> list[str]:
         """For each part an object with its bytes, or "". A join may name an object only once."""
         if not bundle.hashes:
             return [""] * len(bundle.objects)
-        item = self._previous.items.get(bundle.path)
-        before = [part.name for part in item.objects] if item else []
-        names = []
+        before, names = self._previous.part_names.get(bundle.path, ()), []
         for index, (name, sha256) in enumerate(
             zip(bundle.objects, bundle.hashes.parts, strict=True)
         ):
             own = before[index] if index < len(before) else name
             names.append(own if self.hashes.get(own) == sha256 else "")
-        used = set(names)
+        used = set(names) - {""}
         for index, sha256 in enumerate(bundle.hashes.parts if bundle.size else ()):
             if not names[index]:
-                names[index] = next((n for n in by_hash.get(sha256, ()) if n not in used), "")
-                used.add(names[index])
+                alike = (self._by_hash.get(f"{sha256}:{number}", "") for number in count())
+                names[index] = next(name for name in alike if name not in used)
+                used.update(filter(None, [names[index]]))
         return names
 
 

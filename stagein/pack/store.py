@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,17 +15,22 @@ from stagein.destination.durable import (
     flush_file_system,
     opened,
     remove_temporaries,
-    write_atomically,
+    replacing,
 )
+from stagein.disk_dict import DiskDict
 from stagein.errors import DestinationError
 from stagein.model import PIECE_BYTES, STATE_FOLDER, Chunks
+from stagein.pack import spooled_bytes
+from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.paths import printable
 from stagein.runtime.threads import parallel_map
 from stagein.sources import absolute_url, redact, source_errors, writable_filesystem
 from stagein.sources.filesystem import tag_in
 from stagein.sources.urls import LOCAL, S3, protocol_of
 from stagein.transfer.writer import FileWriter
+from stagein.tree import walk
 
+Info = dict[str, Any]
 _UPLOAD_BLOCK_BYTES = 16 << 20
 _UPLOAD_BLOCKS = 9_000  # S3 takes 10,000 for one object
 
@@ -46,17 +51,21 @@ class Store:
     def for_another_thread(self) -> "Store":
         return self if self.writers > 1 else open_store(self._given_url)
 
-    def tags(self) -> dict[str, str]:
+    def tags(self) -> DiskDict[str]:
         """The tag of every object, by name."""
-        with self._errors(""):
-            found = self._filesystem.find(self._prefix, detail=True)
         start = self._prefix.lstrip("/")
-        return {path.lstrip("/").removeprefix(start): _tag(info) for path, info in found.items()}
+        with self._errors(""):
+            return DiskDict(
+                (p.lstrip("/").removeprefix(start), _tag(i)) for p, i in self._listing()
+            )
 
-    def read(self, name: str) -> bytes | None:
-        """None if it is not there."""
+    def read(self, name: str) -> SpooledBytes | None:
+        """None if it is not there. A small one takes one request, so it is of one version."""
+        path = self._prefix + name
         with self._errors(name), suppress(FileNotFoundError):
-            return bytes(self._filesystem.cat_file(self._prefix + name))
+            if self._filesystem.size(path) > spooled_bytes.IN_MEMORY_BYTES:
+                return SpooledBytes(self.chunks(name))
+            return SpooledBytes([self._filesystem.cat_file(path)])
         return None
 
     def chunks(self, name: str) -> Chunks:
@@ -75,11 +84,11 @@ class Store:
         with self._errors(name):
             return _tag(self._filesystem.info(self._prefix + name))
 
-    def publish(self, name: str, content: bytes) -> None:
+    def publish(self, name: str, content: SpooledBytes) -> None:
         """Writes an object whole, whatever is there."""
-        self.write(name, len(content), iter([content]))
+        self.write(name, content.size, content.chunks())
 
-    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+    def swap(self, name: str, old: SpooledBytes | None, new: SpooledBytes) -> bool:
         """Replaces an object in one step if it still holds `old`, and says whether it did.
 
         Without a conditional write, a rival that writes in the same instant can go unnoticed.
@@ -104,6 +113,11 @@ class Store:
         with self._errors(name), suppress(FileNotFoundError):
             self._filesystem.rm_file(self._prefix + name)
 
+    def _listing(self) -> Iterable[tuple[str, Info]]:
+        """Every object's path and facts. fsspec has no listing that is a stream."""
+        found: dict[str, Info] = self._filesystem.find(self._prefix, detail=True)
+        return found.items()
+
     def _write(self, path: str, size: int, chunks: Chunks) -> None:
         if not self._filesystem.async_impl:  # object stores have no folders
             self._filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
@@ -127,7 +141,7 @@ class Store:
 
 
 class _S3Store(Store):
-    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+    def swap(self, name: str, old: SpooledBytes | None, new: SpooledBytes) -> bool:
         path, condition = self._prefix + name, {"IfNoneMatch": "*"}
         if old is not None:
             with self._errors(name), suppress(FileNotFoundError):
@@ -136,12 +150,12 @@ class _S3Store(Store):
             return False
         with self._errors(name):
             try:
-                self._filesystem.pipe_file(path, new, chunksize=len(new), **condition)
+                self._put(path, new, condition)
             except OSError as error:
                 if "ConditionalRequestConflict" in str(error.__cause__):
                     return False
                 if self.read(name) == old:  # so the store takes no such condition
-                    self._filesystem.pipe_file(path, new)
+                    self._put(path, new, {})
         return self.read(name) == new
 
     def abort_uploads(self, sizes: Iterable[tuple[str, int]]) -> None:
@@ -159,6 +173,30 @@ class _S3Store(Store):
         with self._errors(""):
             list(parallel_map(abort, names, self.writers))
 
+    def _listing(self) -> Iterator[tuple[str, Info]]:
+        bucket, _, prefix = self._prefix.partition("/")
+        request = {"Bucket": bucket, "Prefix": prefix, **self._filesystem.req_kw}
+        while True:
+            try:
+                page = self._filesystem.call_s3("list_objects_v2", **request)
+            except FileNotFoundError:  # the first write says that there is no such bucket
+                return
+            for found in page.get("Contents", ()):
+                yield f"{bucket}/{found['Key']}", found | {"size": found["Size"]}
+            if not page.get("IsTruncated"):
+                return
+            request["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _put(self, path: str, content: SpooledBytes, condition: dict[str, str]) -> None:
+        """By one request, since only that takes a condition on every store."""
+        filesystem, (bucket, key, _) = self._filesystem, self._filesystem.split_path(path)
+        if is_large := content.size > spooled_bytes.IN_MEMORY_BYTES:
+            # botocore rewinds a file before it tries again. s3fs would send only the rest.
+            filesystem, _ = writable_filesystem(self._given_url)
+            filesystem.retries = 1
+        body = content.rewound() if is_large else bytes(content)
+        filesystem.call_s3("put_object", Bucket=bucket, Key=key, Body=body, **condition)
+
 
 class _FolderStore(Store):
     folder: Path
@@ -168,7 +206,7 @@ class _FolderStore(Store):
         self._space = DiskSpace(self.folder)
         super().__init__(str(self.folder))
 
-    def swap(self, name: str, old: bytes | None, new: bytes) -> bool:
+    def swap(self, name: str, old: SpooledBytes | None, new: SpooledBytes) -> bool:
         scratch = self.folder / STATE_FOLDER
         with self._errors(name):
             scratch.mkdir(parents=True, exist_ok=True)
@@ -178,12 +216,12 @@ class _FolderStore(Store):
                 if self.read(name) != old:
                     return False
                 remove_temporaries(scratch)
-                write_atomically(self.folder / name, new, scratch)
+                self._replace(name, new, scratch)
         return True
 
-    def publish(self, name: str, content: bytes) -> None:
+    def publish(self, name: str, content: SpooledBytes) -> None:
         with self._errors(name):
-            write_atomically(self.folder / name, content)
+            self._replace(name, content)
 
     def flush(self) -> None:
         with self._errors(""):
@@ -194,6 +232,16 @@ class _FolderStore(Store):
         with suppress(OSError):  # at the first folder that holds something else
             for parent in Path(name).parents[:-1]:
                 (self.folder / parent).rmdir()
+
+    def _listing(self) -> Iterator[tuple[str, Info]]:
+        for _, child in walk(self.folder, guard=lambda _: suppress(OSError)):
+            if not child.is_dir(follow_symlinks=False):
+                with suppress(FileNotFoundError):  # as the lease's temporary file may be
+                    yield child.path, self._filesystem.info(child)
+
+    def _replace(self, name: str, content: SpooledBytes, scratch: Path | None = None) -> None:
+        with replacing(self.folder / name, scratch) as temporary, temporary.open("wb") as out:
+            out.writelines(content.chunks())
 
     def _write(self, path: str, size: int, chunks: Chunks) -> None:
         parent = os.path.dirname(path)
@@ -225,5 +273,5 @@ def size_in(tag: str) -> int:
     return int(tag.partition(":")[0])
 
 
-def _tag(info: dict[str, Any]) -> str:
+def _tag(info: Info) -> str:
     return f"{info['size']}:{tag_in(info) or ''}"

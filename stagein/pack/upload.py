@@ -1,8 +1,7 @@
 """Hashes bundles, writes the objects that OUT lacks, and logs each as it is finished."""
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from stagein.archive.cursor import Cursor
 from stagein.hashing import Checksums
@@ -11,11 +10,9 @@ from stagein.pack import tree
 from stagein.pack.bundle import Bundle, BundleHashes
 from stagein.pack.lease import PackLease
 from stagein.pack.log import LogEntry, PackLog
-from stagein.pack.manifest import Names
 from stagein.pack.store import Store
 from stagein.progress import Progress
 from stagein.runtime.cancellation import raise_if_cancelled
-from stagein.runtime.threads import parallel_map
 
 
 def recall_hashes(bundle: Bundle, log: PackLog) -> None:
@@ -28,51 +25,37 @@ def recall_hashes(bundle: Bundle, log: PackLog) -> None:
         bundle.hashes = BundleHashes(parts, last.sha256_so_far, int(last.digest, 16), last.pieces)
 
 
-def log_entries(bundle: Bundle, names: Sequence[str], tags: dict[str, str]) -> Iterator[LogEntry]:
+def log_entries(bundle: Bundle, tags: Mapping[str, str]) -> Iterator[LogEntry]:
     assert bundle.hashes is not None
     parts, whole, digest, pieces = bundle.hashes
-    for index, (name, stored, sha256) in enumerate(zip(bundle.objects, names, parts, strict=True)):
+    for index, (name, stored, sha256) in enumerate(
+        zip(bundle.objects, bundle.names, parts, strict=True)
+    ):
         entry = _entry(bundle, name, stored, tags[stored], sha256)
         if index == len(parts) - 1:
             entry = entry._replace(sha256_so_far=whole, digest=f"{digest:x}", pieces=pieces)
         yield entry
 
 
-def for_each(bundles: Sequence[Bundle], action: Callable[[Bundle], object], width: int) -> None:
-    """Largest first. The first failure stops them all."""
-    queue = iter(sorted(bundles, key=lambda bundle: -bundle.size))
-
-    def take_queued(_: int) -> None:  # a future for each of a million files would fill the memory
-        for bundle in queue:
-            action(bundle)
-
-    list(parallel_map(take_queued, range(width), width))
-
-
 @dataclass
 class Uploader:
-    root: Path
     store: Store
     lease: PackLease
     log: PackLog
     progress: Progress
-    tags: dict[str, str]  # of OUT's objects; it adds those that it writes
+    tags: MutableMapping[str, str]  # of OUT's objects; it adds those that it writes
 
-    def upload(self, names: Names, missing: Container[str]) -> None:
-        def write(bundle: Bundle) -> None:
-            stored = dict(zip(bundle.objects, names[bundle], strict=True))
-            if bundle.hashes:
-                self._write_parts(bundle, stored, missing)
-            else:
-                bundle.read(
-                    self.progress,
-                    lambda name, chunks: self._write(stored[name], bundle.objects[name], chunks),
-                    lambda name, sha256: self._log(bundle, name, stored[name], sha256),
-                )
-            self.log.add([[*log_entries(bundle, names[bundle], self.tags)][-1]])
-
-        due = [bundle for bundle, own in names.items() if any(name in missing for name in own)]
-        for_each(due, write, self.store.writers)
+    def upload(self, bundle: Bundle) -> None:
+        stored = dict(zip(bundle.objects, bundle.names, strict=True))
+        if bundle.hashes:
+            self._write_parts(bundle, stored, set(bundle.missing))
+        else:
+            bundle.read(
+                self.progress,
+                lambda name, chunks: self._write(stored[name], bundle.objects[name], chunks),
+                lambda name, sha256: self._log(bundle, name, stored[name], sha256),
+            )
+        self.log.add([[*log_entries(bundle, self.tags)][-1]])
 
     def _write_parts(self, bundle: Bundle, stored: dict[str, str], missing: Container[str]) -> None:
         """Reads only the missing parts again. Each must have the hash that it had."""
@@ -81,7 +64,9 @@ class Uploader:
 
         def part(size: int, sha256: str) -> Chunks:
             file, checksums = bundle.file, Checksums(["sha256"])
-            chunks = tree.read(self.root, file, start, size) if file else tarball.span(start, size)
+            chunks = (
+                tree.read(bundle.root, file, start, size) if file else tarball.span(start, size)
+            )
             for chunk in checksums.tee(chunks):
                 raise_if_cancelled()
                 yield chunk
@@ -90,10 +75,10 @@ class Uploader:
                 # Rot changes no stamp, so the next run must not believe the log.
                 logged = filter(None, map(self.log.objects.get, bundle.objects))
                 self.log.add(entry._replace(digest="") for entry in logged)
-                raise tree.changed(bundle.origin, "")
+                raise tree.changed(bundle.root, bundle.origin)
 
         total = sum(size for name, size in bundle.objects.items() if stored[name] in missing)
-        with self.progress.bar(bundle.path, total) as bar:
+        with bundle.bar(self.progress, total) as bar:
             for (name, size), sha256 in zip(
                 bundle.objects.items(), bundle.hashes.parts, strict=True
             ):

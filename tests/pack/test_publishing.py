@@ -13,7 +13,8 @@ import time
 import pytest
 
 from stagein.errors import DestinationError
-from stagein.pack import lease
+from stagein.pack import lease, spooled_bytes
+from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.pack.store import Store, open_store
 from stagein.runtime.threads import spawn
 from tests.pack.folders import Meddler, fill, manifest_of, packed, synced
@@ -193,7 +194,9 @@ def test_a_pack_that_stood_still_and_was_overtaken_harms_nothing(
     assert tree_of(dest) == tree_of(new)
 
 
-def test_s3_itself_refuses_a_swap_that_has_lost_a_race(s3, monkeypatch):
+@pytest.mark.parametrize("in_memory", [2, 1000])
+def test_s3_itself_refuses_a_swap_that_has_lost_a_race(s3, monkeypatch, in_memory):
+    monkeypatch.setattr(spooled_bytes, "IN_MEMORY_BYTES", in_memory)
     url = s3.new_url()
     store, read = open_store(url), Store.read
     for before in (None, b"old"):
@@ -208,7 +211,7 @@ def test_s3_itself_refuses_a_swap_that_has_lost_a_race(s3, monkeypatch):
         if before:
             s3.put(f"{url}/name", before)
         monkeypatch.setattr(Store, "read", read_then_lose)
-        assert not store.swap("name", before, b"mine")
+        assert not store.swap("name", before and SpooledBytes([before]), SpooledBytes([b"mine"]))
         assert s3.get(f"{url}/name") == b"rival"
 
 

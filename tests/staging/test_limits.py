@@ -130,12 +130,12 @@ def test_a_manifests_values_and_levels(monkeypatch):
 
 
 def test_pack_writes_no_manifest_that_sync_would_refuse(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "MAX_VALUES", 20)
+    monkeypatch.setattr(text, "MAX_ENTRIES", 8)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "data").mkdir()
     for number in range(9):
         (tmp_path / f"data/{number}").touch()
-    with pytest.raises(ManifestError, match=r"over 20 values.*--tar"):
+    with pytest.raises(ManifestError, match=r"over 8 entries.*--tar"):
         pack(str(tmp_path / "data"), str(tmp_path / "out"), Progress())
     assert not tree_of(tmp_path / "out")
 

@@ -24,7 +24,7 @@ from stagein.shards.folder import FolderIndexer
 from stagein.sources import ReadPolicy
 from stagein.staging.catalog import write_files_catalog
 from stagein.staging.indexing.placing import Indexing, place_index_files
-from stagein.tree import walk
+from stagein.tree import Child, walk
 
 # Manifests whose counts and order hold for the shards beside them. An MDS index is found anyway.
 _MANIFEST_NAMES = ("manifest.json", "merged_info.json")
@@ -87,7 +87,7 @@ def _stated(root: Path) -> dict[str, ShardSpec]:
 
 
 def _catalog_files(run: Indexing, folder: FolderIndexer) -> None:
-    def entry_of(found: tuple[str, os.DirEntry[str]]) -> FileEntry:
+    def entry_of(found: tuple[str, Child]) -> FileEntry:
         path, child = found
         if child.is_symlink():
             return FileEntry(path, "link", link_target=os.readlink(child))
@@ -113,7 +113,7 @@ def _place_catalogs(run: Indexing) -> None:
     flush(final)
 
 
-def _walk(root: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def _walk(root: Path) -> Iterator[tuple[str, Child]]:
     """Every file and link with its path, less stagein's own folders."""
     found = walk(root, lambda folder: os.path.basename(folder) != STATE_FOLDER, ordered=True)
     return ((path, child) for path, child in found if child.is_symlink() or child.is_file())
