@@ -31,6 +31,7 @@ _ADVICE = {
     _DRAINING: "Give it a longer --wait.",
 }
 _SHORTEST_PREFIX = 4  # a version's first few digits are enough, as with a git commit
+_FILES_WORTH_A_QUICK_PASS = 1000
 _SECOND_NS = 10**9
 _IS_KIND = {"file": stat.S_ISREG, "link": stat.S_ISLNK, "folder": stat.S_ISDIR}
 
@@ -141,7 +142,11 @@ def entry_problem(root: object, entry: FileEntry) -> str | None:
 
 
 def record_problems(record: Record, marks: Mapping[str, str]) -> Iterator[Problem]:
-    for entry in record.entries():
+    entries = record.entries()
+    if record.header.files >= _FILES_WORTH_A_QUICK_PASS and os.path.isdir(record.root):
+        suspects = suspects_in(Records(record.list_file, record.root), marks, record)
+        entries = (entry for _, entry in suspects)
+    for entry in entries:
         if problem := entry_problem(record.root, entry) or marks.get(entry.path):
             yield Problem(entry.path, problem)
 

@@ -4,13 +4,14 @@ Many lines are parsed by one call, which for small records is twice as quick as 
 """
 
 import json
+import sys
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stagein.destination.layout import DamagedState
-from stagein.destination.records import RecordHeader, Role
+from stagein.destination.records import Record, RecordHeader, Role
 from stagein.tree import Stamp, stamp_of
 
 SECTION_BYTES = 1 << 20
@@ -50,15 +51,20 @@ class Section(NamedTuple):
         return content
 
 
-def sections_of(list_file: Path) -> Iterator[Section]:
-    """Parses only the last header of each section, which tells where the next one stands.
+def sections_of(list_file: Path, only: Record | None = None) -> Iterator[Section]:
+    """The sections of the file, or of `only` one of its records, which then counts as data.
 
-    A damaged file raises DamagedState, ValueError or TypeError, here or in `Section.lines`.
+    It parses just the last header of each, which tells where the next one stands. A damaged file
+    raises DamagedState, ValueError or TypeError, here or in `Section.lines`.
     """
     role: Role = "data"
-    stamp, offset, record_end = stamp_of(list_file), 0, 0
+    stamp, offset = stamp_of(list_file), only.list_offset if only else 0
+    record_end = offset + only.header.list_bytes if only else 0
+    stop = record_end if only else sys.maxsize
     with list_file.open("rb") as file:
-        while content := file.read(SECTION_BYTES) + file.readline():
+        file.seek(offset)
+        while content := file.read(min(SECTION_BYTES, stop - offset)):
+            content += file.readline(stop - offset - len(content))
             if record_end < offset or not content.endswith(b"\n"):
                 raise DamagedState(list_file)
             yield Section(list_file, stamp, offset, len(content), role, record_end - offset)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from stagein.destination.durable import opened
 from stagein.destination.layout import DamagedState
-from stagein.destination.records import Records, Role
+from stagein.destination.records import Record, Records, Role
 from stagein.destination.sections import Section, sections_of
 from stagein.model import FileEntry
 
@@ -21,25 +21,32 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 Suspect = tuple[Role, FileEntry]
-_BYTES_WORTH_A_PROCESS = 4 << 20  # of records: as long to look at as a process takes to start
+_BYTES_WORTH_A_PROCESS = 8 << 20  # of records: longer to look at than a process takes to start
 _MOST_PROCESSES = 8  # each takes about 25 MB
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 
 
-def suspects_in(records: Records, marked: Collection[str]) -> Generator[Suspect, None, None]:
-    """The entries that are spare or marked, or that differ on disk in any way, in their order."""
+def suspects_in(
+    records: Records, marked: Collection[str], only: Record | None = None
+) -> Generator[Suspect, None, None]:
+    """The entries that are spare or marked, or that differ on disk in any way, in their order.
+
+    Of `only` one record, no entry counts as spare.
+    """
     try:
-        width = min(records.file.stat().st_size // _BYTES_WORTH_A_PROCESS, _MOST_PROCESSES)
+        size = only.header.list_bytes if only else records.file.stat().st_size
+        width = min(size // _BYTES_WORTH_A_PROCESS, _MOST_PROCESSES)
+        sections = sections_of(records.file, only)
         if width > 1 and not marked:
-            yield from _from_children(records, width)
+            yield from _from_children(sections, records, width)
         else:
-            for section in sections_of(records.file):
+            for section in sections:
                 yield from _suspects_of(section, records, marked)
     except (ValueError, TypeError, FileNotFoundError):
         raise DamagedState(records.file) from None
 
 
-def _from_children(records: Records, width: int) -> Iterator[Suspect]:
+def _from_children(sections: Iterator[Section], records: Records, width: int) -> Iterator[Suspect]:
     from stagein.runtime.processes import Processes  # a small check does not wait for it
 
     def suspects(section: Section, future: "Future[list[Suspect]] | None") -> list[Suspect]:
@@ -49,7 +56,7 @@ def _from_children(records: Records, width: int) -> Iterator[Suspect]:
 
     running: deque[tuple[Section, Future[list[Suspect]] | None]] = deque()
     with closing(Processes(width)) as children:
-        for section in sections_of(records.file):
+        for section in sections:
             future = children.submit(_suspects_of, section, records) if children.is_of_use else None
             running.append((section, future))
             if len(running) > 4 * children.width:

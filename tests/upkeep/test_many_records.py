@@ -10,8 +10,8 @@ from stagein import spool
 from stagein.audit import overview
 from stagein.destination import sections, suspects
 from stagein.destination.layout import Destination
-from stagein.destination.readiness import LEFT_OVER, MODIFIED, is_as_recorded
-from stagein.destination.receipt import read_receipt, write_marks
+from stagein.destination.readiness import LEFT_OVER, MODIFIED, is_as_recorded, record_problems
+from stagein.destination.receipt import read_receipt, stream_records, write_marks
 from tests.support.handmade import Handmade
 
 COUNT = 2500
@@ -73,6 +73,16 @@ def test_a_record_keeps_its_role_across_sections(many, small_sections, source, u
     assert as_recorded(dest)
     assert len(found.leftovers) == COUNT + 1
     assert {why for _, why in package.check(dest, exact=True).problems} == {LEFT_OVER}
+
+
+def test_one_long_record_is_looked_at_alone(many, small_sections, dest):
+    destination = Destination.at(dest)
+    records = stream_records(destination, read_receipt(destination))
+    [tarball] = (record for record in records if record.header.item == "m.tar")
+    for path in ("e/199", "m/0", "m/2499", ".stagein/catalog/files.parquet"):
+        (dest / path).unlink()
+    expected = [("m/0", "missing"), ("m/2499", "missing")]
+    assert list(record_problems(tarball.with_role("spare"), {})) == expected
 
 
 def test_a_mark_fails_a_file_that_looks_right(many, small_sections, dest):
