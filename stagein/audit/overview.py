@@ -27,6 +27,10 @@ _WITHOUT_HASH = {
     "size": "Size only: the source gave no hash",
     "generated": "Built here from the verified data",
 }
+_IN_SEGMENTS = {  # by the end of `verified_by`
+    "pieces": "Each piece matched the BLAKE3 digest in the source's piece list",
+    "parts": "Each part matched the source's {}; the whole was not hashed",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -45,13 +49,20 @@ def _proof(basis: str, unpacked: bool, figures: Sequence[int], method: Method) -
     basis, _, tag = basis.partition("+")
     what = "Indexes and catalogs" if basis == "generated" else "Files"
     at_staging = _WITHOUT_HASH.get(basis, f"Matched the source's {basis}")
+    algorithm, _, segments = basis.rpartition("-")
+    if in_segments := _IN_SEGMENTS.get(segments):
+        at_staging = in_segments.format(algorithm)
     hashes = "sha256" if method == "sha256" else "piece hashes"
     now = f"Compared with the {hashes} taken at staging"
     if unpacked:
         what = f"Members of {counted(items, 'tarball')}"
-        if basis not in _WITHOUT_HASH:
+        if in_segments:
+            at_staging += ". The archive was then discarded"
+        elif basis not in _WITHOUT_HASH:
             at_staging = f"Each archive matched the source's {basis}, and was then discarded"
         now = f"Each member compared with the {hashes} taken as it was unpacked"
+    elif in_segments and method == "sha256":
+        now = "sha256 of the whole computed, and compared with the source's"
     elif basis == method:
         now = "sha256 computed again, and compared with the one verified at staging"
     if tag:

@@ -189,6 +189,7 @@ def _staging_job(job: AuditJob, staged: Origin) -> Job:
         replace=False,
         allow_older=False,
         dask=None,
+        verify="all",  # the damage may be what a quicker way let pass
     )
     return Job(job.source or staged.source, job.destination.root, options)
 

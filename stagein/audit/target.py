@@ -20,7 +20,6 @@ from stagein.destination.receipt import (
 from stagein.destination.records import Records
 from stagein.errors import DestinationError, Held, NotReady
 from stagein.model import FileEntry
-from stagein.spool import Spool
 
 
 class AuditTarget:
@@ -116,7 +115,7 @@ class AuditTarget:
 
         if mtimes:
             self.confirm()
-            Inventory(self.destination, ()).update(Spool(self.published), change)
+            Inventory(self.destination, ()).update(self.published, change)
             self.receipt = read_receipt(self.destination) or self.receipt
 
     def _cannot_save(self, cause: BaseException) -> None:
