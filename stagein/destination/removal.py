@@ -5,7 +5,6 @@ is not ready, and whose files the next removal or sync still knows. It needs no 
 """
 
 import os
-import shutil
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from tempfile import TemporaryDirectory
 from stagein.destination import journal
 from stagein.destination.access import Access
 from stagein.destination.disk_space import bytes_freed_by, bytes_under
-from stagein.destination.durable import disk_errors, flush, flush_file_system
+from stagein.destination.durable import disk_errors, flush, flush_file_system, remove_tree
 from stagein.destination.hold import require_no_holder, without_holders
 from stagein.destination.inventory import Inventory, with_proven_mtime
 from stagein.destination.layout import Destination
@@ -187,7 +186,7 @@ def _delete_state(destination: Destination, removal: Removal) -> None:
     for path in _state_of(destination):
         removal.bytes_freed += _bytes_at(path)
         if is_folder(path):
-            shutil.rmtree(path)
+            remove_tree(path)
         else:
             path.unlink(missing_ok=True)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from stagein.destination import work
 from stagein.destination.layout import Destination
@@ -21,10 +21,11 @@ from stagein.model import FileEntry
 from stagein.peers.entry_index import EntryIndex
 from stagein.peers.offer import SILENT_SECONDS, Announcement, announcement_file
 from stagein.peers.protocol import derived_identity
-from stagein.spool import Spool
+from stagein.spool import Keys, Spool
 from stagein.tree import Stamp, stamp_of
 
 _INDEXES_KEPT = 64
+_ANNOUNCED_AT_ONCE = 1 << 20
 _RELIST_SECONDS = 0.4  # a folder's mtime may be too coarse to show a change
 
 
@@ -97,8 +98,7 @@ class KnownRecords:
             if time.time() - found.st_mtime < SILENT_SECONDS:
                 key, last = (found.st_ino, found.st_size, opened.read(256)), self._announced
                 if not last or last[0] != key:
-                    version, identities = json.loads(key[2] + opened.read())
-                    self._announced = last = key, Announcement(version, frozenset(identities))
+                    self._announced = last = key, _announcement_in(opened)
                 return last[1]
         return None
 
@@ -151,3 +151,21 @@ def _published(destination: Destination, receipt: Receipt, stamp: Stamp) -> ById
 
 def _finder(known: KnownRecord) -> Callable[[str], FileEntry | None]:
     return EntryIndex(known.entries()).find
+
+
+def _announcement_in(file: IO[bytes]) -> Announcement:
+    """It is `[version, [identity, ...]]`, and an identity has no comma."""
+    file.seek(max(0, file.seek(0, os.SEEK_END) - 2))
+    if file.read() != b"]]":
+        raise ValueError("it is being written")
+    file.seek(0)
+    text = file.read(_ANNOUNCED_AT_ONCE).decode()
+    version, end = json.JSONDecoder().raw_decode(text, 1)
+
+    def identities(text: str) -> Iterator[str]:
+        while more := file.read(_ANNOUNCED_AT_ONCE).decode():
+            run, _, text = (text + more).rpartition(",")
+            yield from json.loads(f"[{run}]")
+        yield from json.loads(f"[{text[:-1]}")
+
+    return Announcement(version, Keys(identities(text[end:].partition("[")[2])))
