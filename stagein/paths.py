@@ -54,12 +54,17 @@ def matches(path: str, globs: Iterable[str]) -> bool:
 @lru_cache(maxsize=4096)
 def matcher(globs: tuple[str, ...]) -> Callable[[str], object]:
     """`matches` as one pattern, for many paths."""
+    plain = set(map(plain_glob, globs))
     forms = (
         form
-        for glob in map(plain_glob, globs)
+        for glob in plain
         for form in (rf"{re.escape(glob)}\Z", translate(glob), translate(f"{glob}/*"))
     )
-    return re.compile("|".join(forms) or "(?!)").match
+    match = re.compile("|".join(forms) or "(?!)").match
+    # What follows a glob's last wildcard must be in the path, which is far quicker to rule out.
+    endings = {re.escape(re.split(r"[*?\[\]]", glob)[-1]) for glob in plain}
+    has_ending = re.compile("|".join(endings)).search
+    return lambda path: has_ending(path) and match(path)
 
 
 def printable(text: str) -> str:
