@@ -6,10 +6,11 @@ from stagein.model import Chunks
 class Cursor:
     """Where the stream ends early, a result is short."""
 
-    def __init__(self, chunks: Chunks) -> None:
+    def __init__(self, chunks: Chunks, start: int = 0) -> None:
+        """`start` is the offset of the first chunk."""
         self._chunks = chunks
         self._chunk = memoryview(b"")
-        self._start = self._end = 0
+        self._start = self._end = start
 
     def reaches(self, offset: int) -> bool:
         """Whether the stream has this many bytes. Earlier ones may be dropped to find out."""

@@ -8,7 +8,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterator
 from mmap import mmap
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 from zlib import adler32
 
 from stagein.archive.cursor import Cursor
@@ -83,7 +83,9 @@ class TarReader:
     Afterwards, `saw_end` tells whether an end marker followed the last member.
     """
 
+    has_shared_records = False  # a global pax header bears on the members that follow
     _current: Member
+    _begins_at = 0, 0  # an offset, and the members before it
     _reaches: Callable[[int], bool] | None = None  # tells a stream's length, as it is read
 
     def __init__(self, read: Read, name: str, stop_at_end: bool, size: int = sys.maxsize) -> None:
@@ -115,7 +117,8 @@ class TarReader:
             raise self._error(error) from None
 
     def _error(self, cause: BadHeader) -> DataError:
-        where = "before its first whole member"
+        offset = self._begins_at[0]
+        where = f"at byte {offset:,}" if offset else "before its first whole member"
         if last := self._last_good:
             where = f"after its last good member, {printable(last.name[:300])}"
         return DataError(f"{self.name}: the tarball {cause} {where}. Replace it at the source.")
@@ -128,7 +131,8 @@ class TarReader:
         # Python's tarfile, and so webdataset, puts one of a few pax headers before every member.
         pax_sizes: dict[bytes, int] = {}
         mtime_ns: int | None = None
-        offset = start = previous_end = count = 0
+        offset, count = self._begins_at
+        start = previous_end = offset
         while True:
             block = read(offset, BLOCK)
             if offset == previous_end and pax_sizes and (size := pax_sizes.get(block)):
@@ -171,6 +175,7 @@ class TarReader:
                 else:
                     if flag == b"g":
                         read_records(body, shared)
+                        self.has_shared_records |= bool(shared)
                     if start == offset - BLOCK:
                         start = end
                 offset = end
@@ -253,10 +258,19 @@ class TarReader:
 class TarStream(TarReader):
     """Reads a tar as it arrives. A cut in a member's data shows in `data` or at the next member."""
 
-    def __init__(self, chunks: Chunks, name: str, stop_at_end: bool = False) -> None:
-        self._cursor = Cursor(chunks)
+    def __init__(
+        self, chunks: Chunks, name: str, stop_at_end: bool = False, start: int = 0
+    ) -> None:
+        self._cursor = Cursor(chunks, start)
         self._reaches = self._cursor.reaches
         super().__init__(self._cursor.read, name, stop_at_end)
+
+    @classmethod
+    def resumed(cls, chunks: Chunks, name: str, start: int, offset: int, members: int) -> Self:
+        """Of chunks that begin at `start`, for a tar whose first `members` end at `offset`."""
+        stream = cls(chunks, name, start=start)
+        stream._begins_at = offset, members
+        return stream
 
     def data(self) -> Chunks:
         """The current member's bytes, once; for a sparse one, its extents end to end."""
@@ -267,8 +281,9 @@ class TarStream(TarReader):
 
     def content(self) -> bytes:
         """`data` in one piece, for a small member."""
-        size = self._current.stored_size
-        content = self._cursor.read(self._current.data_offset, size)
+        member = self._current
+        size = member.size if member.sparse is None else member.stored_size
+        content = self._cursor.read(member.data_offset, size)
         if len(content) < size:
             raise self._error(CutShort())
         return content

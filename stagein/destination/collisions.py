@@ -60,7 +60,7 @@ class Collisions:
     _mutable: Sequence[str]
     _was_mutable: Sequence[str]  # in the last version, so jobs may have changed those files too
     _indexes: Collection[str]  # stagein's own, though no record lists them
-    _on_replace: Callable[[str], object] = lambda path: None  # a new file is renamed over this one
+    _on_replace: Callable[[str, str], object] = lambda path, by: None  # a new file takes its place
 
     def __post_init__(self) -> None:
         self.access = Access(self._root)
@@ -141,9 +141,9 @@ class Collisions:
         """Settles at once what most of an update is: our own files, which no job may change."""
         paths = list(trees)
         if not any(map(self._may_have_changed, paths)) and self._owners.supersede_outgoing(paths):
-            for path in paths:
+            for path, tree in trees.items():
                 self.access.require_removable(path)
-                self._on_replace(path)
+                self._on_replace(path, f"{tree}/{path}")
             return
         for path, tree in trees.items():
             self._collide(path, Path(tree, path))
@@ -154,7 +154,7 @@ class Collisions:
         self.access.require_removable(path)
         if new_file and not is_folder(self._root / path):
             if path.startswith(f"{STATE_FOLDER}/") or self._file_meets_file(path, new_file):
-                self._on_replace(path)
+                self._on_replace(path, str(new_file))
             return
 
         def paths() -> Iterator[str]:

@@ -27,7 +27,7 @@ from stagein.destination.durable import (
 )
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
 from stagein.errors import NotReady
-from stagein.tree import is_folder, walk
+from stagein.tree import is_folder, lstat, walk
 
 # Appends a step to the list of what must go before the merge: ("remove", file), ("rmdir", folder)
 # for one that is then empty, or ("move", path, to). Nothing happens until `commit`.
@@ -87,7 +87,7 @@ def _carry_out(destination: Destination, trees: Sequence[Path]) -> None:
 
 
 def _merge(tree: Path, root: str, merged: set[str]) -> Iterator[str]:
-    """Renames what is new into place, and yields the files that meet an old one.
+    """Renames what is new into place, and yields the files that would free an old one.
 
     `merged` gets the folders that were there already, until they are too many to flush singly.
     """
@@ -95,7 +95,7 @@ def _merge(tree: Path, root: str, merged: set[str]) -> Iterator[str]:
     for path, child in walk(tree, descend=entered.__contains__):
         target = f"{root}/{path}"
         if not child.is_dir(follow_symlinks=False):
-            if os.access(target, os.F_OK, follow_symlinks=False):
+            if (found := lstat(target)) and found.st_ino != child.inode():
                 yield path
             else:
                 os.rename(child.path, target)

@@ -5,6 +5,7 @@ only those of its files that have left the real one. They get there by the journ
 """
 
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,10 +74,17 @@ class Keeper:
             self._folder = staged.previous
 
     def clear(self, step: tuple[str, ...]) -> None:
-        if not (step[0] == "remove" and self.keep(step[1])):
+        if not (step[0] == "remove" and self._keep(step[1])):
             self._clear(step)
 
-    def keep(self, path: str) -> bool:
+    def replace(self, path: str, by: str) -> None:
+        """A file that both versions share stays, and a rollback finds it in its place."""
+        if self._folder and not os.path.samestat(
+            os.lstat(by), os.lstat(f"{self._destination.root}/{path}")
+        ):
+            self._keep(path)
+
+    def _keep(self, path: str) -> bool:
         """Has a file moved before it would be deleted or replaced, if it is worth keeping."""
         if self._folder is None or not (owner := self._owners.of(path)):
             return False

@@ -123,7 +123,13 @@ def publish(
             if not last or last.version != digest:
                 keeper.update_to(staged, last if keep_previous else None)
             collisions = Collisions(
-                destination.root, owners, keeper.clear, mutable, was_mutable, indexes, keeper.keep
+                destination.root,
+                owners,
+                keeper.clear,
+                mutable,
+                was_mutable,
+                indexes,
+                keeper.replace,
             )
             displaced = collisions.resolve(trees, overwrite)
             if last and last.version != digest:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from stagein.destination.durable import (
     flush,
@@ -17,7 +18,7 @@ from stagein.destination.durable import (
     remove_temporaries,
     remove_tree,
 )
-from stagein.destination.layout import FORMAT, DamagedState, Destination
+from stagein.destination.layout import FORMAT, DamagedState, Destination, read_state
 from stagein.destination.records import EntryList, Record, RecordHeader, read_records
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
@@ -27,6 +28,7 @@ _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
 _REMEMBERED_FOLDERS = 10_000
 _DATA, _NOTES, _RECORDS, _PIECES = "data", "notes", "records.jsonl", "pieces"
+_MEMBERS, _CHECKPOINT = "members", "checkpoint.json"
 
 
 class Attempt:
@@ -38,6 +40,7 @@ class Attempt:
         self.data = self.folder / _DATA  # stands for the destination
         self.notes = self.folder / _NOTES
         self.piece_log = self.folder / _PIECES
+        self.member_log, self.checkpoint = self.folder / _MEMBERS, self.folder / _CHECKPOINT
         for folder in (work, self.folder, self.data):  # never a destination that was removed
             folder.mkdir(exist_ok=True)
         self._records = (self.folder / _RECORDS).open("wb")
@@ -64,7 +67,13 @@ class Attempt:
         with closing(EntryList(self.folder, files)) as entries:
             self.record(header, entries)
 
+    def drop_checkpoint(self) -> None:
+        with suppress(FileNotFoundError):
+            self.checkpoint.unlink()
+            flush(self.folder)
+
     def empty(self) -> None:
+        self.drop_checkpoint()
         remove_tree(self.data)
         self.data.mkdir()
 
@@ -122,11 +131,21 @@ def partial_paths(destination: Destination, identity: str) -> tuple[Path, Path]:
 
 
 def partial_bytes(destination: Destination, identity: str, path: str) -> int:
-    """The disk that an unfinished file has claimed already."""
+    """The disk that an unfinished file has claimed, or how far a tarball is unpacked."""
+    data = partial_paths(destination, identity)[0]
+    if os.path.exists(data.with_name(_MEMBERS)):
+        offset = _checkpoint_in(data.parent).get("offset")
+        return offset if isinstance(offset, int) else 0
     try:
-        return (partial_paths(destination, identity)[0] / path).stat().st_size
+        return (data / path).stat().st_size
     except OSError:
         return 0
+
+
+def _checkpoint_in(folder: Path) -> dict[str, Any]:
+    with suppress(DestinationError, OSError):
+        return read_state(folder / _CHECKPOINT) or {}
+    return {}
 
 
 def folders_of(finished: Iterable[Record], resumable: Iterable[str]) -> set[str]:
@@ -152,7 +171,8 @@ def folders_for(destination: Destination, items: Collection[str]) -> list[str]:
     return names + [
         data.parent.name
         for data in destination.work.glob(f"{_PARTIAL}*/{_DATA}")
-        if holds_only_those(path for path, child in walk(data) if child.is_file())
+        if _checkpoint_in(data.parent).get("item", "") in items
+        or holds_only_those(path for path, child in walk(data) if child.is_file())
     ]
 
 

@@ -10,7 +10,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.part import parse_split
 from stagein.destination.readiness import require_version
 from stagein.errors import UsageError
-from stagein.model import PIECE_BYTES, VERIFY_CHOICES, Copy, Item
+from stagein.model import PIECE_BYTES, VERIFY_CHOICES, Copy, Item, Untar
 from stagein.sources import ReadPolicy, absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
 from stagein.sources.urls import LOCAL, protocol_of
@@ -155,11 +155,12 @@ class Job:
     def can_resume(self, item: Item) -> bool:
         """Whether a later run can go on in the middle of this item.
 
-        A stream that is unpacked on the way cannot be taken up there. Without a hash,
-        only one source's tag shows that the two halves of a file belong together.
+        A stream that is decompressed on the way cannot be taken up there, and whether an archive is
+        shows only in its first bytes. Without a hash, only one source's tag shows that the two
+        halves belong together.
         """
         provable = item.is_hashed or (item.is_identifiable and len(self.mirrors) <= 1)
-        return provable and isinstance(item.sink, Copy) and (item.size or 0) > PIECE_BYTES
+        return provable and isinstance(item.sink, Copy | Untar) and (item.size or 0) > PIECE_BYTES
 
     def __repr__(self) -> str:
         return f"Job({self.shown_source!r}, {str(self.destination.root)!r})"

@@ -21,6 +21,7 @@ from stagein.staging.step_runner import StepRunner
 from stagein.staging.steps import Step
 from stagein.transfer.context import TransferContext
 from stagein.transfer.proof import Proofs
+from stagein.transfer.untar_reuse import Earlier
 from stagein.transfer.window import Window
 
 
@@ -54,11 +55,17 @@ class Transferring:
         how = self.checkpoint, processes, job.options.keep_mtimes
         context = TransferContext(self.source, window, self.space, *how, *peers, proofs)
         children = keep(closing(Children(remote, context, self.tally, self.progress, steps)))
-        context = replace(context, children=children)
+        context = replace(context, children=children, earlier=self._earlier(plan))
         runner = StepRunner(
             job.destination, context, self.progress, job.can_resume, _children=children.fetch
         )
         return runner.complete, io_threads()
+
+    def _earlier(self, plan: Plan) -> Earlier | None:
+        if not plan.receipt or (options := self.job.options).force:
+            return None
+        mutable = (*options.mutable_globs, *plan.receipt.origin.mutable)
+        return Earlier(self.job.destination.root, mutable, options.keep_mtimes)
 
     def _proofs(self, plan: Plan, steps: Sequence[Step]) -> Proofs:
         options, file = self.job.options, plan.manifest.piece_list

@@ -11,6 +11,7 @@ from stagein.peers.parents import Parents
 from stagein.runtime.processes import Processes
 from stagein.sources import ObjectReader, Source
 from stagein.transfer.proof import Proofs
+from stagein.transfer.untar_reuse import Earlier
 from stagein.transfer.window import Window
 
 Result = TypeVar("Result")
@@ -44,6 +45,7 @@ class TransferContext:
     relay: Relay | None = None
     proofs: Proofs = field(default_factory=Proofs)
     children: Children | None = None  # which read from the source themselves
+    earlier: Earlier | None = None  # where an archive's members may lie unchanged
 
     def open(self, stored: SourceObject) -> ObjectReader:
         """Opens an object. Where a hash decides, any version of it is worth a try."""

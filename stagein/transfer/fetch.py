@@ -28,8 +28,8 @@ from stagein.transfer.from_records import copy_from_records
 from stagein.transfer.passes import Pass, UnhashedFault, Workers, check, convert
 from stagein.transfer.resume import PieceLog
 from stagein.transfer.reuse import LocalParts
-from stagein.transfer.untar import extract
-from stagein.transfer.unzip import read_range
+from stagein.transfer.unpacking import Unpacking
+from stagein.transfer.untar_log import StartOver
 
 MOST_PASSES = 4
 
@@ -69,16 +69,18 @@ class Fetch:
         return self.feed.item
 
     def run(self) -> None:
-        """Leaves the item's record in the attempt, or else nothing but resumable pieces."""
+        """Leaves the item's record in the attempt, or else nothing but what can be resumed."""
         item, attempt = self.item, self.attempt
         is_tarball = isinstance(item.sink, Untar)
         file = "" if is_tarball else attempt.place_for(item.path)
         try:
-            log = PieceLog(attempt.piece_log if attempt.resumable else None, file)
+            log = PieceLog(attempt.piece_log if attempt.resumable and file else None, file)
             self._with_retries(file, log)
         except BaseException:
             self._advance(-self._progress)
-            if not attempt.resumable and not is_tarball:
+            if is_tarball:
+                attempt.resumable = os.path.exists(attempt.checkpoint)
+            elif not attempt.resumable:
                 Path(file).unlink(missing_ok=True)
             raise
 
@@ -90,8 +92,8 @@ class Fetch:
         seen: list[str] = []
 
         def may_be_the_download(fault: Exception) -> bool:
-            if isinstance(fault, Unpacked):
-                self.feed.wants_files = True
+            if isinstance(fault, Unpacked | StartOver):
+                self.feed.wants_files |= isinstance(fault, Unpacked)
                 self._advance(-self._progress)
                 return True
             if isinstance(fault, BadParts):
@@ -169,7 +171,9 @@ class Fetch:
     def _sink(self, one: Pass, entries: EntryList) -> None:
         item, notes, workers = self.item, self.attempt.notes, self._workers()
         if isinstance(item.sink, Untar):
-            self._extract(one, item.sink, entries)
+            Unpacking(one, item.sink, self.feed, self.attempt, self.context, self._advance).run(
+                entries
+            )
         elif isinstance(item.sink, Copy):
             entries.add(copy(one, workers))
             sinks.set_execute_bits(item, one.file)
@@ -177,14 +181,6 @@ class Fetch:
                 workers.anywhere(partial(check, notes), one)
         else:
             entries.add(workers.anywhere(partial(convert, notes), one, item.disk_size or 0))
-
-    def _extract(self, one: Pass, sink: Untar, entries: EntryList) -> None:
-        item, context, root = self.item, self.context, self.attempt.data
-        how = context.checkpoint, context.processes, context.keep_mtimes
-        ranges = partial(read_range, context.open, item.objects), item.size or 0
-        with one.stream(self.feed, context, self._advance) as stream:
-            self.attempt.empty()
-            extract(stream.chunks(), item.path, sink, root, context.space, entries, *how, ranges)
 
     def _workers(self) -> Workers:
         """Children know no peers and one mirror, so they have only the first pass."""

@@ -42,11 +42,18 @@ class Pass:
 
     @contextmanager
     def stream(
-        self, feed: Feed, context: TransferContext, advance: OnProgress, parts: range | None = None
+        self,
+        feed: Feed,
+        context: TransferContext,
+        advance: OnProgress,
+        parts: range | None = None,
+        reader: PieceReader | None = None,
+        first_piece: int = 0,
     ) -> Iterator[Stream]:
         """For a sink. The block ends well only if the whole stream has passed its hashes."""
         digests = StreamDigests(self.item, self.proof, parts)
-        with closing(Stream(self.reader(feed, context), digests, advance)) as stream:
+        reader = reader or self.reader(feed, context)
+        with closing(Stream(reader, digests, advance, first_piece)) as stream:
             try:
                 yield stream
             except DataError as fault:

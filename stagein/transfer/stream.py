@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from stagein.model import SMALL_BYTES, Chunks
@@ -30,9 +31,18 @@ class Stream:
     """One pass over an item. A piece's bytes are valid until the next is asked for."""
 
     def __init__(
-        self, reader: PieceReader, digests: StreamDigests, on_piece: Callable[[int], None]
+        self,
+        reader: PieceReader,
+        digests: StreamDigests,
+        on_piece: Callable[[int], None],
+        first_piece: int = 0,
     ) -> None:
-        """It covers the parts that `digests` does, and closes `reader` at its end."""
+        """It covers the parts that `digests` does, and closes `reader` at its end.
+
+        It may begin at a later piece only if no hash needs the earlier ones.
+        """
+        assert not (first_piece and digests.updaters)
+        self._layout = islice(layout(reader.item.objects, digests.parts), first_piece, None)
         self.reader, self.digests, self._on_piece = reader, digests, on_piece
         self._item, self._context = reader.item, reader.context
         self._is_verified = False
@@ -65,7 +75,7 @@ class Stream:
         self._is_verified = True
 
     def _in_this_thread(self) -> Generator[Piece, None, None]:
-        for number, segments in layout(self._item.objects, self.digests.parts):
+        for number, segments in self._layout:
             piece = Piece(number, segments, memoryview(bytearray(segments[-1].end)))
             self.reader.fill(piece)
             for update in self.digests.updaters:
@@ -74,7 +84,7 @@ class Stream:
 
     def _in_parallel(self) -> Generator[Piece, None, None]:
         window = self._context.window
-        planned = layout(self._item.objects, self.digests.parts)
+        planned = self._layout
         upcoming = next(planned, None)
         reading: deque[_Buffered] = deque()
         hashing: deque[_Buffered] = deque()

@@ -8,6 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,13 +22,17 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.destination.records import EntryList
 from stagein.errors import DataError, SourceChanged
 from stagein.hashing import Checksums
-from stagein.model import Chunks, Extract, FileEntry, Untar
-from stagein.paths import printable
+from stagein.model import PIECE_BYTES, Chunks, Extract, FileEntry, Untar
+from stagein.paths import clean_path, printable
 from stagein.runtime.processes import Processes
 from stagein.runtime.retry import retry
+from stagein.spool import sorted_spool
+from stagein.transfer.untar_batches import DISK_BLOCK, whole_blocks
 from stagein.transfer.untar_index import open_index
+from stagein.transfer.untar_log import Checkpoint, UnpackLog
+from stagein.transfer.untar_reuse import Earlier
 from stagein.transfer.untar_rules import check_link, check_outside_top, place
-from stagein.transfer.untar_tree import DISK_BLOCK, RefusedLater, TreeWriter, whole_blocks
+from stagein.transfer.untar_tree import RefusedLater, TreeWriter
 from stagein.transfer.writer import FileWriter, write_file
 from stagein.units import format_size
 
@@ -54,6 +61,8 @@ def extract(
     processes: Processes | None = None,
     keep_mtimes: bool = False,
     ranges: tuple[Read, int] | None = None,
+    log: UnpackLog | None = None,
+    earlier: Earlier | None = None,
 ) -> None:
     """Unpacks under `root`, which stands for the destination, into an empty `entries`.
 
@@ -61,31 +70,44 @@ def extract(
     Without `keep_mtimes` it is that of `tar -m`, since many sites purge old files from scratch.
     `root` is this tarball's alone, and the caller's to remove after a failure. `checkpoint` is
     called during long work that pulls no chunk, and may raise to stop it. A zip needs `ranges`:
-    a way to read any part of the stream, and its size.
+    a way to read any part of the stream, and its size. With a `log`, `chunks` are the pieces from
+    its `first_piece` on, and `root` has the members before its `start`.
     """
-    head, chunks = peek(chunks)
-    codec, chunks = sniff(chunks)
+    start, codec = log.start if log else Checkpoint(), None
+    chunks = log.tee(chunks) if log else chunks
     opened: AbstractContextManager[TarStream | ZipStream]
-    if ranges and is_zip(head):
-        opened = _zip_stream(chunks, name, *ranges)
+    if log and start.offset:
+        first = log.first_piece * PIECE_BYTES
+        opened = nullcontext(TarStream.resumed(chunks, name, first, start.offset, start.members))
     else:
-        opened = nullcontext(TarStream(decompress(chunks, codec, name) if codec else chunks, name))
+        head, chunks = peek(chunks)
+        codec, chunks = sniff(chunks)
+        if ranges and is_zip(head):
+            opened = _zip_stream(chunks, name, *ranges)
+        else:
+            tar = decompress(chunks, codec, name) if codec else chunks
+            opened = nullcontext(TarStream(tar, name))
+        if log and (codec or is_zip(head)):
+            log.stop()
+            log = None
     root = root.absolute()
     root.mkdir(parents=True, exist_ok=True)
     with (
         opened as stream,
-        open_index(root, entries) as index,
-        closing(TreeWriter(root, space, index, processes)) as tree,
+        open_index(root, entries, log) as index,
+        closing(TreeWriter(root, space, index, processes, earlier)) as tree,
     ):
         now_ns = None if keep_mtimes else time.time_ns()
         try:
-            _Extraction(stream, not codec, tree, checkpoint, now_ns).run(sink, entries)
+            _Extraction(stream, not codec, tree, checkpoint, now_ns, log).run(sink, entries, start)
         except StreamCutShort:
             if codec and isinstance(sink, Extract):
                 raise _incomplete(name, f"its {codec} stream ends early") from None
             raise
         if isinstance(sink, Extract) and not stream.saw_end:
             raise _incomplete(name, "the tarball has no end marker")
+    if log:
+        log.finish_flushing()
 
 
 def _incomplete(name: str, sign: str) -> DataError:
@@ -129,24 +151,29 @@ class _Extraction:
     _tree: TreeWriter
     _checkpoint: Callable[[], None]
     _mtime_ns: int | None  # for every member, in place of its own
+    _log: UnpackLog | None
     _holes: int = 0
     _has_sparse_files: bool = False
     _links_rely_on_folders: bool = False
 
-    def run(self, sink: Untar, entries: EntryList) -> None:
-        subject = sink.extract_to
+    def run(self, sink: Untar, entries: EntryList, start: Checkpoint) -> None:
+        subject, stream, log = sink.extract_to, self._stream, self._log
+        self._links_rely_on_folders = start.links_rely_on_folders
         try:
             folder = place("", sink.extract_to)
             top = place(folder, sink.top or "")
             under_top = f"{top}/" if top != folder else ""
             self._tree.folder(folder)
-            for member in self._stream:
+            for count, member in enumerate(stream, start.members + 1):
                 subject = member.name
-                path = place(folder, subject)
+                path = place(folder, subject) if folder else clean_path(subject)
                 if not path.startswith(under_top):
                     check_outside_top(path, member.kind == "folder", top)
                 self._write(member, path, folder)
+                if log and member.end_offset >= log.due:
+                    self._save(log, member.end_offset, count)
             self._tree.drain()
+            self._tree.index.settle()
             if self._links_rely_on_folders:
                 for entry in entries.entries():
                     if entry.link_target:
@@ -162,33 +189,43 @@ class _Extraction:
             self._hash_sparse_files(entries)
         self._tree.finish()
 
+    def _save(self, log: UnpackLog, offset: int, members: int) -> None:
+        if not isinstance(self._stream, TarStream) or self._stream.has_shared_records:
+            log.stop()
+        elif log.can_save(offset):
+            self._tree.drain()
+            self._tree.index.flush()
+            log.save(offset, members, self._links_rely_on_folders)
+
     def _write(self, member: Member, path: str, folder: str) -> None:
-        mtime_ns = self._mtime_ns or member.mtime_ns
-        if abs(mtime_ns) > _MAX_TIME_NS:
+        _, kind, size, mode, mtime_ns, _, _, data_offset, _, sparse = member
+        if self._mtime_ns:
+            mtime_ns = self._mtime_ns
+        elif abs(mtime_ns) > _MAX_TIME_NS:
             mtime_ns = _MAX_TIME_NS if mtime_ns > 0 else 0
-        if path == folder and member.kind != "folder":
+        if path == folder and kind != "folder":
             raise ValueError("has the name of a folder")
-        if member.kind == "file":
-            self._file(member, path, mtime_ns)
-        elif member.kind == "folder":
+        if kind == "file":
+            mode = mode & 0o777 | stat.S_IRUSR
+            offset = data_offset if self._is_plain and data_offset else None
+            if self._log and sparse is None:
+                self._log.spans.append((path, data_offset, data_offset + size))
+            elif self._log:
+                self._log.stop()  # a sparse file is hashed only at the end
+            if size <= SMALL_FILE_BYTES and sparse is None:
+                self._tree.small_file((path, self._stream.content(), mode, mtime_ns, offset))
+            else:
+                fill = partial(self._fill, path=path, member=member, offset=offset)
+                self._tree.large_file(path, fill, mode, mtime_ns)
+        elif kind == "folder":
             self._tree.folder(path, mtime_ns, is_member=True)
-            self._tree.index.describe_folder(path, member.mode & 0o777, mtime_ns)
-        elif member.kind == "link":
+            self._tree.index.describe_folder(path, mode & 0o777, mtime_ns)
+        elif kind == "link":
             self._link(path, member.link_target or "", mtime_ns)
-        elif member.kind == "hardlink":
+        elif kind == "hardlink":
             self._hard_link(path, folder, member.link_target or "")
         else:
-            raise ValueError(f"is {_REFUSED[member.kind]}")
-
-    def _file(self, member: Member, path: str, mtime_ns: int) -> None:
-        mode = member.mode & 0o777 | stat.S_IRUSR
-        offset = member.data_offset if self._is_plain and member.data_offset else None
-        if member.size <= SMALL_FILE_BYTES and member.sparse is None:
-            self._tree.small_file((path, self._stream.content(), mode, mtime_ns, offset))
-        else:
-            self._tree.large_file(
-                path, lambda file: self._fill(file, path, member, offset), mode, mtime_ns
-            )
+            raise ValueError(f"is {_REFUSED[kind]}")
 
     def _fill(self, file: str, path: str, member: Member, offset: int | None) -> FileEntry:
         data = self._stream.data()
@@ -219,15 +256,21 @@ class _Extraction:
         """Hashes them last, so that too many holes are refused before minutes of hashing."""
         if self._holes >> 30:
             _log.info("%s: hashing %s of holes.", self._stream.name, format_size(self._holes))
-        by_inode: dict[int, Checksums] = {}  # hard links are hashed once
-        for entry in [e for e in entries.entries() if e.kind == "file" and not e.sha256]:
-            file = self._tree.root / entry.path
-            if (inode := file.stat().st_ino) not in by_inode:
-                by_inode[inode] = checksums = Checksums()
-                for chunk in _read_sparse(file, entry.size):
-                    self._checkpoint()
-                    checksums.update(chunk)
-            entries.add(by_inode[inode].entry(entry.path, entry.mtime_ns), replaces=True)
+        unhashed = (e for e in entries.entries() if e.kind == "file" and not e.sha256)
+        by_inode = sorted_spool(((self._tree.root / e.path).stat().st_ino, e) for e in unhashed)
+        for _, names in groupby(by_inode, itemgetter(0)):  # hard links are hashed once
+            checksums = None
+            for _, entry in names:
+                checksums = checksums or self._checksums_of(entry)
+                self._tree.index.forget(entry.path)
+                self._tree.index.add(checksums.entry(entry.path, entry.mtime_ns))
+
+    def _checksums_of(self, entry: FileEntry) -> Checksums:
+        checksums = Checksums()
+        for chunk in _read_sparse(self._tree.root / entry.path, entry.size):
+            self._checkpoint()
+            checksums.update(chunk)
+        return checksums
 
     def _link(self, path: str, target: str, mtime_ns: int) -> None:
         check_link(path, target, self._assume_folder)

@@ -6,13 +6,17 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 
+from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import write_all
 from stagein.destination.records import EntryBlock
 from stagein.hashing import entry_of_bytes
 from stagein.model import FileEntry
 from stagein.runtime.processes import NotStarted, Processes
+from stagein.transfer.untar_reuse import Earlier, Linker
 
+DISK_BLOCK = 4096
 NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL  # so it follows no link
 BATCH_FILES = 1000
 BATCH_BYTES = 4 << 20
@@ -22,6 +26,10 @@ FILES_BEFORE_PROCESSES = 2000  # fewer are written in the time that processes ta
 SmallFile = tuple[str, bytes, int, int, int | None]
 # A batch, and the entries of its files up to the first that could not be written.
 WrittenBatch = tuple[Sequence[SmallFile], EntryBlock]
+
+
+def whole_blocks(size: int) -> int:
+    return (size + DISK_BLOCK - 1) & -DISK_BLOCK
 
 
 def fill(descriptor: int, file: SmallFile) -> FileEntry:
@@ -36,11 +44,14 @@ def fill(descriptor: int, file: SmallFile) -> FileEntry:
     return entry_of_bytes(path, content, mtime_ns, offset)
 
 
-def write_batch(prefix: str, batch: Sequence[SmallFile]) -> EntryBlock:
+def write_batch(prefix: str, batch: Sequence[SmallFile], earlier: Earlier | None) -> EntryBlock:
     """Writes files up to a name that is taken, or any fault, and leaves the rest to the caller."""
-    entries = []
+    entries, linker = [], earlier and Linker(earlier, prefix)
     with suppress(OSError):
         for file in batch:
+            if linker and (mtime_ns := linker.link(*file[:4])) is not None:
+                entries.append(entry_of_bytes(file[0], file[1], mtime_ns, file[4]))
+                continue
             descriptor = os.open(prefix + file[0], NEW_FILE, file[2])
             try:
                 entries.append(fill(descriptor, file))
@@ -53,12 +64,14 @@ def write_batch(prefix: str, batch: Sequence[SmallFile]) -> EntryBlock:
 class Batches:
     """Files that wait to be written. They come back in the order in which they were added."""
 
-    def __init__(self, prefix: str, processes: Processes | None) -> None:
+    def __init__(
+        self, prefix: str, processes: Processes | None, space: DiskSpace, earlier: Earlier | None
+    ) -> None:
         self.paths: set[str] = set()
-        self._prefix = prefix
-        self._processes = processes
+        self._write = partial(write_batch, prefix, earlier=earlier)
+        self._processes, self._space = processes, space
         self._open: list[SmallFile] = []
-        self._open_bytes = self._added = 0
+        self._open_bytes = self._closed = 0
         self._sent: deque[tuple[Sequence[SmallFile], Future[EntryBlock]]] = deque()
 
     def add(self, file: SmallFile) -> bool:
@@ -66,16 +79,15 @@ class Batches:
         self._open.append(file)
         self.paths.add(file[0])
         self._open_bytes += len(file[1])
-        self._added += 1
         return len(self._open) == BATCH_FILES or self._open_bytes >= BATCH_BYTES
 
     def due(self) -> Iterator[WrittenBatch]:
-        processes = self._processes
-        if not (processes and processes.is_of_use and self._added > FILES_BEFORE_PROCESSES):
+        processes, added = self._processes, self._closed + len(self._open)
+        if not (processes and processes.is_of_use and added > FILES_BEFORE_PROCESSES):
             yield from self.all()
             return
         batch = self._close_batch()
-        self._sent.append((batch, processes.submit(write_batch, self._prefix, batch)))
+        self._sent.append((batch, processes.submit(self._write, batch)))
         while self._sent and (len(self._sent) > processes.width + 1 or self._sent[0][1].done()):
             yield self._collect()
 
@@ -83,7 +95,7 @@ class Batches:
         while self._sent:
             yield self._collect()
         if batch := self._close_batch():
-            yield self._written(batch, write_batch(self._prefix, batch))
+            yield self._written(batch, self._write(batch))
 
     def abandon(self) -> None:
         """Drops the queue, and waits until no process writes for this tarball."""
@@ -91,6 +103,8 @@ class Batches:
 
     def _close_batch(self) -> list[SmallFile]:
         batch, self._open, self._open_bytes = self._open, [], 0
+        self._closed += len(batch)
+        self._space.take(DISK_BLOCK * sum([-(-len(file[1]) // DISK_BLOCK) or 1 for file in batch]))
         return batch
 
     def _collect(self) -> WrittenBatch:
@@ -98,7 +112,7 @@ class Batches:
         try:
             block = future.result()
         except NotStarted:
-            block = write_batch(self._prefix, batch)
+            block = self._write(batch)
         return self._written(batch, block)
 
     def _written(self, batch: Sequence[SmallFile], block: EntryBlock) -> WrittenBatch:

@@ -14,20 +14,23 @@ from stagein.errors import DestinationError
 from stagein.model import FileEntry
 from stagein.paths import printable
 from stagein.runtime.processes import Processes
-from stagein.transfer.untar_batches import NEW_FILE, Batches, SmallFile, WrittenBatch, fill
+from stagein.transfer.untar_batches import (
+    DISK_BLOCK,
+    NEW_FILE,
+    Batches,
+    SmallFile,
+    WrittenBatch,
+    fill,
+)
 from stagein.transfer.untar_index import MemberIndex
+from stagein.transfer.untar_reuse import Earlier
 
-DISK_BLOCK = 4096
 _REMEMBERED_FOLDERS = 10_000
 _SPARE_INODES = 64  # so that a run that must stop can still write its records
 _INODES_BETWEEN_LOOKS = 1024
 _FLUSH_EVERY_BYTES = 1 << 30  # dirty pages count against a container's memory
 
 _T = TypeVar("_T")
-
-
-def whole_blocks(size: int) -> int:
-    return (size + DISK_BLOCK - 1) & -DISK_BLOCK
 
 
 class RefusedLater(Exception):
@@ -46,14 +49,18 @@ class TreeWriter:
     """
 
     def __init__(
-        self, root: Path, space: DiskSpace, index: MemberIndex, processes: Processes | None
+        self,
+        root: Path,
+        space: DiskSpace,
+        index: MemberIndex,
+        processes: Processes | None,
+        earlier: Earlier | None = None,
     ) -> None:
         self.root, self._prefix = root, f"{root}/"
         self.space, self.index = space, index
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
-        self._replaces = False
-        self._batches = Batches(self._prefix, processes)
+        self._batches = Batches(self._prefix, processes, space, earlier)
 
     def folder(self, path: str, mtime_ns: int = 0, is_member: bool = False) -> None:
         if path in self._real_folders:
@@ -66,13 +73,16 @@ class TreeWriter:
         self._real_folders.add(path)
 
     def small_file(self, file: SmallFile) -> None:
-        path = file[0]
-        if path in self._batches.paths:
+        """It makes few calls, since it runs for each of millions of files."""
+        path, batches = file[0], self._batches
+        if path in batches.paths:
             self.drain()
-        self._prepare(path)
-        self.space.take(whole_blocks(len(file[1])) or DISK_BLOCK)
-        if self._batches.add(file):
-            self._list_batches(self._batches.due())
+        if self._inodes > 0 and path.rpartition("/")[0] in self._real_folders:
+            self._inodes -= 1
+        else:
+            self._prepare(path)
+        if batches.add(file):
+            self._list_batches(batches.due())
 
     def drain(self) -> None:
         """Waits until every file so far is on disk and in the index."""
@@ -103,6 +113,7 @@ class TreeWriter:
 
     def finish(self) -> None:
         """Gives folders their modes and times: last, since writing in one changes its time."""
+        self.index.settle()
         for path, mode, mtime_ns in self.index.described_folders():
             folder = self._prefix + os.fsdecode(path)
             present = stat.S_IMODE(os.stat(folder).st_mode)
@@ -118,19 +129,19 @@ class TreeWriter:
             self.drain()
         self.space.take(DISK_BLOCK)
         self._take_inode()
-        folder, replaces = self._prefix + path, False
+        folder = self._prefix + path
         try:
             os.mkdir(folder)
         except FileExistsError:
             # A disk that ignores case may have this folder under another spelling.
-            if replaces := not stat.S_ISDIR(os.lstat(folder).st_mode):
+            if not stat.S_ISDIR(os.lstat(folder).st_mode):
                 if not is_member:
                     raise ValueError(
                         f"lies under {printable(path)}, which is a link or a file"
                     ) from None
                 self._clear(path)
                 os.mkdir(folder)
-        self.index.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns), replaces)
+        self.index.add_folder(FileEntry(path, "folder", mtime_ns=mtime_ns))
 
     def _list_batches(self, written: Iterable[WrittenBatch]) -> None:
         for batch, block in written:
@@ -160,22 +171,22 @@ class TreeWriter:
     def _take_name(self, path: str, make: Callable[[str], _T]) -> _T:
         """Creates `path` by `make`, which must fail if the name exists, so as to follow no link."""
         try:
-            made, self._replaces = make(self._prefix + path), False
+            return make(self._prefix + path)
         except FileExistsError:
             self._clear(path)
-            made, self._replaces = make(self._prefix + path), True
-        return made
+            return make(self._prefix + path)
 
     def _clear(self, path: str) -> None:
         """Removes an earlier member of the same name, since the later one wins."""
         if stat.S_ISDIR(os.lstat(self._prefix + path).st_mode):
             raise ValueError("has the name of a folder")
-        if self.index.find(path) is None:
+        if not self.index.forget(path):
             raise ValueError("has the same path as another file of the manifest")
+        self.index.give_up_resuming()  # the earlier bytes can no longer be rebuilt
         os.unlink(self._prefix + path)
 
     def _list(self, entry: FileEntry) -> None:
-        self.index.add(entry, self._replaces)
+        self.index.add(entry)
         self._count(entry.size)
 
     def _count(self, size: int) -> None:

@@ -13,7 +13,7 @@ from stagein.errors import DataError, SourceError
 from stagein.model import Item, SourceObject, Untar
 from stagein.runtime.threads import io_threads, parallel_map
 from stagein.sources import ObjectReader, Source
-from stagein.transfer.untar_tree import DISK_BLOCK, whole_blocks
+from stagein.transfer.untar_batches import DISK_BLOCK, whole_blocks
 
 _NAMED_AS_TAR = re.compile(r"\.(tar|tgz|tbz2?|txz|tzst)\b(?!.*\.zip\b)", re.IGNORECASE)
 

@@ -1,6 +1,7 @@
 """Each way to change a destination, with the promises that must hold after a crash."""
 
 import gzip
+import json
 import os
 import shutil
 from pathlib import Path
@@ -117,6 +118,30 @@ class ByPartsInChildren(ByPiecesInChildren):
     verify = "parts"
 
 
+class LargeTarball(FirstStage):
+    """It goes on from a checkpoint, and rebuilds what lies before that for its sha256."""
+
+    stride, power_stride, kills = 17, 19, 3
+
+    def prepare(self):
+        members = {f"big/{n // 4}/{n}": noise(PIECE_BYTES * (n % 3) + n, n) for n in range(20)}
+        self.source.tar("big.tar", {"big/link": "0/0"} | members | {"big/empty": None})
+
+    def most_to_fetch(self, destination):
+        most, spared = super().most_to_fetch(destination), 0
+        for file in destination.work.glob("partial*/checkpoint.json"):
+            spared += json.loads(file.read_text())["offset"] // PIECE_BYTES * PIECE_BYTES
+        return most - spared
+
+
+class LargeTarballByPieces(LargeTarball):
+    """Here only the flush before a checkpoint vouches for the files."""
+
+    def prepare(self):
+        super().prepare()
+        self.source.list_pieces()
+
+
 class Update(FirstStage):
     def prepare(self):
         victim.run("sync", self.source.folder, self.start)
@@ -128,6 +153,19 @@ class Update(FirstStage):
 
     def command(self, dest):
         return *super().command(dest), "--prune"
+
+
+class UnchangedMembers(Update):
+    """Until the publish, these have a name in the old version and one in the work area."""
+
+    stride, power_stride, kills = 13, 37, 3
+
+    def prepare(self):
+        same = {f"u/{n}": noise(100, n) for n in range(4)}
+        self.source.tar("u.tar", same | {"u/changed": b"old", "u/dropped": b"dropped"})
+        victim.run("sync", self.source.folder, self.start)
+        self.was_ready = True
+        self.source.tar("u.tar", same | {"u/changed": b"new"}).save(created="2026-02-02 00:00:00")
 
 
 class Reuse(Update):
@@ -267,7 +305,10 @@ SCENES = {
     "pieces": ByPieces,
     "pieces-in-children": ByPiecesInChildren,
     "parts-in-children": ByPartsInChildren,
+    "tarball": LargeTarball,
+    "tarball-by-pieces": LargeTarballByPieces,
     "update": Update,
+    "unchanged-members": UnchangedMembers,
     "reuse": Reuse,
     "repair": Repair,
     "keep-previous": KeepPrevious,

@@ -81,6 +81,10 @@ class Handmade:
         }
         return self._item(name, compress(tarball(members)), parts, {"extract_to": extract_to})
 
+    def archive(self, name, content, parts=1):
+        """An archive that the test has made. `expected` knows nothing of its members."""
+        return self._item(name, content, parts, {"extract_to": "."})
+
     def drop(self, name):
         del self._trees[name]
         for path in self.manifest["joins"].pop(name, {"parts": [name]})["parts"]:
