@@ -1,10 +1,19 @@
 """Commands on data that is already staged."""
 
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.cases.entries import COUNTS
+from benchmarks.cases.growth import IN_PROPORTION, MOST_MEGABYTES
 from benchmarks.cases.staging import SMALL_OBJECTS, TRANSFER_MEGABYTES
 from benchmarks.checks import check_json
-from benchmarks.lab import Lab, evict, read_all
-from benchmarks.race import Figure, Race, Runner, time_over
+from benchmarks.lab import Lab, evict, read_all, warm
+from benchmarks.measure import measure
+from benchmarks.race import Figure, Race, Runner, memory_of, time_over, time_ratio
 from tests.support.command import STAGEIN
+from tests.support.trees import Generated
 
 
 def audit(lab: Lab) -> Race:
@@ -45,6 +54,66 @@ def idle(lab: Lab) -> Race:
     runners = [runner for runner, _ in limits]
     figures = [time_of(runner, limit) for runner, limit in limits]
     return Race("Nothing to do", runners, figures, runs=5, charted=False)
+
+
+def grow_audit(lab: Lab) -> Race:
+    """audit 130,000 and 1,300,000 files, as a manifest's entries and as a tarball's members"""
+
+    def audit_of(data: Generated, count: int, noun: str) -> Runner:
+        dest = lab.staged(data, data.source, {})
+        return replace(lab.audit(dest), name=f"audit, {lab.inputs.scaled(count):,} {noun}")
+
+    makers = {
+        "entries": lab.inputs.tiny_objects,
+        "members": partial(lab.inputs.tarball, ending="bin"),
+    }
+    pairs = [[audit_of(make(n), n, noun) for n in COUNTS] for noun, make in makers.items()]
+    return in_proportion("Auditing ten times the files", pairs)
+
+
+def grow_pack(lab: Lab) -> Race:
+    """pack 130,000 and 1,300,000 files, and again: one by one and with --tar; then manifest"""
+    out, cache = lab.dest, lab.work / "cache"
+    env, packed_by = {"XDG_CACHE_HOME": str(cache)}, []
+
+    def forget(command: list[object]) -> None:
+        packed_by[:] = command
+        lab.empty_dest()
+        shutil.rmtree(cache, ignore_errors=True)
+
+    def pack_once(command: list[object]) -> None:
+        if packed_by != command:  # or else the runner before this one has done it
+            forget(command)
+            measure(command, env, lab.work, flush=True)
+
+    def runners_of(count: int) -> Iterator[Runner]:
+        folder = warm(lab.inputs.tiny_objects(count)) / "small"
+        files = lab.inputs.scaled(count)
+
+        def runner(name: str, command: list[object], **expected: object) -> Runner:
+            check = partial(check_json, ok=True, **expected)
+            return Runner(f"{name}, {files:,} files", command, partial(forget, command), check, env)
+
+        for name, options in (("pack", []), ("pack --tar", ["--tar", "."])):
+            command = [STAGEIN, "pack", folder, out, *options, "--json"]
+            yield runner(name, command, **({} if options else {"objects": files}))
+            again = runner(f"{name} again", command, bytes_written=0)
+            yield replace(again, prepare=partial(pack_once, command))
+        command = [STAGEIN, "manifest", folder, "-o", out / "manifest.json", "--json"]
+        yield runner("manifest", command, files=files)
+
+    small, large = (list(runners_of(count)) for count in COUNTS)
+    race = in_proportion("Packing ten times the files", list(zip(small, large, strict=True)))
+    return replace(race, runners=[*small, *large])
+
+
+def in_proportion(title: str, pairs: Sequence[Sequence[Runner]]) -> Race:
+    figures = []
+    for small, large in pairs:
+        label = f"Time of {large.name} over a tenth of them"
+        figures.append(time_ratio(label, large, small, at_most=IN_PROPORTION))
+        figures += [memory_of(small), memory_of(large, at_most=MOST_MEGABYTES)]
+    return Race(title, [runner for pair in pairs for runner in pair], figures, 1, charted=False)
 
 
 def time_of(runner: Runner, limit: float) -> Figure:
