@@ -54,7 +54,12 @@ def start_server(lab: Lab) -> Fleet:
         program(name)
     fleet = Fleet(lab.work, None, lab)
     fleet.start_server()
-    fleet.niceness = 10  # the server and the origin stand for machines of their own
+    # The server and the origin stand for machines of their own. Where Linux shares the cores by
+    # session, as between the nodes' runs, a nice value counts only within one.
+    fleet.niceness = 10
+    for process in (psutil.Process(), *psutil.Process().children()):
+        with suppress(OSError):
+            Path(f"/proc/{process.pid}/autogroup").write_text("-15")
     return fleet
 
 
