@@ -26,7 +26,7 @@ from stagein.staging.peering import NamedFolders
 from stagein.staging.plan import Pending
 from stagein.staging.remote import RemoteRunner
 from stagein.staging.step_runner import MOST_DEATHS
-from stagein.staging.steps import Step
+from stagein.staging.steps import Step, is_fetched_in_turn
 from stagein.transfer.context import NotDone, OnProgress, TransferContext, Work
 from stagein.transfer.proof import Proofs
 
@@ -63,10 +63,8 @@ class Children:
     ) -> None:
         self._remote = replace(remote, folders=NamedFolders(), proofs=Proofs())
         self._context, self._tally, self._progress = context, tally, progress
-        items = sum(len(step.pending) for step in steps if len(step.pending) > 1)
-        large = (s.pending[0].item for s in steps if len(s.pending) == 1 and s.verb != "extract")
-        for_bytes = sum(item.disk_size or 0 for item in large) // BYTES_FOR_A_PROCESS
-        for_items = items // ITEMS_FOR_A_PROCESS
+        items, size = _work_in(steps)
+        for_items, for_bytes = items // ITEMS_FOR_A_PROCESS, size // BYTES_FOR_A_PROCESS
         wanted = min(MOST_PROCESSES, max(1, for_items, for_bytes))
         if (asked := _asked_for()) is not None:
             wanted = for_items = for_bytes = max(1, asked)
@@ -114,20 +112,35 @@ class Children:
 
     def fetch(self, pending: Sequence[Pending]) -> dict[str, Path]:
         """Has a child fetch a batch. Returns the identities that are now committed."""
+        if pending and is_fetched_in_turn(pending[0].item):
+            return self._fetch(pending) if self.width else {}
         with self._batch_turns:
             if not (self._takes_batches and pending):
                 return {}
-            identities: dict[str, Path] = {}
-            work = partial(_fetch_batch, self._remote, tuple(pending))
-            with suppress(NotDone):
-                room = sum(todo.item.disk_size or 0 for todo in pending)
-                identities = self.do(work, lambda _: None, room)
-            if not identities:  # it may lack what only this process has, such as a login
-                self._takes_batches = False
+            if not (identities := self._fetch(pending)):
+                self._takes_batches = False  # it may lack what only this process has, as a login
         return identities
 
     def close(self) -> None:
         self._processes.close()
+
+    def _fetch(self, pending: Sequence[Pending]) -> dict[str, Path]:
+        work = partial(_fetch_batch, self._remote, tuple(pending))
+        try:
+            return self.do(work, lambda _: None, sum(t.item.disk_size or 0 for t in pending))
+        except NotDone:
+            return {}
+
+
+def _work_in(steps: Sequence[Step]) -> tuple[int, int]:
+    """How many tiny items children could take, and about how many bytes of larger ones."""
+    items = size = 0
+    for step in (step for step in steps if step.pending and step.verb != "extract"):
+        if len(step.pending) == 1 or is_fetched_in_turn(step.pending[0].item):
+            size += len(step.pending) * (step.pending[0].item.disk_size or 0)
+        else:
+            items += len(step.pending)
+    return items, size
 
 
 def _asked_for() -> int | None:

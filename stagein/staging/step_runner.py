@@ -15,7 +15,7 @@ from stagein.peers.feed import Feed, read_small_files
 from stagein.progress import Bar, Progress
 from stagein.staging.concurrency import AdaptiveConcurrency
 from stagein.staging.plan import Pending
-from stagein.staging.steps import Step
+from stagein.staging.steps import Step, is_fetched_in_turn
 from stagein.transfer.context import TransferContext
 from stagein.transfer.fetch import Fetch, adopt
 from stagein.transfer.reuse import LocalParts, copies_in
@@ -68,9 +68,10 @@ class StepRunner:
         has_peers = bool(left and parents and parents.has_peers())
         if left and self._context.relay and not has_peers:
             self._context.window.feed_peers()
+        is_relayed = bool(left and self._context.relay and is_fetched_in_turn(left[0].item))
         if len(left) > 1 and parents and has_peers:
             small = read_small_files(parents, (t.item for t in left if not (t.refusal or t.local)))
-        elif len(left) > 1:
+        elif len(left) > 1 and not is_relayed:
             with disk_errors(left[0].item.path):
                 self.committed.update(self._children([t for t in left if not t.refusal]))
             done = (todo.item for todo in left if todo.item.identity in self.committed)
@@ -119,8 +120,9 @@ class StepRunner:
 
         try:
             with disk_errors(pending[0].item.path), closing(Attempt(work, resumes)) as attempt:
-                if len(pending) == 1:
-                    fetch_one(attempt, pending[0])
+                if len(pending) == 1 or is_fetched_in_turn(pending[0].item):
+                    for todo in pending:
+                        fetch_one(attempt, todo)
                 else:
                     self._concurrency.each(partial(fetch_one, attempt), pending)
                 if not attempt.data.exists():  # one cause, whatever each item has made of it

@@ -3,11 +3,12 @@
 import hashlib
 import json
 from array import array
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from typing import Self
 
-from stagein.model import SMALL_BYTES, Item, Untar
+from stagein.model import PIECE_BYTES, SMALL_BYTES, Decompress, Item, Untar
 from stagein.paths import shortened
 from stagein.spool import Keys, Mapped, Subset, sorted_spool
 from stagein.staging.job import Job
@@ -80,19 +81,25 @@ def _groups(plan: Plan, items: Iterable[tuple[Item, Pending | None]]) -> Iterato
             yield group
 
 
+def is_fetched_in_turn(item: Item) -> bool:
+    """Whether its batch takes one item at a time, so that peers get each as early as possible."""
+    return isinstance(item.sink, Decompress) and SMALL_BYTES < item.sink.size <= PIECE_BYTES
+
+
 def _batches(groups: Iterable[list[_Member]], are_many: bool) -> Iterator[list[_Member]]:
-    batch: list[_Member] = []
-    size = 0
+    """Plain files over a megabyte stay alone, since a peer gets a batch's only at its end."""
+    batches: dict[bool, list[_Member]] = defaultdict(list)
+    sizes = Counter[bool]()
     for group in groups:
         item = group[0][0]
-        disk_size = item.disk_size or 0
-        if not are_many or disk_size > SMALL_BYTES or isinstance(item.sink, Untar):
+        disk_size, in_turn = item.disk_size or 0, is_fetched_in_turn(item)
+        is_small = disk_size <= SMALL_BYTES and not isinstance(item.sink, Untar)
+        if not (are_many and (is_small or in_turn)):
             yield group
             continue
-        batch += group
-        size += disk_size
-        if len(batch) >= BATCH_ITEMS or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+        batches[in_turn] += group
+        sizes[in_turn] += disk_size
+        if len(batches[in_turn]) >= BATCH_ITEMS or sizes[in_turn] >= BATCH_BYTES:
+            yield batches.pop(in_turn)
+            del sizes[in_turn]
+    yield from batches.values()

@@ -186,7 +186,7 @@ class Fetch:
         """Children know no peers and one mirror, so they have only the first pass."""
         feed, children = self.feed, self.context.children
         self._passes += 1
-        is_large = (self.item.size or 0) > SMALL_BYTES
+        is_large = (self.item.disk_size or 0) > SMALL_BYTES
         is_plain = self._passes == 1 and not (feed.parents or feed.relay)
         is_of_use = children and children.width and is_large and is_plain
         return Workers(feed, self.context, self._advance, children if is_of_use else None)
