@@ -59,7 +59,8 @@ class Inventory:
             records = self._restored(items)
         elif receipt := read_receipt(destination):
             records = Spool(stream_records(destination, receipt))
-            is_whole = is_as_recorded(destination, receipt)
+            if set(receipt.origin.mutable) <= set(self.mutable):  # it excuses the receipt's globs
+                is_whole = is_as_recorded(destination, receipt)
         else:
             records = Spool(read_records(destination.records, destination.root))
         records, intact = self._proven(records, read_marks(destination), is_whole)
