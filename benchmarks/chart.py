@@ -25,7 +25,8 @@ def draw(results: Results, path: Path) -> None:
     axes.set_axis_off()
     row = 0.4
     for case in cases:
-        axes.text(-0.39, row, case["title"], weight="bold", va="center")
+        mark = "" if case["machine"] == cases[0]["machine"] else " (on another machine)"
+        axes.text(-0.39, row, case["title"] + mark, weight="bold", va="center")
         times = {name: [run["seconds"] for run in runs] for name, runs in case["runners"].items()}
         longest = max(map(max, times.values()))
         for name, seconds in sorted(times.items(), key=lambda item: median(item[1])):

@@ -82,11 +82,16 @@ def section(case: dict[str, Any]) -> str:
 
 
 def markdown(results: Results) -> str:
-    machines = "; ".join(sorted({case["machine"] for case in results.values()}))
+    machines = list(dict.fromkeys(case["machine"] for case in results.values()))
     head = (
-        f"# Benchmark results\n\nWritten by `make bench` on {machines}. Servers share those cores. "
+        f"# Benchmark results\n\nWritten by `make bench` on {machines[0]}, unless a case names "
+        "another machine. Servers share those cores. "
         "Commands run in turns, and a ratio is taken within each turn. Times include a flush to "
         "disk, and every result is checked afterwards. CPU and memory are those of the command's "
         "process tree. The loaders' imports are left out of their time, but not of their CPU.\n"
     )
-    return "\n".join([head, *map(section, results.values())])
+    sections = (
+        section(case) + ("" if case["machine"] == machines[0] else f"\nOn {case['machine']}.\n")
+        for case in results.values()
+    )
+    return "\n".join([head, *sections])
