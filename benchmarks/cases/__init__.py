@@ -25,6 +25,7 @@ CASES = {
         scaling.cores,
         scaling.lock,
         fleet.peers,
+        fleet.peers_mds,
         fleet.tracker,
     )
 }

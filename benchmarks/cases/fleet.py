@@ -25,7 +25,7 @@ from tests.fleet.sharing import TOKEN, SharingFleet, size_of
 from tests.support.command import STAGEIN
 from tests.support.trees import CHECKOUT, Generated
 
-RATE = 5_000_000  # of the origin and of each peer: at this, two cores carry sixteen nodes
+RATE, MDS_RATE = 5_000_000, 2_000_000  # of the origin and of each peer
 MEGABYTES, MDS_MEGABYTES = 400, 1100  # the shards are 400 MB when compressed
 REAL_NODES, STAND_INS, SIMULATED_NODES = 16, 200, 1000
 REAL_SIZE = 89_600_000_000  # of the data set that the transfer source is shaped after
@@ -69,19 +69,31 @@ def peers(lab: Lab) -> Scenario:
         "mds": lab.inputs.shards("mds", MDS_MEGABYTES),
         "transfer": lab.inputs.transfer(MEGABYTES),
     }
+    return real_nodes(lab, sources, RATE, has_faults=True)
+
+
+def peers_mds(lab: Lab) -> Scenario:
+    """the same for MDS alone, at a rate at which two cores can decompress for sixteen nodes"""
+    return real_nodes(lab, {"mds": lab.inputs.shards("mds", MDS_MEGABYTES)}, MDS_RATE)
+
+
+def real_nodes(
+    lab: Lab, sources: dict[str, Generated], rate: int, has_faults: bool = False
+) -> Scenario:
     nodes = [f"gpu-{number:02d}" for number in range(max(4, lab.inputs.scaled(REAL_NODES)))]
 
     def figures() -> Iterator[Figure]:
-        sharing = SharingFleet(start_server(lab), lab, list(sources), RATE)
+        sharing = SharingFleet(start_server(lab), lab, list(sources), rate)
         sharing.start("alone", port=None)
         for node in nodes:
             sharing.start(node)
         sharing.await_ready(["alone", *nodes], PATIENCE_SECONDS)
         for name, generated in sources.items():
             yield from together(lab, sharing, nodes, name, generated)
-        yield from with_faults(sharing, nodes, sources)
+        if has_faults:
+            yield from with_faults(sharing, nodes, sources)
 
-    title = f"{len(nodes)} real nodes; the origin and each peer send {RATE / 1e6:g} MB/s"
+    title = f"{len(nodes)} real nodes; the origin and each peer send {rate / 1e6:g} MB/s"
     return Scenario(title, figures)
 
 
@@ -115,7 +127,7 @@ def together(
     clock = time.time() - time.monotonic()
     began, alone = sync(["alone"])
     first_request = clock + sharing.origin.data_requests()[0].at - began
-    after_last_byte = alone - first_request - size / RATE
+    after_last_byte = alone - first_request - size / sharing.rate
     check_nodes(fleet, ["alone"], name, generated)
     yield figure(f"{name}, {size / 1e6:.0f} MB: one node", alone, "s")
 
@@ -130,7 +142,7 @@ def together(
     yield figure(f"{name}: the cores' load", busy, "%")
     joined_at = [posted - began for posted in sharing.offers(name, began).values()]
     yield figure(f"{name}: until the last node has started its run", max(joined_at), "s")
-    simulated = simulate(joined_at, size, RATE).seconds + after_last_byte
+    simulated = simulate(joined_at, size, sharing.rate).seconds + after_last_byte
     yield figure(f"{name}: simulated time of all over measured", simulated / seconds, "×")
 
 
