@@ -30,6 +30,9 @@ class Listed(NamedTuple):
     def stat(self, follow_symlinks: bool = True) -> os.stat_result:
         return os.stat(self.path, follow_symlinks=follow_symlinks)
 
+    def inode(self) -> int:
+        return os.lstat(self.path).st_ino
+
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]

@@ -84,4 +84,5 @@ def test_a_large_folder_is_walked_in_byte_order(use_the_disk, tmp_path):
     found = dict(walk(tmp_path, ordered=True))
     assert list(found) == sorted([*names, "1a", "1a/file", "1b"], key=os.fsencode)
     link = found["1b"]
+    assert link.inode() == (tmp_path / "1b").lstat().st_ino
     assert (link.is_symlink(), link.is_dir(), link.is_dir(follow_symlinks=False)) == (1, 1, 0)
