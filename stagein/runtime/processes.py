@@ -122,7 +122,7 @@ class Processes:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed = True
+            self._is_closed, self.is_of_use = True, False
             children = list(self._children)
         for child in children:
             child.process.kill()

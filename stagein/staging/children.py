@@ -2,9 +2,10 @@
 
 They have the first try at batches of tiny items and at large files, from one mirror. What they do
 not fetch is left to the run's own process, so every change of mirror, and every error of the
-source or the disk, is reported there.
+source, is reported there.
 """
 
+import errno
 import os
 import re
 import threading
@@ -16,7 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from stagein.errors import Cancelled, DataError, StageinError, UsageError
+from stagein.errors import DataError, StageinError, UsageError
 from stagein.progress import Progress, Tally, progress_scope
 from stagein.runtime.cancellation import POLL_SECONDS, cancel_scope
 from stagein.runtime.processes import Processes, tell_parent
@@ -36,6 +37,7 @@ ITEMS_FOR_A_PROCESS, BYTES_FOR_A_PROCESS = 1000, 500_000_000
 # More would pass the 5,500 requests a second that S3 allows a prefix, and outrun any link.
 MOST_PROCESSES = 16
 _CALLS_EACH = 8
+_LOST_WRITES = errno.EIO, errno.ENOSPC, errno.EDQUOT  # a failed flush is reported only once
 
 
 class _Counts(NamedTuple):
@@ -100,9 +102,11 @@ class Children:
             result: Result = self._processes.call(
                 _do, setting, work, on_note=count, checkpoint=checkpoint
             )
-        except (DataError, Cancelled):
+        except DataError:
             raise
         except (OSError, StageinError) as error:
+            if isinstance(error, OSError) and error.errno in _LOST_WRITES:
+                raise
             checkpoint()
             self._deaths += isinstance(error, ChildProcessError)
             self._processes.is_of_use &= self._deaths < MOST_DEATHS * self._processes.width

@@ -32,9 +32,11 @@ class _Written(NamedTuple):
 
 def copy(one: Pass, workers: Workers) -> FileEntry:
     item, log = one.item, one.log
-    if one.local or not (one.proof.is_by_pieces_alone and log.is_file_untouched()):
+    if one.local or not (one.proof.is_by_pieces_alone and log.is_file_untouched(item.size)):
         log.forget_proofs()
     with FileWriter(one.file, workers.context.space, item.size) as writer:
+        if os.fstat(writer.descriptor).st_size > (item.size or 0):  # by a manifest since corrected
+            os.ftruncate(writer.descriptor, item.size or 0)
         one.local.clone_into(one.file, writer.descriptor, item)
     sha256 = item.sha256
     if one.proof.is_by_pieces_alone:
@@ -45,7 +47,7 @@ def copy(one: Pass, workers: Workers) -> FileEntry:
         hashes, sha256 = workers.anywhere(partial(_write_in_order, slices[0]), one)
         log.hashes |= hashes
     written = os.stat(one.file)
-    digests = sha256, log.piece_hashes()
+    digests = sha256, log.piece_hashes(piece_count(written.st_size))
     return FileEntry(item.path, "file", written.st_size, written.st_mtime_ns, *digests)
 
 

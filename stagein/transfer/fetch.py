@@ -1,5 +1,6 @@
 """Brings one item into an attempt's folder, verified: from the source, or from its own place."""
 
+import errno
 import os
 import threading
 import time
@@ -76,7 +77,9 @@ class Fetch:
         try:
             log = PieceLog(attempt.piece_log if attempt.resumable and file else None, file)
             self._with_retries(file, log)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, OSError) and error.errno == errno.EIO:
+                attempt.resumable = False  # the page cache may hold what the disk does not
             self._advance(-self._progress)
             if is_tarball:
                 attempt.resumable = os.path.exists(attempt.checkpoint)

@@ -1,7 +1,7 @@
 """One pass over an item, or over a slice of it. It can be pickled, for a child process."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -88,10 +88,13 @@ class Workers:
         return self.children.do(partial(_in_child, task, one), self.advance, room)
 
     def anywhere(self, task: Task[Result], one: Pass, room: int = 0) -> Result:
-        with suppress(NotDone):
-            return self.in_child(task, one, room)
         if self.children:
-            one.log.read()
+            try:
+                return self.in_child(task, one, room)
+            except (NotDone, DataError) as failure:
+                one.log.read()  # the next try keeps what the child wrote
+                if isinstance(failure, DataError):
+                    raise
         return self.here(task, one)
 
 

@@ -17,7 +17,7 @@ from stagein.model import PIECE_BYTES
 
 FLUSH_EVERY_PIECES = 8
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-_WRITE_FOLLOWS_NS = 50_000_000  # how soon after `expect_write` the file's ctime moves
+_WRITE_FOLLOWS_NS = 50_000_000  # how soon after `expect_write` the file's times move
 
 
 class PieceLog:
@@ -84,16 +84,22 @@ class PieceLog:
             self.proven.clear()
             self._append("\nunproven", flush=True)
 
-    def piece_hashes(self) -> str:
-        return "".join(self.hashes[number] for number in sorted(self.hashes))
+    def piece_hashes(self, count: int) -> str:
+        return "".join(self.hashes[number] for number in range(count))
 
-    def is_file_untouched(self) -> bool:
-        """Whether nothing else has written, cut or removed the file since the last piece."""
+    def is_file_untouched(self, size: int | None) -> bool:
+        """Whether nothing else has written, cut or removed the file since the last piece.
+
+        Both times count: `chmod -R` moves both files' ctimes, and an mtime can be set back.
+        """
+        if not self._log:
+            return False
         try:
-            logged_at = self._log.stat().st_ctime_ns if self._log else 0
-            return os.stat(self._file).st_ctime_ns <= logged_at + _WRITE_FOLLOWS_NS
+            log, file = self._log.stat(), os.stat(self._file)
         except FileNotFoundError:
             return False
+        later = max(file.st_ctime_ns - log.st_ctime_ns, file.st_mtime_ns - log.st_mtime_ns)
+        return file.st_size == size and later <= _WRITE_FOLLOWS_NS
 
     def _append(self, text: str, flush: bool = False) -> None:
         if self._log:

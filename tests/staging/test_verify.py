@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import time
 
 import psutil
@@ -124,9 +125,13 @@ def test_a_bad_byte_on_the_way_costs_one_piece(version, children, sync, server, 
     assert tree_of(dest) == EXPECTED
 
 
-def test_a_bad_byte_on_the_way_costs_one_part(version, children, sync, server, dest):
+@pytest.mark.parametrize("verify", ["parts", "all"])
+def test_a_bad_byte_on_the_way_costs_one_part(
+    verify, version, children, sync, source, server, dest
+):
+    without_list(source)
     server.script.add(faults.flip_byte(), "big.part01", nth=3, times=1)
-    fetched = sync("--verify", "parts", url=server.url)["bytes_fetched"]
+    fetched = sync("--verify", verify, url=server.url)["bytes_fetched"]
     assert PART_BYTES <= fetched - len(CONTENT) <= PART_BYTES + 3 * PIECE_BYTES
     assert tree_of(dest) == EXPECTED
 
@@ -190,6 +195,7 @@ def test_a_resume_distrusts_a_file_that_was_changed(harm, version, stagein, sync
     process.communicate()
     time.sleep(0.2)
     harm(next(dest.glob(".stagein/work/*/data/big")))
+    subprocess.run(["chmod", "-R", "g+rwX", dest], check=True)  # which moves every ctime
     assert sync(url=server.url)["bytes_fetched"] > PIECE_BYTES
     assert tree_of(dest) == EXPECTED
 
@@ -214,6 +220,21 @@ def test_a_death_in_mid_file(victim, version, stagein, sync, server, dest, monke
         sum(server.script.bytes_served(f"big.part0{n}") for n in range(4))
         <= (PIECES + 1) * PIECE_BYTES
     )
+
+
+def test_a_join_that_had_a_part_too_many_is_cut(sync, stagein, source, dest):
+    content = CONTENT[: 3 * PIECE_BYTES]
+    right = sha256(content[: 2 * PIECE_BYTES])
+    join = source.file("big", content, parts=3).manifest["joins"]["big"]
+    join["sha256"] = right
+    source.save()
+    assert "Correct the manifest" in sync(expect=4)["error"]
+    del source.manifest["files"][join["parts"].pop()]
+    join["bytes"] = 2 * PIECE_BYTES
+    source.save()
+    assert sync()["bytes_fetched"] == 0
+    assert tree_of(dest) == {"big": right}
+    stagein("audit", dest, "--no-prefect")
 
 
 def test_a_peer_with_a_wrong_piece_costs_that_piece(version, sync, source, dest, tmp_path):
