@@ -4,6 +4,7 @@ Options are keywords, named as the command's are with `_` for `-`; `--from` is `
 A result has the keys of the command's JSON as attributes.
 """
 
+import dataclasses
 import logging
 import math
 import os
@@ -63,13 +64,11 @@ def sync(
 
 def plan(source: Location, dest: Location | None = None, **options: Any) -> "Preview":
     """Says what `sync` would do, and changes nothing. Without `dest`, only the manifest is read."""
-    from stagein.staging.job import Job, SyncOptions
-    from stagein.staging.preview import preview, preview_manifest
+    from stagein.staging.preview import preview_of
 
     options.pop("no_prefect", None)
-    if dest is None:
-        return preview_manifest(os.fspath(source), SyncOptions.from_keywords(**options))
-    return preview(Job.from_keywords(source, dest, **options))
+    seen = preview_of(os.fspath(source), None if dest is None else os.fspath(dest), options)
+    return dataclasses.replace(seen, changes=list(seen.changes))
 
 
 def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "AuditResult":

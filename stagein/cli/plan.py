@@ -7,10 +7,10 @@ examples:
 
 import argparse
 
-from stagein import api
 from stagein.cli.command import Outcome
 from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
 from stagein.reports.markup import text_report
+from stagein.staging.preview import preview_of
 from stagein.staging.summary import plan_report
 
 FAILED = dict.fromkeys(("kind", "bytes_to_fetch", "peak_disk_bytes", "samples", "version"))
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    seen = api.plan(args.source, args.dest, **sync_options(args))
+    seen = preview_of(args.source, args.dest, sync_options(args))
     paths = ("add", "replace", "delete") if args.json else ()  # they may be millions
     keys = (*FAILED, "host", "created", *paths, "warnings", "notes")
     fields = {key: getattr(seen, key) for key in keys}

@@ -18,13 +18,14 @@ from stagein.destination.layout import DamagedState, encode_state, read_state
 from stagein.destination.lock import locked, read_locked
 from stagein.destination.readiness import is_as_recorded, is_version
 from stagein.destination.receipt import Receipt, read_receipt
-from stagein.errors import DestinationError
+from stagein.errors import DestinationError, Held
 from stagein.manifests.locate import is_unchanged
 from stagein.model import Manifest
 from stagein.progress import current_progress
 from stagein.sources import redact
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan
+from stagein.staging.staged_source import original_of
 from stagein.staging.steps import MOST_SINGLE_STEPS
 
 # The options that cannot turn a sync with nothing to do into one with work.
@@ -44,7 +45,9 @@ def with_source_digest(manifest: Manifest) -> Manifest:
     """Gives a long manifest the digest of its items, if the source need not be asked about any."""
     if manifest.source_digest or len(manifest.items) <= MOST_SINGLE_STEPS:
         return manifest
-    facts = manifest.kind, manifest.host, manifest.created, manifest.wants_indexes
+    facts = [manifest.kind, manifest.host, manifest.created, manifest.wants_indexes]
+    if original := original_of(manifest):  # its indexes are copied too, and are no items
+        facts += original.origin.manifest_digest, original.version
     digest = hashlib.sha256(repr([*facts, manifest.fitted_indexes]).encode())
     for item in manifest.items:
         is_listed = all(part.is_listed and part.tag for part in item.objects)
@@ -64,7 +67,10 @@ def idle_state(job: Job, manifest: Manifest | None = None) -> Idle | None:
         return None
     with ExitStack() as stack, disk_errors(destination.root), suppress(DamagedState):
         try:
-            stack.enter_context(locked(destination))
+            # A manifest grows stale during a wait, after which the plan reads it again.
+            stack.enter_context(locked(destination, if_free=manifest is not None))
+        except Held:
+            return None
         except NoAccess:
             stack.enter_context(read_locked(destination))
         if destination.journal.exists() or destination.work.exists():

@@ -1,10 +1,11 @@
 """What `sync` would do, without a lock and without a change."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from stagein.destination.collisions import InTheWay
 from stagein.destination.disk_space import bytes_under, free_bytes
@@ -140,3 +141,10 @@ def _described(manifest: Manifest) -> tuple[Kind, str, str, int | None]:
     total = sum(filter(None, counts)) if counts and None not in counts else None
     samples = total if manifest.samples is None else manifest.samples
     return manifest.kind, manifest.host, manifest.created, samples
+
+
+def preview_of(source: str, dest: str | None, options: Mapping[str, Any]) -> Preview:
+    """Its `changes` lie on disk if they are many."""
+    if dest is None:
+        return preview_manifest(source, SyncOptions.from_keywords(**options))
+    return preview(Job.from_keywords(source, dest, **options))

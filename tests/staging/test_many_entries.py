@@ -8,6 +8,8 @@ import pytest
 
 import stagein as package
 from stagein import spool
+from stagein.destination.layout import Destination
+from stagein.destination.lock import locked
 from stagein.manifests import kinds
 from stagein.staging import plan, preflight, reuse
 from stagein.staging.job import Job
@@ -169,3 +171,17 @@ def test_a_long_plan_lists_every_path_only_as_json(many, stagein, dest):
     assert f"{COUNT} items to stage" in stagein("plan", many.folder, dest).stdout
     listed = json.loads(stagein("plan", many.folder, dest, "--json").stdout)["add"]
     assert listed == sorted(many.expected)
+
+
+def test_a_sync_that_waited_for_the_lock_reads_its_source_again(many, stagein, sync, dest):
+    sync("--no-manifest")
+    with locked(Destination.at(dest)):
+        waiting = stagein.start("sync", many.folder, dest, "--no-manifest", "--no-prefect")
+        assert "aiting" in waiting.stderr.readline()
+        (many.folder / "later").write_bytes(b"later")
+    stagein.finish(waiting)
+    assert (dest / "later").read_bytes() == b"later"
+
+
+def test_the_function_gives_its_changes_as_a_list(many, dest):
+    assert type(package.plan(many.folder, dest).changes) is list
