@@ -41,6 +41,7 @@ first = "val/*"
 decompress = false
 wait = "2h"
 keep_previous = true
+verify = "parts"
 expect = "0123abcd"
 drain = true
 """
@@ -82,6 +83,7 @@ def test_every_option_of_sync_is_a_key(load, tmp_path):
         first=("val/*",),
         wait=7200,
         expect="0123abcd",
+        verify="parts",
         keep_previous=True,
         **dict.fromkeys((*flags, "no_manifest", "require_hashes", "drain"), True),
     )
