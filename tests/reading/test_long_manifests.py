@@ -4,12 +4,13 @@ import hashlib
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stagein import spool
 from stagein.errors import ManifestError
-from stagein.manifests import text
+from stagein.manifests import text, transfer
+from stagein.manifests.context import ReadContext
 from stagein.manifests.locate import digest_of, load
 from stagein.manifests.version import version_keys
 from stagein.sources import ReadPolicy
@@ -52,12 +53,18 @@ def test_each_way_of_saving_is_read_without_holding_the_entries(monkeypatch, cle
     assert outcome(text.read, [SAVED[way](clean)]) == LONG
 
 
-@settings(max_examples=300, deadline=None)
+@settings(max_examples=300, deadline=None, derandomize=True)
+@example(SPELLINGS[1], 0.340729440859106, "")  # which makes two names the same
 @given(st.sampled_from(SPELLINGS), st.floats(0, 1), st.sampled_from([*'{}[],:"x\n', "", None]))
 def test_damage_is_reported_at_the_same_place(clean, where, put):
     at = int(where * len(clean))
     content = (clean[:at] if put is None else clean[:at] + put + clean[at + 1 :]).encode()
-    assert outcome(text.read, [content]) == outcome(text.parse, content)
+    streamed, whole = outcome(text.read, [content]), outcome(text.parse, content)
+    if streamed != whole and "appears twice" in whole:  # in two runs, so the reader finds it
+        with pytest.raises(ManifestError, match=r"two entries|twice"):
+            transfer.read(text.read([content]), ReadContext("", "", ""))
+    else:
+        assert streamed == whole
 
 
 def test_what_stands_in_for_created_and_the_digests_keep_their_values(tmp_path):
