@@ -33,8 +33,10 @@ lint: dev
 quick: lint
 	$(BIN)/python -m pytest --numprocesses 2 -m "not server and not slow" $(ARGS)
 
+# The tests wait for servers about half of the time, so two cores carry four at once. In the
+# folders' order the longest files start early.
 test: lint
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 bench: dev .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
