@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from stagein import spool
 from stagein.errors import ManifestError
-from stagein.manifests import text, transfer
+from stagein.manifests import kinds, text
 from stagein.manifests.context import ReadContext
 from stagein.manifests.locate import digest_of, load
 from stagein.manifests.version import version_keys
@@ -62,7 +62,7 @@ def test_damage_is_reported_at_the_same_place(clean, where, put):
     streamed, whole = outcome(text.read, [content]), outcome(text.parse, content)
     if streamed != whole and "appears twice" in whole:  # in two runs, so the reader finds it
         with pytest.raises(ManifestError, match=r"two entries|twice"):
-            transfer.read(text.read([content]), ReadContext("", "", ""))
+            kinds.read(text.read([content]), ReadContext("", "", ""))
     else:
         assert streamed == whole
 
