@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -15,6 +14,7 @@ from benchmarks.checks import check_catalog, check_json, check_tree
 from benchmarks.inputs import Inputs, with_piece_list
 from benchmarks.measure import BenchmarkError, measure
 from benchmarks.race import Runner
+from stagein.destination.durable import remove_tree
 from tests.support import servers
 from tests.support.command import STAGEIN, find
 from tests.support.trees import Generated, entries_of
@@ -75,9 +75,9 @@ class Lab(contextlib.ExitStack):
         self.patience = 3 * min(1, scale)
         self.work = scratch / "work"
         self.dest = self.work / "dest"
-        shutil.rmtree(self.work, ignore_errors=True)
+        remove_tree(self.work, ignore_errors=True)
         self.work.mkdir(parents=True)
-        self.callback(shutil.rmtree, self.work)
+        self.callback(remove_tree, self.work)
 
     @cached_property
     def minio(self) -> servers.S3:
@@ -134,7 +134,7 @@ class Lab(contextlib.ExitStack):
         return dest
 
     def empty_dest(self) -> None:
-        subprocess.run(["rm", "-rf", self.dest], check=True)
+        remove_tree(self.dest, ignore_errors=True)
         self.dest.mkdir()
 
     def writer(

@@ -1,20 +1,10 @@
-import subprocess
-import sys
-
 import pytest
 
+from tests.crash.launch import crashes_survived
 from tests.crash.scenes import SCENES
 from tests.support.disks import make_image, mounted
-from tests.support.trees import CHECKOUT
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("scene", SCENES)]
-
-
-def crashes_survived(trial, scene, folder, number):
-    command = [sys.executable, "-m", "tests.crash.trials", trial, scene, folder, str(number)]
-    result = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return int(result.stdout)
 
 
 def test_a_crash_at_every_few_changes_to_the_disk(scene, tmp_path):

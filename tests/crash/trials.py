@@ -1,6 +1,6 @@
 """Ways to crash a scene. A process of its own, since pytest's has threads that a fork would lose.
 
-python -m tests.crash.trials {every_change,random_kills,power_loss} SCENE FOLDER NUMBER
+python -m tests.crash.trials {every_change,random_kills,power_loss} SCENE FOLDER NUMBER [SEED]
 """
 
 # ruff: noqa: E402
@@ -79,6 +79,6 @@ def _judge(scene, dest, when):
 
 
 if __name__ == "__main__":
-    trial, name, place, number = sys.argv[1:]
+    trial, name, place, *numbers = sys.argv[1:]
     victim.preload()
-    print(globals()[trial](SCENES[name](Path(place)), Path(place), int(number)))
+    print(globals()[trial](SCENES[name](Path(place)), Path(place), *map(int, numbers)))
