@@ -19,7 +19,7 @@ class ReadPolicy:
     limit_rate: int | None = None  # bytes a second, over all of a source's connections
     on_bytes: Callable[[int], None] = lambda count: None  # object bytes received, repeats too
     requester_pays: bool = False
-    may_skip: bool = True  # download and drop bytes, to reach an offset where there are no ranges
+    may_stream: bool = True  # where there are no ranges, read an object's pieces from one stream
 
 
 class ObjectReader(ABC):

@@ -83,8 +83,8 @@ class SequentialReader(ObjectReader):
 
     def _serve(self, offset: int, buffer: memoryview) -> None:
         if not self._stream or offset < self._position:
-            if offset and not self._meter.policy.may_skip:
-                raise SourceError(f"{self._subject} cannot be read from the middle.")
+            if len(buffer) < self._size and not self._meter.policy.may_stream:
+                raise SourceError(f"{self._subject} cannot be read in ranges.")
             self.close()
             self._stream, self._position = self._open_stream(), 0
             self._hash.reset()

@@ -189,7 +189,7 @@ def _count_received(count: int) -> None:
 @cache
 def _context_for(setting: _Setting) -> TransferContext:
     policy = setting.remote.options.read_policy(_count_received)
-    opened = setting.remote.opened(replace(policy, may_skip=False), setting.sharers)
+    opened = setting.remote.opened(replace(policy, may_stream=False), setting.sharers)
     return _kept_open.enter_context(opened)[0]
 
 

@@ -93,9 +93,12 @@ class PieceReader:
             self.context.window.note_piece(time.monotonic() - began)
 
     def _read(self, piece: Piece, segments: Sequence[Segment]) -> dict[int, ObjectReader]:
-        """Reads from the source. Returns the readers that did, by part."""
+        """Reads from the source. Returns the readers that did, by part.
+
+        A later part's head comes first: where there are no ranges, the next piece waits for it.
+        """
         readers = {}
-        for part, offset, start, end, _ in segments:
+        for part, offset, start, end, _ in reversed(segments):
             with self._mutex:
                 if part not in self._readers:
                     self._readers[part] = self.context.open(self.item.objects[part])
