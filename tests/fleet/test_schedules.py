@@ -28,6 +28,15 @@ def fleet(tmp_path, s3_server, monkeypatch):
         yield fleet
 
 
+def toggle(switch):
+    def is_accepted():
+        with switch.page.expect_response("**/schedules/*") as answer:
+            switch.click()
+        return answer.value.status != 503  # SQLite was busy
+
+    until(is_accepted)
+
+
 def test_a_schedule_is_seen_paused_and_resumed(fleet, page):
     staged = fleet.folder / "gpu-1/labels/labels.txt"
 
@@ -60,7 +69,7 @@ def test_a_schedule_is_seen_paused_and_resumed(fleet, page):
 
     # Paused, with a second schedule that is added now. Both outlive a restart.
     switch = page.get_by_role("switch", name=f"toggle * * * * * */{PERIOD}")
-    switch.click()
+    toggle(switch)
     expect(switch).not_to_be_checked()
     yearly = {"schedule": {"cron": "0 0 1 1 *"}, "parameters": {"dry_run": True}, "active": False}
     fleet.api("POST", f"/deployments/{deployment}/schedules", [yearly])
@@ -73,7 +82,7 @@ def test_a_schedule_is_seen_paused_and_resumed(fleet, page):
     assert {one["slug"]: one["active"] for one in kept} == {"config-labels": False, None: False}
 
     page.reload()
-    switch.click()
+    toggle(switch)
     until(lambda: staged.read_bytes() == b"second")
 
     # With the server down, the node follows the schedule that it last saw.
