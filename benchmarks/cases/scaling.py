@@ -10,6 +10,7 @@ from benchmarks.cases.staging import SMALL_OBJECTS, TRANSFER_MEGABYTES
 from benchmarks.lab import Lab, program, warm
 from benchmarks.measure import BenchmarkError
 from benchmarks.race import Figure, Race, Runner, time_ratio
+from tests.support.command import WITH_CHILDREN
 
 MEMBERS = 100_000
 SAMPLES_A_SECOND = 100
@@ -91,4 +92,5 @@ def sampled(lab: Lab, runner: Runner, amount: int, unit: str) -> tuple[Runner, F
         rates.append(lab.inputs.scaled(amount) / held)
 
     figure = Figure(f"Most that the lock allows: {runner.name}", unit, lambda _: rates.pop(0))
-    return replace(runner, command=[*spy, *runner.command], check=check), figure
+    env = dict([WITH_CHILDREN], **runner.env)  # as on a node with more cores
+    return replace(runner, command=[*spy, *runner.command], check=check, env=env), figure

@@ -7,6 +7,7 @@ A child has a socket and a thread for each call that it can take at once.
 """
 
 import errno
+import gc
 import os
 import pickle
 import socket
@@ -31,6 +32,7 @@ Result = TypeVar("Result")
 _CHILD_BYTES = 100 << 20
 _LENGTH_BYTES = 8
 _STOP_SECONDS = 2.0  # for a call to end when it is told to, before the children are killed
+_NO_BLAS_THREADS = {"OPENBLAS_NUM_THREADS": "1"}  # or numpy spins one for each core, in each child
 _channel: ContextVar[socket.socket] = ContextVar("channel")
 
 
@@ -52,13 +54,14 @@ class _Child:
         self.unready = set(self.idle)
         self.busy = 0
         theirs = [end.fileno() for _, end in pairs]
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
         try:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs})"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 pass_fds=theirs,
-                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                env=os.environ | _NO_BLAS_THREADS | {"PYTHONPATH": path},
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         except OSError:
@@ -212,6 +215,7 @@ def tell_parent(note: object) -> bool:
 
 def serve(descriptors: list[int]) -> None:
     """A child's whole life. A killed run loses its lock, so nothing of it may go on writing."""
+    gc.set_threshold(50_000)  # its work makes many objects and no cycles
     parent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # for a library that prompts
     for descriptor in descriptors:

@@ -17,6 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from stagein import machine
 from stagein.errors import DataError, StageinError, UsageError
 from stagein.progress import Progress, Tally, progress_scope
 from stagein.runtime.cancellation import POLL_SECONDS, cancel_scope
@@ -36,6 +37,7 @@ Result = TypeVar("Result")
 ITEMS_FOR_A_PROCESS, BYTES_FOR_A_PROCESS = 1000, 500_000_000
 # More would pass the 5,500 requests a second that S3 allows a prefix, and outrun any link.
 MOST_PROCESSES = 16
+_FEWEST_CORES_FOR_FILES = 3  # on two the GIL is no limit, and children only double the memory
 _CALLS_EACH = 8
 _LOST_WRITES = errno.EIO, errno.ENOSPC, errno.EDQUOT  # a failed flush is reported only once
 
@@ -67,6 +69,8 @@ class Children:
         self._context, self._tally, self._progress = context, tally, progress
         items, size = _work_in(steps)
         for_items, for_bytes = items // ITEMS_FOR_A_PROCESS, size // BYTES_FOR_A_PROCESS
+        if machine.cores() < _FEWEST_CORES_FOR_FILES:
+            for_bytes = 0
         wanted = min(MOST_PROCESSES, max(1, for_items, for_bytes))
         if (asked := _asked_for()) is not None:
             wanted = for_items = for_bytes = max(1, asked)
