@@ -97,8 +97,11 @@ def _merge(tree: Path, root: str, merged: set[str]) -> Iterator[str]:
         if not child.is_dir(follow_symlinks=False):
             if (found := lstat(target)) and found.st_ino != child.inode():
                 yield path
-            else:
-                os.rename(child.path, target)
+                continue
+            os.rename(child.path, target)
+            if found:  # two names of one file, and a rename leaves both
+                with suppress(FileNotFoundError):
+                    os.unlink(child.path)
         elif is_folder(target):
             entered.append(path)
             if len(merged) <= MOST_SINGLE_FLUSHES:
