@@ -16,7 +16,8 @@ from stagein.staging.plan import Pending, Plan
 
 # A step costs a Prefect task and a flush, so with many items the small ones go in batches.
 MOST_SINGLE_STEPS = 200
-BATCH_ITEMS = 250
+BATCH_ITEMS, MOST_BATCH_ITEMS = 250, 2000
+ENOUGH_BATCHES = 100  # to keep the most child processes busy to the end; then batches grow
 BATCH_BYTES = 32 << 20
 _Member = tuple[Item, Pending | None, int]  # the last is its position, if it is pending
 
@@ -62,7 +63,8 @@ def steps_of(job: Job, plan: Plan) -> Sequence[Step]:
 
     are_many = len(plan.manifest.items) > MOST_SINGLE_STEPS
     items = ((todo.item, todo) for todo in plan.pending) if are_many else plan.with_pending()
-    batches = _batches(_groups(plan, items), are_many)
+    batch_items = min(MOST_BATCH_ITEMS, max(BATCH_ITEMS, len(plan.pending) // ENOUGH_BATCHES))
+    batches = _batches(_groups(plan, items), are_many, batch_items)
     steps = sorted_spool(map(stored, batches), lambda pair: -pair[0].size)
     return Mapped(lambda pair: pair[0].with_pending(Subset(plan.pending, pair[1])), steps)
 
@@ -86,7 +88,9 @@ def is_fetched_in_turn(item: Item) -> bool:
     return isinstance(item.sink, Decompress) and SMALL_BYTES < item.sink.size <= PIECE_BYTES
 
 
-def _batches(groups: Iterable[list[_Member]], are_many: bool) -> Iterator[list[_Member]]:
+def _batches(
+    groups: Iterable[list[_Member]], are_many: bool, batch_items: int
+) -> Iterator[list[_Member]]:
     """Plain files over a megabyte stay alone, since a peer gets a batch's only at its end."""
     batches: dict[bool, list[_Member]] = defaultdict(list)
     sizes = Counter[bool]()
@@ -99,7 +103,7 @@ def _batches(groups: Iterable[list[_Member]], are_many: bool) -> Iterator[list[_
             continue
         batches[in_turn] += group
         sizes[in_turn] += disk_size
-        if len(batches[in_turn]) >= BATCH_ITEMS or sizes[in_turn] >= BATCH_BYTES:
+        if len(batches[in_turn]) >= batch_items or sizes[in_turn] >= BATCH_BYTES:
             yield batches.pop(in_turn)
             del sizes[in_turn]
     yield from batches.values()

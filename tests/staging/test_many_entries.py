@@ -11,7 +11,7 @@ from stagein import spool
 from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.manifests import kinds
-from stagein.staging import plan, preflight, reuse
+from stagein.staging import plan, preflight, reuse, steps
 from stagein.staging.job import Job
 from stagein.staging.steps import MOST_SINGLE_STEPS
 from stagein.staging.sync import SyncRun
@@ -120,6 +120,15 @@ def test_an_update_puts_its_few_items_in_one_step(many, sync, dest):
     many.file("d0/0", b"first").file("d2/299", b"last")
     with SyncRun(Job(many.folder, dest)) as run:
         assert [step.title for step in run.prepare()] == ["pull d0/0 and 1 more"]
+
+
+@pytest.mark.parametrize(
+    ("enough", "sizes"), [(100, [20] * 15), (10, [30] * 10), (2, [60, 120, 120])]
+)
+def test_batches_grow_with_the_list_up_to_a_limit(many, dest, enough, sizes):
+    limits = {"BATCH_ITEMS": 20, "MOST_BATCH_ITEMS": 120, "ENOUGH_BATCHES": enough}
+    with mock.patch.multiple(steps, **limits), SyncRun(Job(many.folder, dest)) as run:
+        assert sorted(len(step.pending) for step in run.prepare()) == sizes
 
 
 def test_a_rollback_is_not_taken_for_a_sync(many, sync, stagein, dest):
