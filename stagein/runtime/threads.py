@@ -90,6 +90,18 @@ def spawn(function: Callable[[], Out]) -> Future[Out]:
     return future
 
 
+@contextmanager
+def in_background(function: Callable[[], Out]) -> Iterator[Future[Out]]:
+    """Calls `function` beside the block, whose end cancels the call and waits for it."""
+    with cancel_scope() as ended:
+        outcome = spawn(function)
+    try:
+        yield outcome
+    finally:
+        ended.set()
+        wait([outcome])
+
+
 def result_of(
     future: Future[Out],
     checkpoint: Callable[[], None] = raise_if_cancelled,

@@ -4,28 +4,24 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
-from itertools import groupby
-from operator import attrgetter
-from typing import NamedTuple
-from urllib.parse import SplitResult, quote, unquote_plus, urlencode
-from xml.etree import ElementTree
+from contextlib import closing
+from urllib.parse import SplitResult, quote, urlencode
 
 from stagein.errors import SourceError
 from stagein.model import SMALL_BYTES, Digests, SourceObject
 from stagein.sources.base import ObjectReader
 from stagein.sources.client import parse_url
 from stagein.sources.connections import HttpOrigin, Response
-from stagein.sources.failures import ERROR_ANSWER, Denied, TransientError, changed, waiting
+from stagein.sources.failures import Denied, TransientError, changed, waiting
 from stagein.sources.meter import Meter
-from stagein.sources.ranged import RangedReader, bare_etag, tag_of
+from stagein.sources.ranged import RangedReader, tag_of
 from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying
 from stagein.sources.s3_access import SKEWED, BucketAccess, is_retryable
 from stagein.sources.s3_checksums import CHECKSUM_MODE, digests_in
+from stagein.sources.s3_listing import Page, list_folder, parse_page
 from stagein.sources.urls import as_prefix, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
-from stagein.spool import Spool, sorted_spool
 
 PAGE_KEYS = 1000  # the most that S3 gives
 # A page of a listing costs about as much as asking for this many objects one by one.
@@ -33,11 +29,6 @@ PAGE_COST = 16
 EXPIRED = ("ExpiredToken", "RequestExpired", "TokenRefreshRequired")
 ELSEWHERE = ("PermanentRedirect", "IllegalLocationConstraintException")
 WRONG_REGION = (301, 302, 307, 400)
-
-
-class Page(NamedTuple):
-    objects: Sequence[SourceObject]
-    next_token: str | None
 
 
 class S3Source(WebSource):
@@ -66,19 +57,10 @@ class S3Source(WebSource):
             raise
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
-        query = {"prefix": self._prefix + as_prefix(folder)}
-        if not recursive:
-            query["delimiter"] = "/"
-        found, name_of = Spool[SourceObject](), attrgetter("name")
-        while page := self._page_if_allowed(query):
-            # A name that ends in a slash is the marker of a folder.
-            found.extend(s for s in page.objects if s.name and not s.name.endswith("/"))
-            if not page.next_token:  # a store may repeat a name on its next page
-                return Spool(
-                    [*same][-1] for _, same in groupby(sorted_spool(found, name_of), name_of)
-                )
-            query["continuation-token"] = page.next_token
-        return None
+        def read(below: str, query: Mapping[str, str]) -> Page | None:
+            return self._page_if_allowed({"prefix": self._prefix + below, **query})
+
+        return list_folder(read, as_prefix(folder), recursive)
 
     def open(self, stored: SourceObject) -> ObjectReader:
         if not stored.is_listed or (stored.size or 0) > SMALL_BYTES:
@@ -142,28 +124,11 @@ class S3Source(WebSource):
         url = f"{self._access.location.url}/?{urlencode(query, quote_via=quote)}"
         with closing(self._request("GET", url, {})) as response:
             if response.status == 200:
-                return self._parse_page(response.read(LARGEST_PAGE_BYTES))
+                return parse_page(response.read(LARGEST_PAGE_BYTES), self._prefix)
             is_denied = response.status == 403 and _field(response, "Code") in ("", "AccessDenied")
             if is_denied or response.status in (405, 501):
                 return None
             raise self._refusal(self.url, response)
-
-    def _parse_page(self, body: bytes) -> Page:
-        with suppress(ElementTree.ParseError, KeyError, ValueError):
-            root = ElementTree.fromstring(body)
-            is_escaped = root.findtext("{*}EncodingType") == "url"
-            objects = []
-            for entry in root.iterfind("{*}Contents"):
-                fields = {field.tag.rpartition("}")[2]: field.text or "" for field in entry}
-                key = unquote_plus(fields["Key"]) if is_escaped else fields["Key"]
-                size, tag = int(fields["Size"]), bare_etag(fields.get("ETag", "")) or None
-                objects.append(SourceObject(key.removeprefix(self._prefix), size, tag=tag))
-            token = root.findtext("{*}NextContinuationToken")
-            is_cut = root.findtext("{*}IsTruncated") == "true"
-            if root.tag.endswith("ListBucketResult") and (token or not is_cut):
-                return Page(objects, token if is_cut else None)
-        cause = "the answer is not an S3 listing, so AWS_ENDPOINT_URL may be wrong"
-        raise waiting(ERROR_ANSWER, TransientError(cause))
 
     def _address(self, name: str) -> str:
         return f"{self._access.location.url}/{quote_name(self._prefix + name)}"

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,7 +32,7 @@ from stagein.errors import (
 from stagein.model import Manifest
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
-from stagein.runtime.threads import io_threads, parallel_map
+from stagein.runtime.threads import in_background, io_threads, parallel_map, result_of
 from stagein.sources import open_source
 from stagein.spool import Spool
 from stagein.staging.catalog import catalog
@@ -110,6 +111,7 @@ class SyncRun:
         self._resources, self._transferring = ExitStack(), ExitStack()
         self._records: Sequence[Record] | None = None  # in the items' order, once it is prepared
         self._staged = 0  # the pending items among them
+        self._second_listing: Future[None] | None = None
         self._idle: SyncResult | None = None
         self._published: Published | None = None
         self._deleted = 0  # files of dropped items that --replace has pruned early
@@ -208,6 +210,9 @@ class SyncRun:
         self._transferring.close()  # so that nothing writes while the records are read
         missing = Spool[str]()
         if self.plan.pending:
+            if self.peering.is_complete:  # the store lists while the records are read
+                listing = in_background(self._require_same_listing)
+                self._second_listing = self._resources.enter_context(listing)
             with self._guard(self.job.destination.root):
                 self._space.release()
                 missing = self._collect_records()
@@ -225,7 +230,11 @@ class SyncRun:
         assert self._records is not None
         self.progress.start("catalog")
         manifest, ordered = self.plan.manifest, self._records
-        require_same_listing(self.job, manifest, self.plan.origin.part)
+        begun, self._second_listing = self._second_listing, None  # a retry lists anew
+        if begun:
+            result_of(begun)
+        else:
+            self._require_same_listing()
         destination, origin = self.job.destination, self.plan.origin
         with self._guard("Cannot write the catalogs"):
             if (original := original_of(manifest)) and not origin.part:
@@ -291,6 +300,9 @@ class SyncRun:
             self.plan = Plan(nothing, origin, frozenset(), receipt, (), (), Spool())
             self._idle = replace(idle, flow_run_id=self._flow_run_id)
         return self._idle is not None
+
+    def _require_same_listing(self) -> None:
+        require_same_listing(self.job, self.plan.manifest, self.plan.origin.part)
 
     def _collect_records(self) -> Spool[str]:
         """Returns the paths of the items that have none."""

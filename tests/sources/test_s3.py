@@ -8,6 +8,7 @@ import pytest
 
 from stagein.errors import SourceError, UsageError
 from stagein.sources import read_object, source_errors, writable_filesystem
+from stagein.sources.s3_listing import parse_page
 from tests.sources.reading import CONTENT, NAME, fetch
 from tests.support import faults
 
@@ -186,3 +187,53 @@ def test_a_listing_is_retried_and_leaves_out_folder_markers(s3, proxy, folder, o
         proxy.script.add(fault, nth=nth, methods=("LIST",))
     assert [stored.name for stored in opened(url).list(recursive=True)] == [NAME]
     assert len(proxy.script.log) == 4
+
+
+def listed_names(s3, opened, monkeypatch, names):
+    monkeypatch.setattr("stagein.sources.s3.PAGE_KEYS", 10)
+    url = s3.new_url()
+    for name in names:
+        s3.put(f"{url}/{name}", b"x")
+    s3.put(f"{url}2/beside", b"x")
+    return [stored.name for stored in opened(url).list(recursive=True)]
+
+
+LARGE_FOLDERS = ("train/a b+c", "train/é%41", "train/z", "train-extra", "val")
+IN_LARGE_FOLDERS = sorted(
+    ["README", "train/index.json"] + [f"{to}/{n:02}" for to in LARGE_FOLDERS for n in range(12)]
+)
+
+
+def test_large_subfolders_are_each_listed_by_themselves(s3, proxy, opened, monkeypatch):
+    assert listed_names(s3, opened, monkeypatch, IN_LARGE_FOLDERS) == IN_LARGE_FOLDERS
+    # The top and train/ each cost a first page and a list of subfolders.
+    assert len(proxy.script.requests(method="LIST")) == 2 * 2 + 2 * len(LARGE_FOLDERS)
+
+
+@pytest.mark.parametrize(
+    ("names", "requests"),
+    [
+        ([f"{n:02}/file" for n in range(25)], 3),
+        ([f"00/{n:02}" for n in range(10)] + [f"{n:02}/file" for n in range(1, 16)], 4),
+    ],
+)
+def test_small_subfolders_cost_no_request_each(s3, proxy, opened, monkeypatch, names, requests):
+    assert listed_names(s3, opened, monkeypatch, names) == names
+    assert len(proxy.script.requests(method="LIST")) == requests
+
+
+def test_a_store_that_names_no_subfolders_is_listed_whole(s3, opened, monkeypatch):
+    def without_folders(body, prefix):
+        return parse_page(body, prefix)._replace(folders=[])
+
+    monkeypatch.setattr("stagein.sources.s3.parse_page", without_folders)
+    assert listed_names(s3, opened, monkeypatch, IN_LARGE_FOLDERS) == IN_LARGE_FOLDERS
+
+
+def test_one_refused_subfolder_gives_no_listing_at_all(s3, proxy, opened, monkeypatch):
+    monkeypatch.setattr("stagein.sources.s3.PAGE_KEYS", 10)
+    url = s3.new_url()
+    for name in IN_LARGE_FOLDERS:
+        s3.put(f"{url}/{name}", b"x")
+    proxy.script.add(faults.status(403), nth=12, methods=("LIST",))
+    assert opened(url).list(recursive=True) is None
