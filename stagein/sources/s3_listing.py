@@ -15,7 +15,7 @@ from stagein.sources.failures import ERROR_ANSWER, TransientError, waiting
 from stagein.sources.ranged import bare_etag
 from stagein.spool import Spool, sorted_spool
 
-LISTING_THREADS = 8
+LISTING_THREADS = 8  # not `io_threads`: each holds a list in memory, and parses under the GIL
 # With more subfolders on one page, a request for each would cost more than the threads gain.
 MOST_FOLDERS_ON_A_PAGE = 4
 
@@ -32,7 +32,7 @@ PageReader = Callable[[str, Mapping[str, str]], Page | None]
 """Gives a page of a folder for a query, or None if listing is not allowed."""
 
 
-class _Share(NamedTuple):
+class _Listed(NamedTuple):
     """What one thread found in a folder, and the subfolders that it leaves to others."""
 
     objects: Sequence[SourceObject]
@@ -64,29 +64,29 @@ def parse_page(body: bytes, prefix: str) -> Page:
 def list_folder(read: PageReader, folder: str, recursive: bool) -> Sequence[SourceObject] | None:
     """The files in order of their names, or None if listing is not allowed."""
     found, name_of = Spool[SourceObject](), attrgetter("name")
-    list_one, folders = partial(_share_of, read, recursive), [folder]
+    list_one, folders = partial(_list_or_split, read, recursive), [folder]
     while folders:
         level, folders = folders, []
-        with closing(parallel_map(list_one, level, LISTING_THREADS, LISTING_THREADS)) as shares:
-            for share in shares:
-                if share is None:
+        with closing(parallel_map(list_one, level, LISTING_THREADS, LISTING_THREADS)) as results:
+            for listed in results:
+                if listed is None:
                     return None
                 # A name that ends in a slash is the marker of a folder.
-                found.extend(s for s in share.objects if s.name and not s.name.endswith("/"))
-                folders += share.folders_left
+                found.extend(s for s in listed.objects if s.name and not s.name.endswith("/"))
+                folders += listed.folders_left
     # A store may repeat a name on its next page.
     return Spool([*same][-1] for _, same in groupby(sorted_spool(found, name_of), name_of))
 
 
-def _share_of(read: PageReader, recursive: bool, folder: str) -> _Share | None:
+def _list_or_split(read: PageReader, recursive: bool, folder: str) -> _Listed | None:
     query, found = {} if recursive else {"delimiter": "/"}, Spool[SourceObject]()
     page = read(folder, query)
     if recursive and page and page.next_token and (top := _top_if_worth_it(read, folder, page)):
-        return _Share(top.objects, top.folders)
+        return _Listed(top.objects, top.folders)
     while page:
         found.extend(page.objects)
         if not page.next_token:
-            return _Share(found)
+            return _Listed(found)
         page = read(folder, query | {"continuation-token": page.next_token})
     return None
 

@@ -189,13 +189,18 @@ def test_a_listing_is_retried_and_leaves_out_folder_markers(s3, proxy, folder, o
     assert len(proxy.script.log) == 4
 
 
-def listed_names(s3, opened, monkeypatch, names):
+def in_short_pages(s3, opened, monkeypatch, names):
     monkeypatch.setattr("stagein.sources.s3.PAGE_KEYS", 10)
     url = s3.new_url()
     for name in names:
         s3.put(f"{url}/{name}", b"x")
     s3.put(f"{url}2/beside", b"x")
-    return [stored.name for stored in opened(url).list(recursive=True)]
+    return opened(url)
+
+
+def listed_names(s3, opened, monkeypatch, names):
+    source = in_short_pages(s3, opened, monkeypatch, names)
+    return [stored.name for stored in source.list(recursive=True)]
 
 
 LARGE_FOLDERS = ("train/a b+c", "train/é%41", "train/z", "train-extra", "val")
@@ -231,9 +236,6 @@ def test_a_store_that_names_no_subfolders_is_listed_whole(s3, opened, monkeypatc
 
 
 def test_one_refused_subfolder_gives_no_listing_at_all(s3, proxy, opened, monkeypatch):
-    monkeypatch.setattr("stagein.sources.s3.PAGE_KEYS", 10)
-    url = s3.new_url()
-    for name in IN_LARGE_FOLDERS:
-        s3.put(f"{url}/{name}", b"x")
+    source = in_short_pages(s3, opened, monkeypatch, IN_LARGE_FOLDERS)
     proxy.script.add(faults.status(403), nth=12, methods=("LIST",))
-    assert opened(url).list(recursive=True) is None
+    assert source.list(recursive=True) is None
