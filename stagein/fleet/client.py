@@ -25,7 +25,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings
 
 from stagein.errors import SourceUnavailable, UsageError
 from stagein.fleet.report import node_artifact
-from stagein.fleet.request import FLAGS, GUARDED, Action
+from stagein.fleet.request import FLAGS, GUARDED, LARGE_FLEET, Action
 from stagein.fleet.status import DatasetStatus, from_artifact
 from stagein.orchestration.client import explain, retry_busy, status_of
 from stagein.sources import redact
@@ -70,6 +70,8 @@ class FleetClient:
             "event_hooks": {"response": [self._read_clock]},
         }
         self._prefect = get_client(sync_client=True, httpx_settings=http)
+        # The server compresses at gzip's slowest level, on the one core that answers all nodes.
+        self._prefect._client.headers["Accept-Encoding"] = "identity"
         # Made once: `temporary_settings` takes several times as long as a request.
         self._settings = get_current_settings().copy_with_update({PREFECT_CLIENT_MAX_RETRIES: 0})
         self._actions: dict[UUID, str] = {}  # by the id of their flow
@@ -94,6 +96,12 @@ class FleetClient:
         """Those with these names, or else all."""
         by_node = self._deployments(name={"any_": names}) if names else self._deployments()
         return {name: self._node(name, found) for name, found in by_node.items()}
+
+    def is_large_fleet(self) -> bool:
+        """Whether its nodes show that they live only every HEARTBEAT_SECONDS."""
+        nodes = {"flows": {"name": {"any_": ["stage"]}}}
+        tagged = {"deployments": {"tags": {"all_": [NODE_TAG]}}}
+        return self._count("deployments", nodes | tagged) > LARGE_FLEET
 
     def forget(self, node: KnownNode) -> None:
         for deployment_id in node.deployment_ids.values():
@@ -126,8 +134,16 @@ class FleetClient:
     def due_runs(self, deployment_ids: list[UUID]) -> list[FlowRun]:
         """The runs that are due, oldest first. Asking is also how a node shows that it lives."""
         ask = self._prefect.get_scheduled_flow_runs_for_deployments
-        found = self._call(ask, deployment_ids, datetime.fromtimestamp(self.clock + 1, UTC), PAGE)
-        return cast("list[FlowRun]", found)
+        return cast("list[FlowRun]", self._call(ask, deployment_ids, self._due_by(), PAGE))
+
+    def has_due_runs(self, deployment_ids: Sequence[UUID]) -> bool:
+        """Cheaper than `due_runs`, and no sign of life."""
+        due = {
+            "deployment_id": {"any_": list(map(str, deployment_ids))},
+            "state": {"type": {"any_": ["SCHEDULED"]}},
+            "next_scheduled_start_time": {"before_": self._due_by().isoformat()},
+        }
+        return self._count("flow_runs", {"flow_runs": due}) > 0
 
     def runs(self, run_ids: Sequence[UUID]) -> dict[UUID, FlowRun]:
         """These runs by id, less any that was deleted."""
@@ -203,6 +219,13 @@ class FleetClient:
         """Reads the table that an older node puts on its run."""
         tables = self._artifacts(flow_run_id={"any_": [run_id]}, type={"any_": ["table"]})
         return next(filter(None, (from_artifact(table.data) for table in tables)), [])
+
+    def _due_by(self) -> datetime:
+        return datetime.fromtimestamp(self.clock + 1, UTC)
+
+    def _count(self, kind: str, where: Mapping[str, object]) -> int:
+        route: Any = "POST", f"/{kind}/count"
+        return self._call(lambda: int(self._prefect.request(*route, json=where).json()))
 
     def _deployments(self, **where: object) -> dict[str, dict[Action, DeploymentResponse]]:
         wanted = filters.DeploymentFilter.model_validate({"tags": {"all_": [NODE_TAG]}, **where})

@@ -10,6 +10,9 @@ from stagein.fleet.config import Config
 AT_A_TIME = 8
 POLL_SECONDS = 7.0  # how often a node asks for runs, so that one starts within 10 s
 OFFLINE_AFTER_SECONDS = 30.0
+# To note that a node lives costs the server several times as much as to count the node's runs.
+LARGE_FLEET = 50
+HEARTBEAT_SECONDS = 3 * POLL_SECONDS  # in a fleet of more nodes than that
 Action = Literal["stage", "audit", "rollback", "remove"]
 FLAGS: Mapping[Action, Mapping[str, str]] = {
     "stage": {

@@ -19,7 +19,14 @@ from stagein.errors import Cancelled, NotReady, UsageError
 from stagein.fleet.client import FLEET_TAG, FleetClient, KnownNode, ServerError
 from stagein.fleet.overview import SKIPPED, NodeReport, Overview, judge
 from stagein.fleet.report import as_markdown, conclusion, write_html
-from stagein.fleet.request import AT_A_TIME, GUARDED, POLL_SECONDS, Action, FleetRequest
+from stagein.fleet.request import (
+    AT_A_TIME,
+    GUARDED,
+    OFFLINE_AFTER_SECONDS,
+    POLL_SECONDS,
+    Action,
+    FleetRequest,
+)
 from stagein.fleet.status import READY, DatasetStatus
 from stagein.orchestration.flows import run_parameters, unless_typed
 from stagein.runtime.cancellation import sleep
@@ -138,6 +145,9 @@ class _Rollout:
         self._server, self._request, self._say = server, request, say
         self._nodes = {node.name: node for node in nodes}
         self._posted = server.statuses(list(self._nodes))
+        self._offline_after = request.offline_after
+        if request.offline_after < OFFLINE_AFTER_SECONDS and server.is_large_fleet():
+            self._offline_after = OFFLINE_AFTER_SECONDS
         self._queue = list(self._nodes)
         self._active: dict[str, tuple[UUID, float]] = {}  # the run's id, and its deadline
         self._reports: dict[str, NodeReport] = {}
@@ -264,8 +274,7 @@ class _Rollout:
 
     def _is_offline(self, node: KnownNode) -> bool:
         """Whether it has been silent for too long, not counting an outage of the server."""
-        patience = self._request.offline_after
-        return min(node.silent_for, time.monotonic() - self._back_at) > patience
+        return min(node.silent_for, time.monotonic() - self._back_at) > self._offline_after
 
     def _crash_runs_of(self, node: KnownNode) -> None:
         """Ends an offline node's runs, which would else show as running until it returns."""

@@ -22,7 +22,15 @@ from stagein.deployments.node import node_deployment
 from stagein.errors import UsageError
 from stagein.fleet.client import FLEET_TAG, PAGE, FleetClient, ServerError
 from stagein.fleet.config import Config
-from stagein.fleet.request import FLAGS, GUARDED, POLL_SECONDS, Action, RunRequest, parse_request
+from stagein.fleet.request import (
+    FLAGS,
+    GUARDED,
+    HEARTBEAT_SECONDS,
+    POLL_SECONDS,
+    Action,
+    RunRequest,
+    parse_request,
+)
 from stagein.fleet.status import UNKNOWN, DatasetStatus
 from stagein.node.name import VARIABLE, NameClaim, NameTaken
 from stagein.node.scheduler import Scheduler
@@ -60,8 +68,8 @@ class ServerConnection:
         self._ids: dict[Action, UUID] = {}
         self._registered = config
         self._refresh_at = self._poll_at = self._repost_at = self._valid_until = 0.0
-        self._watch_at = self._alert_since = self._current_since = 0.0
-        self._has_warned = False
+        self._watch_at = self._alert_since = self._current_since = self._heartbeat_at = 0.0
+        self._has_warned = self._is_large_fleet = False
         self._statuses: list[DatasetStatus] = []
         self._posted: list[DatasetStatus] | None = None
         self._waiting: list[FlowRun] = []
@@ -205,13 +213,21 @@ class ServerConnection:
         for run_id, state in list(self._endings.items()):
             self._client.force_state(run_id, state)
             del self._endings[run_id]
-        if (asked := time.monotonic()) >= self._poll_at:
-            waiting, took = self._due_runs(), time.monotonic() - asked
-            if not self._current and any(run.auto_scheduled for run in waiting):
-                self._refresh()  # it may have been paused or resumed just now
-            pause = _ALERT_POLL_SECONDS if self._is_alert() else POLL_SECONDS
-            pause = pause_between_looks(0, took, pause, pause)  # longer if the server is busy
-            self._waiting, self._poll_at = waiting, asked + pause - _TICK_SECONDS / 2
+        if time.monotonic() >= min(self._poll_at, self._heartbeat_at):
+            self._poll()
+
+    def _poll(self) -> None:
+        """Asks for the runs that are due. In a large fleet it mostly asks only if there are any."""
+        asked, waiting = time.monotonic(), []
+        may_count = self._is_large_fleet and asked < self._heartbeat_at - _ALERT_POLL_SECONDS
+        if not may_count or self._client.has_due_runs(list(self._ids.values())):
+            waiting, self._heartbeat_at = self._due_runs(), asked + HEARTBEAT_SECONDS
+        took = time.monotonic() - asked
+        if not self._current and any(run.auto_scheduled for run in waiting):
+            self._refresh()  # it may have been paused or resumed just now
+        pause = _ALERT_POLL_SECONDS if self._is_alert() else POLL_SECONDS
+        pause = pause_between_looks(0, took, pause, pause)  # longer if the server is busy
+        self._waiting, self._poll_at = waiting, asked + pause - _TICK_SECONDS / 2
 
     def _refresh(self) -> None:
         """Reads the schedules. Registers at the start, and if the server has lost the node."""
@@ -237,6 +253,7 @@ class ServerConnection:
             seen = {name: with_config(config, name, (self.states | seen)[name]) for name in FLAGS}
             self._register(config, seen, self._name.take(holder))
         self._saved.save(seen)
+        self._is_large_fleet = self._client.is_large_fleet()
         pause = _ALERT_REFRESH_SECONDS if self._is_alert() else _REFRESH_SECONDS
         self.states, self._refresh_at = seen, time.monotonic() + pause
 
@@ -256,7 +273,7 @@ class ServerConnection:
                         *parse_request(config, "stage", run.parameters).datasets
                     }
         self._ids, self._posted, self._alert_since = ids, None, time.monotonic()
-        self._registered = config
+        self._registered, self._heartbeat_at = config, 0
         self.registrations += 1
         log.info("Registered stage/%s and audit/%s at %s.", config.node, config.node, client.url)
 

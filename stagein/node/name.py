@@ -6,7 +6,7 @@ from typing import Any
 
 from stagein.errors import UsageError
 from stagein.fleet.client import FleetClient
-from stagein.fleet.request import POLL_SECONDS
+from stagein.fleet.request import OFFLINE_AFTER_SECONDS, POLL_SECONDS
 from stagein.node.state import StateFile
 from stagein.runtime.cancellation import poll
 
@@ -52,10 +52,11 @@ class NameClaim:
 
     def _require_silence(self) -> None:
         """Watches whether anything asks for this name's runs, while this process does not."""
-        first = None
+        first, is_large = None, self._client.is_large_fleet()
+        dead_after = OFFLINE_AFTER_SECONDS if is_large else _DEAD_AFTER_SECONDS
         for _ in poll(1.0):
             node = self._client.nodes([self._node]).get(self._node)
-            if not node or node.silent_for > _DEAD_AFTER_SECONDS:
+            if not node or node.silent_for > dead_after:
                 return
             first = first or self._client.clock + 2  # a last request is recorded a moment later
             if node.last_seen > first:
