@@ -20,7 +20,6 @@ CASES = {
         growth.grow_bytes,
         entries.grow_files,
         tarballs.grow_members,
-        upkeep.grow_audit,
         upkeep.grow_pack,
         scaling.cores,
         scaling.lock,

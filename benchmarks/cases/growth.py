@@ -1,6 +1,7 @@
 """How time and memory follow the size of the work."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from benchmarks.checks import check_json
 from benchmarks.lab import Lab, evict, warm
@@ -56,8 +57,17 @@ def counted(lab: Lab, make: Callable[[int], Generated], count: int, noun: str) -
     return lab.sync(data, warm(data), name=f"stagein, {lab.inputs.scaled(count):,} {noun}")
 
 
-def beside_find(lab: Lab, stage: Runner) -> tuple[list[Runner], list[Figure]]:
-    """An idle sync, `check` and `find -printf` over what `stage` leaves, and their figures."""
+def in_proportion(small: Runner, large: Runner) -> list[Figure]:
+    label = f"Time of {large.name} over a tenth of them"
+    return [
+        time_ratio(label, large, small, at_most=IN_PROPORTION),
+        memory_of(small),
+        memory_of(large, at_most=MOST_MEGABYTES),
+    ]
+
+
+def upkeep(lab: Lab, stage: Runner, tenth: Generated) -> tuple[list[Runner], list[Figure]]:
+    """An idle sync, `check`, `find -printf` and `audit` of what `stage` leaves, and the figures."""
 
     def is_staged() -> None:
         measure(stage.command, {}, lab.work, flush=True)
@@ -71,4 +81,9 @@ def beside_find(lab: Lab, stage: Runner) -> tuple[list[Runner], list[Figure]]:
     find = Runner("find -printf", ["sh", "-c", script, lab.dest], is_staged, writes=False)
     figures = [memory_of(runner, at_most=MOST_MEGABYTES) for runner in (idle, check)]
     figures += [time_over(find, runner, at_most=2) for runner in (idle, check)]
-    return [idle, check, find], figures
+
+    small = replace(lab.audit(lab.staged(tenth, tenth.source, {})), name="audit of a tenth")
+    large = replace(
+        lab.audit(lab.dest), name="audit", prepare=lambda: (is_staged(), evict(lab.dest))
+    )
+    return [idle, check, find, small, large], figures + in_proportion(small, large)

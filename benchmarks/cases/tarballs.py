@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from benchmarks.cases.growth import MOST_MEGABYTES, beside_find, tenfold
+from benchmarks.cases.entries import COUNTS
+from benchmarks.cases.growth import in_proportion, upkeep
 from benchmarks.lab import Lab, program, warm
 from benchmarks.measure import measure
-from benchmarks.race import Race, memory_of, time_over
+from benchmarks.race import Race, time_over
 
 MEMBERS = 200_000
 
@@ -33,14 +34,13 @@ def tarball(lab: Lab) -> Race:
 
 
 def grow_members(lab: Lab) -> Race:
-    """time and memory at 130,000 and 1,300,000 members named *.bin; then sync, check and find"""
-    stages = []
-    for count in (130_000, 1_300_000):
-        data = lab.inputs.tarball(count, ending="bin")
-        name = f"stagein, {lab.inputs.scaled(count):,} members"
-        stages.append(lab.sync(data, warm(data), name=name))
-    small, large = stages
-    looks, figures = beside_find(lab, large)
-    figures = [memory_of(large, at_most=MOST_MEGABYTES), *figures]
-    race = tenfold("Ten times the members of a tarball", small, large, figures)
-    return replace(race, runners=[small, large, *looks])
+    """sync 130,000 and 1,300,000 members named *.bin; then an idle sync, check and audit"""
+    tarballs = [lab.inputs.tarball(count, ending="bin") for count in COUNTS]
+    small, large = (
+        lab.sync(data, warm(data), name=f"sync, {lab.inputs.scaled(count):,} members")
+        for count, data in zip(COUNTS, tarballs, strict=True)
+    )
+    looks, of_looks = upkeep(lab, large, tarballs[0])
+    figures = in_proportion(small, large) + of_looks
+    title = "Ten times the members of a tarball"
+    return Race(title, [small, large, *looks], figures, runs=1, charted=False)

@@ -1,19 +1,18 @@
 """Commands on data that is already staged."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from benchmarks.cases.entries import COUNTS
-from benchmarks.cases.growth import IN_PROPORTION, MOST_MEGABYTES
+from benchmarks.cases.growth import in_proportion
 from benchmarks.cases.staging import SMALL_OBJECTS, TRANSFER_MEGABYTES
 from benchmarks.checks import check_json
 from benchmarks.lab import Lab, evict, read_all, warm
 from benchmarks.measure import measure
-from benchmarks.race import Figure, Race, Runner, memory_of, time_over, time_ratio
+from benchmarks.race import Figure, Race, Runner, time_over
 from tests.support.command import STAGEIN
-from tests.support.trees import Generated
 
 
 def audit(lab: Lab) -> Race:
@@ -56,21 +55,6 @@ def idle(lab: Lab) -> Race:
     return Race("Nothing to do", runners, figures, runs=5, charted=False)
 
 
-def grow_audit(lab: Lab) -> Race:
-    """audit 130,000 and 1,300,000 files, as a manifest's entries and as a tarball's members"""
-
-    def audit_of(data: Generated, count: int, noun: str) -> Runner:
-        dest = lab.staged(data, data.source, {})
-        return replace(lab.audit(dest), name=f"audit, {lab.inputs.scaled(count):,} {noun}")
-
-    makers = {
-        "entries": lab.inputs.tiny_objects,
-        "members": partial(lab.inputs.tarball, ending="bin"),
-    }
-    pairs = [[audit_of(make(n), n, noun) for n in COUNTS] for noun, make in makers.items()]
-    return in_proportion("Auditing ten times the files", pairs)
-
-
 def grow_pack(lab: Lab) -> Race:
     """pack 130,000 and 1,300,000 files, and again: one by one and with --tar; then manifest"""
     out, cache = lab.dest, lab.work / "cache"
@@ -103,17 +87,8 @@ def grow_pack(lab: Lab) -> Race:
         yield runner("manifest", command, files=files)
 
     small, large = (list(runners_of(count)) for count in COUNTS)
-    race = in_proportion("Packing ten times the files", list(zip(small, large, strict=True)))
-    return replace(race, runners=[*small, *large])
-
-
-def in_proportion(title: str, pairs: Sequence[Sequence[Runner]]) -> Race:
-    figures = []
-    for small, large in pairs:
-        label = f"Time of {large.name} over a tenth of them"
-        figures.append(time_ratio(label, large, small, at_most=IN_PROPORTION))
-        figures += [memory_of(small), memory_of(large, at_most=MOST_MEGABYTES)]
-    return Race(title, [runner for pair in pairs for runner in pair], figures, 1, charted=False)
+    figures = [one for pair in zip(small, large, strict=True) for one in in_proportion(*pair)]
+    return Race("Packing ten times the files", [*small, *large], figures, runs=1, charted=False)
 
 
 def time_of(runner: Runner, limit: float) -> Figure:
