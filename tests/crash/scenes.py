@@ -31,6 +31,7 @@ def _source(folder):
 
 class FirstStage:
     stride, power_stride, kills = 7, 31, 8  # how closely the tests look; `make soak` takes all
+    is_repeatable = True  # whether its command succeeds again once it is done
 
     def __init__(self, folder: Path):
         self.source = _source(folder / "source")
@@ -225,6 +226,7 @@ class KeepPrevious(Update):
 
 class Rollback(Update):
     stride, power_stride, kills = 7, 23, 3
+    is_repeatable = False
 
     def __init__(self, folder):
         super().__init__(folder)

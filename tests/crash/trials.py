@@ -48,6 +48,8 @@ def random_kills(scene, folder, wanted, seed=0):
             killed = victim.run(*scene.command(dest), after_seconds=delay) is None
             kills += killed
             longest *= 1.03 if killed else 0.8  # so that the delays span a run, on any machine
+            if not scene.is_repeatable and scene.is_done(dest):
+                break
         _judge(scene, dest, f"kill {kills}, after {delay:.3f} s")
     return kills
 
