@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import hypothesis
 import pytest
 
 from tests.support import servers
@@ -21,6 +22,7 @@ def pytest_configure(config):
     home = tempfile.TemporaryDirectory(prefix="stagein-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     isolate(Path(home.name))
+    hypothesis.settings.load_profile("ci")  # everywhere: the same examples, and no deadlines
 
 
 def pytest_sessionstart():

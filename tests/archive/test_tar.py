@@ -11,7 +11,6 @@ from stagein.errors import DataError
 from tests.archive.tars import REAL_TARS, chunked, folder, hard_link, link, member, tar_of
 
 KINDS = {b"5": "folder", b"2": "link", b"1": "hardlink"}
-SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 READERS = [scan, lambda data, name, **options: TarStream(chunked(data), name, **options)]
 
 parts = st.text("ab .=\né\udcff", min_size=1, max_size=5) | st.just("long" * 30)
@@ -53,7 +52,7 @@ def assert_agrees_with_tarfile(data):
     assert [one.end_offset for one in found[:-1]] == [one.header_offset for one in found[1:]]
 
 
-@SEEDED
+@settings(max_examples=60)
 @given(archives)
 def test_both_readers_agree_with_tarfile(data):
     assert_agrees_with_tarfile(data)
@@ -77,7 +76,7 @@ def test_a_size_too_large_for_octal(form):
     assert next(TarStream(iter([header]), "t")).size == 1 << 40
 
 
-@SEEDED
+@settings(max_examples=60)
 @given(archives, st.data(), st.sampled_from(READERS))
 def test_any_cut_is_an_error_or_lacks_the_end_marker(data, draw, read):
     ends = [one.end_offset for one in scan(data, "t")]
@@ -92,7 +91,7 @@ def test_any_cut_is_an_error_or_lacks_the_end_marker(data, draw, read):
             list(reader)
 
 
-@SEEDED
+@settings(max_examples=60)
 @given(archives, st.data(), st.integers(1, 255), st.sampled_from(READERS))
 def test_any_flipped_header_byte_is_caught(data, draw, flip, read):
     victim = draw.draw(st.sampled_from(list(scan(data, "t"))))

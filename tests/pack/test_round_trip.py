@@ -14,11 +14,8 @@ from tests.support.trees import tree_of
 
 pytestmark = pytest.mark.slow
 
-SEEDED = settings(
+FEW_EXAMPLES = settings(
     max_examples=10,
-    derandomize=True,
-    deadline=None,
-    database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 names = st.sampled_from(
@@ -54,7 +51,7 @@ def packed(tree, draw):
         yield data, out, dest
 
 
-@SEEDED
+@FEW_EXAMPLES
 @given(trees, st.data())
 def test_any_tree_comes_back_the_same(stagein, tree, choices):
     with packed(tree, choices.draw) as (data, out, dest):
@@ -62,7 +59,7 @@ def test_any_tree_comes_back_the_same(stagein, tree, choices):
         assert whole_tree(dest) == whole_tree(data)
 
 
-@SEEDED
+@FEW_EXAMPLES
 @given(trees, st.data(), st.booleans())
 def test_any_cut_or_flipped_byte_is_caught(stagein, tree, choices, cut):
     with packed(tree | {"z": b"never empty"}, choices.draw) as (data, out, dest):

@@ -53,7 +53,7 @@ def test_each_way_of_saving_is_read_without_holding_the_entries(monkeypatch, cle
     assert outcome(text.read, [SAVED[way](clean)]) == LONG
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=300)
 @example(SPELLINGS[1], 0.340729440859106, "")  # which makes two names the same
 @given(st.sampled_from(SPELLINGS), st.floats(0, 1), st.sampled_from([*'{}[],:"x\n', "", None]))
 def test_damage_is_reported_at_the_same_place(clean, where, put):

@@ -18,7 +18,6 @@ from tests.support.make_shards import mds_shard
 
 RAW = small_mds([b"a", b"bb", b"ccc"])
 FIRST_SAMPLE = int.from_bytes(RAW[4:8], "little")
-SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=400)
 
 
 def patched(raw, at, new):
@@ -75,7 +74,7 @@ def test_a_shard_that_disagrees_with_its_entry_is_named(raw, message):
         scan_raw(raw, "s.mds", mds_entry("s.mds", RAW))
 
 
-@SEEDED
+@settings(max_examples=400)
 @given(mutations(RAW))
 def test_any_bytes_give_rows_inside_the_shard_or_a_data_error(raw):
     try:
@@ -100,7 +99,7 @@ def test_lengths_that_cannot_be_are_refused(content):
         list(read_lengths(io.BytesIO(content), "x.npy"))
 
 
-@SEEDED
+@settings(max_examples=400)
 @given(mutations(npy([3, 0, 100])))
 def test_any_bytes_give_lengths_or_a_data_error(content):
     try:

@@ -31,7 +31,7 @@ def listed(tmp_path):
 def test_samples_are_those_of_the_webdataset_library(tmp_path):
     shards = []
 
-    @settings(derandomize=True, database=None, deadline=None, max_examples=400)
+    @settings(max_examples=400)
     @given(
         st.lists(st.tuples(NAMES, st.sampled_from(["", ".jpg", ".txt"]), TYPES), max_size=12),
         st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),

@@ -42,7 +42,7 @@ def read(kind, answer, method):
             return type(error)
 
 
-@settings(max_examples=1000, deadline=None)
+@settings(max_examples=1000)
 @given(
     st.sampled_from(STATUSES),
     st.lists(st.sampled_from(LINES), max_size=4),
