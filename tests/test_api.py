@@ -1,14 +1,18 @@
 """What `import stagein` offers."""
 
+import gc
 import inspect
+import os
 import subprocess
 import sys
+import threading
 from dataclasses import fields
 
 import pytest
 
 import stagein as package
 from stagein.staging.job import SyncOptions
+from tests.support.make_shards import make_shards
 from tests.support.trees import tree_of
 
 VAL = "nemotron_cc_v2d1_hq_dqa/nemotron_rs_val.bin"
@@ -59,6 +63,36 @@ def test_failures_are_raised_and_findings_are_false(transfer_source, tmp_path):
     with pytest.raises(package.ItemsFailed) as raised:
         package.sync(source, dest, no_prefect=True)
     assert (raised.value.result.failed, raised.value.result.cached) == (1, 9)
+
+
+@pytest.mark.parametrize("kind", ["transfer", "mds", "webdataset", "small files"])
+def test_calls_leave_no_thread_or_open_file_behind(kind, s3, transfer_source, tmp_path, request):
+    source = tmp_path / "small"
+    if kind == "small files":
+        source.mkdir()
+        for number in range(100):
+            (source / str(number)).write_text(str(number))
+    else:
+        source = (transfer_source if kind == "transfer" else make_shards(kind, source, 1)).source
+    options = {"no_prefect": True, "no_manifest": kind == "small files"}
+
+    def use(url, dest):
+        package.plan(url, dest, **options)
+        package.sync(url, dest, **options)
+        assert package.audit(dest, no_prefect=True)
+        package.remove(dest)
+
+    url = s3.upload(source)
+    use(url, tmp_path / "first")  # which starts what a library keeps for good
+    gc.disable()  # a quiet program may not collect for hours
+    request.addfinalizer(gc.enable)
+    threads, descriptors = set(threading.enumerate()), len(os.listdir("/dev/fd"))
+    for place in (url, source):
+        use(place, tmp_path / "again")
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(10)
+        assert not thread.is_alive()
+    assert len(os.listdir("/dev/fd")) <= descriptors
 
 
 def test_hold_keeps_an_update_back(transfer_source, tmp_path):

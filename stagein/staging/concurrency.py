@@ -32,6 +32,9 @@ class AdaptiveConcurrency:
         queues = [iter(list(items))] * THREADS_IN_A_BATCH
         list(self._pool.imap(lambda queue: self._work(action, queue), queues))
 
+    def close(self) -> None:
+        self._pool.shutdown(wait=False)
+
     def _work(self, action: Callable[[T], None], queue: Iterator[T]) -> None:
         """Works off the queue, and keeps its slot between items, since waking a thread is slow."""
         self._enter()

@@ -41,8 +41,11 @@ class RemoteRunner:
 
     def run(self, step: Step) -> Fetched:
         tally = Tally()
-        with self.opened(self.options.read_policy(tally.add)) as (context, from_peers):
-            self.runner(context, AdaptiveConcurrency()).run(step)
+        with (
+            self.opened(self.options.read_policy(tally.add)) as (context, from_peers),
+            closing(AdaptiveConcurrency()) as concurrency,
+        ):
+            self.runner(context, concurrency).run(step)
         return Fetched(tally.total, from_peers)
 
     def runner(self, context: TransferContext, concurrency: AdaptiveConcurrency) -> StepRunner:

@@ -35,7 +35,7 @@ class StepRunner:
     _context: TransferContext
     _progress: Progress
     _resumes: Callable[[Item], bool]
-    _concurrency: AdaptiveConcurrency = field(default_factory=AdaptiveConcurrency)
+    _concurrency: AdaptiveConcurrency
     _children: BatchFetcher = lambda pending: {}
     _deaths: int = 0
     committed: dict[str, Path] = field(default_factory=dict)  # each identity's work tree

@@ -13,6 +13,7 @@ from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads
 from stagein.sources import Source
 from stagein.staging.children import Children
+from stagein.staging.concurrency import AdaptiveConcurrency
 from stagein.staging.job import Job
 from stagein.staging.peering import NamedFolders, Peering
 from stagein.staging.plan import Plan
@@ -56,8 +57,9 @@ class Transferring:
         context = TransferContext(self.source, window, self.space, *how, *peers, proofs)
         children = keep(closing(Children(remote, context, self.tally, self.progress, steps)))
         context = replace(context, children=children, earlier=self._earlier(plan))
+        concurrency = keep(closing(AdaptiveConcurrency()))
         runner = StepRunner(
-            job.destination, context, self.progress, job.can_resume, _children=children.fetch
+            job.destination, context, self.progress, job.can_resume, concurrency, children.fetch
         )
         return runner.complete, io_threads()
 
