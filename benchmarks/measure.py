@@ -66,13 +66,18 @@ def measure(
 
 
 def watch(pid: int, folder: Path) -> tuple[int, int]:
-    """Sample memory and used disk until the process ends, and return their peaks."""
+    """Sample memory and used disk until the process ends, and return their peaks.
+
+    A child counts from its second sample: between vfork and exec it shows its parent's memory.
+    """
     memory = used = 0
+    known = set[int]()
     pause, ended = 0.005, False
     handle = os.pidfd_open(pid)
     try:
         while not ended:
-            memory = max(memory, memory_of_tree(pid))
+            children = {child.pid for child in psutil.Process(pid).children(recursive=True)}
+            memory, known = max(memory, resident_bytes([pid, *children & known])), children
             ended = bool(select.select([handle], [], [], pause)[0])
             used = max(used, shutil.disk_usage(folder).used)
             pause = min(0.1, pause * 1.3)
@@ -81,13 +86,13 @@ def watch(pid: int, folder: Path) -> tuple[int, int]:
     return memory, used
 
 
-def memory_of_tree(pid: int) -> int:
-    """What the tree holds now, or one process's own peak if that is more.
+def resident_bytes(pids: Sequence[int]) -> int:
+    """What the processes hold now, or one's own peak if that is more.
 
     `ru_maxrss` will not do: a child starts with the peak of the process that forked it.
     """
     now, peak = 0, 0
-    for process in [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]:
+    for process in pids:
         with contextlib.suppress(OSError):
             status = Path(f"/proc/{process}/status").read_text()
             kilobytes = dict(re.findall(r"(VmRSS|VmHWM):\s+(\d+)", status))
