@@ -1,10 +1,12 @@
 """Sizes and counts as people write and read them."""
 
+import logging
 import re
 
 from stagein.errors import UsageError
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i)?)?b?(?:/s)?\s*", re.IGNORECASE)
+_LIKE_BITS = re.compile(r"[KMGT]i?b/s")
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h)?\s*")
 _UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -21,6 +23,11 @@ def parse_size(text: str | int) -> int:
     match = _SIZE.fullmatch(str(text))
     if not match:
         raise UsageError(f"{text!r} is not a size. Write it like 500M, 50G or 2GiB.")
+    if _LIKE_BITS.search(str(text)):
+        logging.getLogger(__name__).warning(
+            "%r is read as bytes a second. If you mean bits, divide it by 8. If not, write B/s.",
+            text,
+        )
     number, prefix, binary = match.groups()
     power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
     return int(

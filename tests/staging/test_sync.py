@@ -226,3 +226,9 @@ def test_bad_arguments_get_one_message(sync, source, dest, flags, cause):
     assert result["ok"] is False
     assert cause in result["error"]
     assert not dest.exists()
+
+
+@pytest.mark.parametrize(("rate", "warns"), [("10Gb/s", True), ("10 GB/s", False), ("10g", False)])
+def test_a_rate_that_is_spelled_like_bits_gets_a_warning(sync, source, rate, warns):
+    source.file("a", b"a")
+    assert sync("--limit-rate", rate)["log"].count("is read as bytes a second") == warns
