@@ -88,6 +88,7 @@ class Stream:
         upcoming = next(planned, None)
         reading: deque[_Buffered] = deque()
         hashing: deque[_Buffered] = deque()
+        ahead = 0  # the most pieces read ahead so far
         with ExitStack() as stack:
             stack.callback(self._abandon, reading, hashing)
             updaters = [
@@ -96,13 +97,17 @@ class Stream:
             while upcoming or reading:
                 while hashing and (len(hashing) > _HASH_BACKLOG or hashing[0].is_idle()):
                     self._release(hashing)
-                while upcoming and (buffer := window.borrow(regardless=not reading)):
+                # The window may grow while the sink is busy. Only a sink that waits needs more.
+                wanted = ahead if reading and reading[0].is_idle() else window.largest
+                while upcoming and len(reading) < wanted:
+                    if (buffer := window.borrow(regardless=not reading)) is None:
+                        break
                     number, segments = upcoming
                     piece = Piece(number, segments, buffer[: segments[-1].end])
                     read = window.readers.submit(self.reader.fill, piece)
                     reading.append(_Buffered(piece, buffer, [read]))
                     upcoming = next(planned, None)
-                head = reading[0]
+                head, ahead = reading[0], max(ahead, len(reading))
                 window.note_demand(starved=not head.is_idle())
                 if not wait(head.users, POLL_SECONDS).done:
                     self._context.checkpoint()
