@@ -14,6 +14,7 @@ from stagein.runtime.threads import ThreadPool
 from stagein.transfer.pieces import piece_buffer
 
 SMALLEST, _SMALLEST_SHARE = 10, 5
+_LARGEST_ON_FEW_CORES = 48  # with more, a run on a slow link would pass 500 MB
 _GROW_BELOW, _SHRINK_ABOVE = 2.0, 3.0  # times the quickest piece
 # The quickest piece counts for this long, since it may have been luck, and a link can change.
 _MEASURE_SECONDS = 10.0
@@ -25,7 +26,8 @@ class Window:
         """`sharers` is the number of processes that divide the run's window among them."""
         affordable = machine.memory_bytes() // 4 // PIECE_BYTES
         self.size = self._smallest = max(_SMALLEST_SHARE, SMALLEST // sharers)
-        self.largest = max(self.size, min(max(38, 4 * machine.cores()), affordable) // sharers)
+        useful = max(_LARGEST_ON_FEW_CORES, 4 * machine.cores())
+        self.largest = max(self.size, min(useful, affordable) // sharers)
         self.readers = ThreadPool(2 * self.largest)
         self._measure_pieces = self._pieces_since = 0
         self._mutex = threading.Lock()
