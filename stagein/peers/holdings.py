@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from stagein.destination import work
+from stagein.destination.activity import writer_of
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
 from stagein.destination.readiness import check
@@ -181,6 +182,8 @@ class Holdings:
                 self._known.forget_work()
             elif not known and coming and identity in coming.identities:
                 break
+            if self.destination.journal.exists() and writer_of(self.destination):
+                raise NotYet  # its record has left the work area, and is not yet published
         if coming and identity in coming.identities:
             raise NotYet
         receipt = self._known.receipt
