@@ -138,6 +138,8 @@ def together(
     yield figure(f"{name}: all nodes", seconds, "s")
     yield figure(f"{name}: time of all over one", seconds / alone, "×", at_most=2)
     served = sharing.origin.data_bytes / size
+    for node in nodes if served > 1 else ():  # who turned to the origin, and why
+        print(f"  {node}:\n{fleet.log(node)}")
     yield figure(f"{name}: the origin's bytes over the data", served, "×", at_most=1.1)
     yield figure(f"{name}: the cores' load", busy, "%")
     joined_at = [posted - began for posted in sharing.offers(name, began).values()]
