@@ -74,11 +74,13 @@ def test_a_node_with_another_version_ends_the_whole_job(slurm, source):
     write_version(source, {"a": b"second"})
     other = stage(slurm, source, "gpu-2")
     env = {"DATA": str(slurm.scratch / "data"), "VERSION": version, "WAIT_SECONDS": "0"}
+    # A task writes such a file itself. What srun forwards can be lost when the step is killed.
+    env |= dict.fromkeys(["SLURM_STDERRMODE", "SRUN_ERROR"], f"{slurm.folder}/task-%t.err")
 
     job = slurm.submit(SCRIPT, "sleep", "600", **env)
 
     assert slurm.ending(job) == "FAILED"
-    assert f"holds version {other}, not {version}" in slurm.output(job)
+    assert f"holds version {other}, not {version}" in (slurm.folder / "task-1.err").read_text()
     assert slurm.run("sinfo", "--noheader", "--format=%D %T") == "2 idle"
 
 
