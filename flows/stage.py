@@ -54,6 +54,7 @@ def stage(
     keep_previous: bool = False,
     expect: str | None = None,
     verify: str | None = None,
+    allow_damage: bool = False,
 ) -> SyncResult:
     """Stage a manifest's data into a folder, or bring that folder up to date.
 
@@ -89,6 +90,7 @@ def stage(
         keep_previous: Keep what an update replaces or prunes, for `stagein rollback`.
         expect: Refuse to publish any other version than this.
         verify: `pieces` (the default), `parts` for joins by their parts' hashes alone, or `all`.
+        allow_damage: Stage shards that are damaged or missing at the source.
     """
     job = Job.from_keywords(**locals())
     with reporting_sync(job) as report:

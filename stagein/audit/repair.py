@@ -188,6 +188,7 @@ def _staging_job(job: AuditJob, staged: Origin) -> Job:
         prune=False,
         replace=False,
         allow_older=False,
+        allow_damage=True,  # it stages only the very files that were accepted before
         dask=None,
         verify="all",  # the damage may be what a quicker way let pass
     )

@@ -28,6 +28,7 @@ _FLAGS = {
     "--replace": "if an update does not fit beside the old files, delete those first",
     "--keep-previous": "keep what an update replaces or prunes, for `stagein rollback`",
     "--allow-older": "accept an older `created` from the same `host`",
+    "--allow-damage": "stage shards that are damaged or missing at the source",
     "--keep-compressed": "keep MDS shards compressed, in place of raw",
     "--decompress": "decompress the MDS shards of a packed set, a folder or a list",
     "--drain": "with --wait: new jobs wait for the update, so that they cannot put it off",

@@ -33,6 +33,7 @@ def index_found(
     own_indexes: Mapping[str, StagedFile],
     out: Path,
     processes: Processes,
+    allow_damage: bool,
 ) -> Indexed:
     """Writes the catalogs under `out`, and each index that is not among the source's own.
 
@@ -46,7 +47,7 @@ def index_found(
     found = find_shards(files, every_tar=False)
     warnings, faults, left_out = list[str](), Spool[str](), Spool[str]()
     if found.missing:
-        is_meant = all(is_vouched_for(item, manifest) for item in manifest.items)
+        is_meant = allow_damage or all(is_vouched_for(item, manifest) for item in manifest.items)
         (warnings if is_meant else faults).extend(found.missing)
     warnings += found.warnings
     damaged = Spool[StagedFile]()
@@ -55,7 +56,7 @@ def index_found(
         for shard, outcome in examine_found(found.shards, files, processes):
             if not isinstance(outcome, str):
                 yield shard, outcome
-            elif shard.data.is_vouched_for and shard.table.is_vouched_for:
+            elif allow_damage or (shard.data.is_vouched_for and shard.table.is_vouched_for):
                 left_out.append(
                     f"{outcome} It is staged as it is, but left out of the catalog of samples."
                 )

@@ -45,7 +45,11 @@ _FILE_COLUMNS = {
 
 
 def catalog(
-    destination: Destination, origin: Origin, manifest: Manifest, records: Sequence[Record]
+    destination: Destination,
+    origin: Origin,
+    manifest: Manifest,
+    records: Sequence[Record],
+    allow_damage: bool,
 ) -> Version:
     """Builds the version of `records`, which are those of the manifest's items, in their order."""
     from stagein.shards.found import index_found  # pyarrow is slow to import
@@ -58,7 +62,9 @@ def catalog(
             if manifest.kind in STATED_KINDS:
                 indexed = index_stated(manifest, files, attempt.data, processes)
             else:
-                indexed = index_found(manifest, files, own_indexes, attempt.data, processes)
+                indexed = index_found(
+                    manifest, files, own_indexes, attempt.data, processes, allow_damage
+                )
         for warning in indexed.warnings:
             _log.warning("%s", warning)
         with indexes_set_apart(attempt.data, origin, records):

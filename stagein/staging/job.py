@@ -40,6 +40,7 @@ class SyncOptions:
     overwrite: bool = False
     replace: bool = False
     allow_older: bool = False
+    allow_damage: bool = False
     keep_compressed: bool = False
     decompress: bool = False
     mutable: tuple[str, ...] = ()  # besides DEFAULT_MUTABLE

@@ -241,7 +241,8 @@ class SyncRun:
                 with self.peering.reading(manifest, self._data_policy) as parents:
                     self._version = copied_version(destination, origin, ordered, original, parents)
             else:
-                self._version = catalog(destination, origin, manifest, ordered)
+                allow_damage = self.job.options.allow_damage
+                self._version = catalog(destination, origin, manifest, ordered, allow_damage)
         return self._version
 
     def publish(self) -> None:
