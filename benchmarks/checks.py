@@ -45,6 +45,6 @@ def check_json(output: str, **expected: object) -> dict[str, Any]:
 def check_catalog(dest: Path, samples: int) -> None:
     import pyarrow.parquet as pq
 
-    rows = pq.read_metadata(dest / ".stagein/catalog/samples.parquet").num_rows
+    rows = pq.read_metadata(dest / ".stagein/catalog/samples.pq").num_rows
     if rows != samples:
         raise BenchmarkError(f"the catalog has {rows} samples, not {samples}")

@@ -4,7 +4,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from stagein.audit.history import audits_folder, last_audit
+from stagein.audit.history import last_audit
 from stagein.audit.job import AuditJob
 from stagein.audit.report import render_html, render_json, render_markdown, write_report
 from stagein.audit.result import AuditResult, AuditSummary, Finding
@@ -19,7 +19,6 @@ __all__ = [
     "AuditSummary",
     "Finding",
     "audit",
-    "audits_folder",
     "last_audit",
     "open_audit",
     "render_html",

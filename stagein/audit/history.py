@@ -3,11 +3,10 @@
 import secrets
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from stagein.audit.result import AuditResult, AuditSummary
 from stagein.destination.durable import make_folders, replacing, write_atomically
-from stagein.destination.layout import Destination, encode_state, read_state
+from stagein.destination.layout import CATALOG_ENDING, Destination, encode_state, read_state
 from stagein.destination.records import Records
 from stagein.errors import DestinationError
 from stagein.paths import printable
@@ -21,11 +20,6 @@ _COLUMNS = {
     "audited_at": "timestamp[ms]",  # UTC, as in the catalogs
     "ok": "bool",
 }
-
-
-def audits_folder(destination: Destination) -> Path:
-    """One Parquet file for each audit, under a name that no other node's audit has."""
-    return destination.state / "audits"
 
 
 def last_audit(destination: Destination) -> AuditSummary | None:
@@ -43,6 +37,7 @@ def earlier_audits(destination: Destination) -> list[AuditSummary]:
 
 
 def remember(destination: Destination, result: AuditResult, records: Records) -> None:
+    """Adds one Parquet file, under a name that no other node's audit has."""
     from stagein.parquet import write_rows  # pyarrow is slow to import
 
     name = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(result.audited_at))}"
@@ -52,8 +47,8 @@ def remember(destination: Destination, result: AuditResult, records: Records) ->
     texts |= {key: getattr(result, key) for key in ("node", "dest", "version", "method")}
     constants: dict[str, object] = {key: printable(text) for key, text in texts.items()}
     constants |= {"audited_at": int(result.audited_at * 1000), "ok": result.ok}
-    make_folders(folder := audits_folder(destination))
-    with replacing(folder / f"{name}.parquet", destination.state) as temporary:
+    make_folders(folder := destination.audits)
+    with replacing(folder / f"{name}{CATALOG_ENDING}", destination.state) as temporary:
         write_rows(temporary, _COLUMNS, _rows(result, records), constants, compression="zstd")
     listed = [summary._asdict() for summary in [result.summary, *result.history][:_AUDITS_LISTED]]
     write_atomically(destination.audit_list, encode_state({"audits": listed}))

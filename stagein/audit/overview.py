@@ -107,7 +107,7 @@ def _shards(
     """Each shard's path, group and samples, unless their catalog is itself in doubt."""
     from stagein.parquet import read_rows  # pyarrow is slow to import
 
-    path = f"{STATE_FOLDER}/catalog/shards.parquet"
+    path = str(destination.table("shards").relative_to(destination.root))
     if any(found.path == path for found in problems):
         return ()
     if not any(entry.path == path for entry in records.having("derived").entries()):

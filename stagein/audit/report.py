@@ -121,4 +121,4 @@ def write_report(file: Path, result: AuditResult) -> None:
 
 def keep_latest(destination: Destination, result: AuditResult) -> None:
     for suffix, render in _RENDERERS.items():
-        write_atomically(destination.state / f"report{suffix}", render(result).encode())
+        write_atomically(destination.state / f"report-{suffix[1:]}", render(result).encode())

@@ -9,7 +9,7 @@ from stagein.destination import journal
 from stagein.destination.durable import disk_errors, remove_temporaries
 from stagein.destination.inventory import Inventory
 from stagein.destination.layout import DamagedState, Destination
-from stagein.destination.lock import Lease, locked
+from stagein.destination.lock import Lease
 from stagein.destination.receipt import (
     Receipt,
     read_marks,
@@ -18,6 +18,7 @@ from stagein.destination.receipt import (
     write_marks,
 )
 from stagein.destination.records import Records
+from stagein.destination.upgrade import writable
 from stagein.errors import DestinationError, Held, NotReady
 from stagein.model import FileEntry
 
@@ -48,7 +49,7 @@ class AuditTarget:
         if not destination.state.is_dir():
             raise self._nothing_staged()
         try:
-            self._lease = self._lock.enter_context(locked(destination))
+            self._lease = self._lock.enter_context(writable(destination))
         except (DestinationError, Held) as error:
             if self._must_write:
                 raise

@@ -56,19 +56,19 @@ def run(args: argparse.Namespace) -> Outcome:
 
 
 def _story(job: Job, source: Path, staged: str, checked: str, was_embedded: bool) -> Iterator[str]:
-    catalog = job.destination.catalog
+    table = job.destination.table
     origin, dest = shlex.quote(str(source)), shlex.quote(str(job.destination.root))
     yield "The source: a manifest, a file in parts, a tarball and some plain files."
     objects = sorted(file for file in source.rglob("*") if file.is_file())
     yield _table((), [[str(f.relative_to(source)), size(f.stat().st_size)] for f in objects])
     yield f"\n$ stagein sync {origin} {dest}\n{staged}"
     yield f"\n$ stagein check {dest}\n{checked}"
-    yield "\nWhat is staged, from .stagein/catalog/files.parquet:"
-    files = sorted(pq.read_table(catalog / "files.parquet").to_pylist(), key=lambda f: f["path"])
+    yield "\nWhat is staged, from .stagein/catalog/files.pq:"
+    files = sorted(pq.read_table(table("files")).to_pylist(), key=lambda f: f["path"])
     rows = [[f["path"], size(f["bytes"]), f["sha256"][:12], f["item"]] for f in files]
     yield _table(("path", "bytes", "sha256", "item"), rows)
-    samples = pq.read_table(catalog / "samples.parquet", columns=_SAMPLE_COLUMNS)
-    yield f"\nThe first of {len(samples):,} documents, from samples.parquet:"
+    samples = pq.read_table(table("samples"), columns=_SAMPLE_COLUMNS)
+    yield f"\nThe first of {len(samples):,} documents, from samples.pq:"
     yield _table(_SAMPLE_COLUMNS, [list(map(str, s.values())) for s in samples[:3].to_pylist()])
     yield "\nTo try next:"
     yield f"  rm {dest}/tokens/val.bin"

@@ -106,6 +106,13 @@ def without_holders(
         yield must_wait
 
 
+@contextmanager
+def if_not_held(destination: Destination) -> Iterator[bool]:
+    """Yields whether no job holds it, without waiting. If so, it keeps new jobs out meanwhile."""
+    with ExitStack() as stack:
+        yield not destination.hold.exists() or _lock_out(destination, stack)
+
+
 def _lock_out(destination: Destination, keeper: ExitStack) -> bool:
     """One try. It opens the file anew, since a purge may remove it during a long wait."""
     with ExitStack() as stack:

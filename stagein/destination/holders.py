@@ -56,7 +56,7 @@ def sign(destination: Destination, stack: ExitStack) -> list[int]:
         pass
     me = Holder(socket.gethostname(), os.getpid(), _user(os.getuid()), _slurm_job())
     with suppress(OSError):
-        file = destination.state / f"holder-{me.slurm_job or 'none'}-{secrets.token_hex(8)}.json"
+        file = destination.state / f"holder-{me.slurm_job or 'none'}-{secrets.token_hex(8)}"
         note = stack.enter_context(opened(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
         try_flock(note, fcntl.LOCK_EX)
         os.write(note, encode_state(me._asdict()))
@@ -95,7 +95,7 @@ def _inherited() -> dict[str, str]:
 
 def _signed(destination: Destination, job: str = "*", most: int | None = None) -> Iterator[Holder]:
     """The holders that left notes. Removes the notes of those that have ended."""
-    for file in itertools.islice(destination.state.glob(f"holder-{job}-*.json"), most):
+    for file in itertools.islice(destination.state.glob(f"holder-{job}-*"), most):
         with suppress(OSError, DestinationError, KeyError), opened(file) as note:
             if try_flock(note, fcntl.LOCK_SH):
                 file.unlink()

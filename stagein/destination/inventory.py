@@ -9,14 +9,13 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC
 from functools import partial
 from itertools import chain, groupby
 from pathlib import Path
 
 from stagein.destination import work
-from stagein.destination.durable import replacing, write_atomically
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import (
     MODIFIED,
@@ -25,7 +24,13 @@ from stagein.destination.readiness import (
     is_intact,
     record_problems,
 )
-from stagein.destination.receipt import read_marks, read_receipt, stream_records, write_marks
+from stagein.destination.receipt import (
+    read_marks,
+    read_receipt,
+    rewriting_records,
+    stream_records,
+    write_marks,
+)
 from stagein.destination.records import EntryList, Record, RecordHeader, Role, read_records
 from stagein.hashing import PIECES, Checksums, entry_of_file
 from stagein.model import FileEntry, Item
@@ -109,7 +114,7 @@ class Inventory:
     def _restored(self, items: Mapping[str, Item]) -> Sequence[Record]:
         """Records made from the catalog. It has no mtimes, so each file counts as touched."""
         destination = self.destination
-        catalog, has_receipt = destination.catalog / "files.parquet", destination.receipt.exists()
+        catalog, has_receipt = destination.table("files"), destination.receipt.exists()
         if not (has_receipt or catalog.exists()):
             return []
         self.is_unsaved = bool(self.scratch)
@@ -121,17 +126,11 @@ class Inventory:
         def collected(listing: Listing) -> tuple[RecordHeader, EntryList]:
             return listing[0], EntryList(file.parent, listing[1])
 
-        destination = self.destination
         file = self.scratch / secrets.token_hex(8) if self.scratch else file
-        receipt = read_receipt(destination) if file == destination.records else None
-        with replacing(file) as temporary, temporary.open("wb") as out:
+        with rewriting_records(self.destination, file) as out:
             for header, entries in cpu_map(collected, listings):
                 with closing(entries):
                     entries.write_record(header, out)
-            if receipt:  # it fits the old records and the new, so a crash leaves either whole
-                former = found.st_size if (found := lstat(file)) else None
-                receipt = replace(receipt, records_bytes=out.tell(), former_records_bytes=former)
-                write_atomically(destination.receipt, receipt.encode())
         return Spool(read_records(file, root))
 
 
@@ -150,7 +149,7 @@ def with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
 
 
 def _listed_in(catalog: Path, items: Mapping[str, Item]) -> Iterator[Listing]:
-    """What `files.parquet` says of each item. Files that `stagein index` found are not ours."""
+    """What the catalog says of each item. Files that `stagein index` found are not ours."""
     from stagein.parquet import read_rows  # pyarrow is slow to import
 
     columns = ["item", "verified_by", "staged_at", "path", "bytes", "sha256", "link_target"]

@@ -1,44 +1,72 @@
-"""Where a destination keeps its state, and how its small JSON files are read."""
+"""Where a destination keeps its state, and how its small JSON files are read.
+
+No name in the state folder has an ending that data sets have, since a job's recursive search for
+`*.json` or `*.parquet` would find it. Format 1 had such endings. Readers use its names where they
+find them, and the next writer renames them (see upgrade.py).
+"""
 
 import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from stagein.errors import DestinationError, UsageError
 from stagein.model import STATE_FOLDER
 
 # Of the receipt with its records, the journal, the history, the marks and the work area.
-FORMAT = 1
+FORMAT = 2
+CATALOG_ENDING = ".pq"
+CATALOG_FOLDER = f"{STATE_FOLDER}/catalog"
+
+
+# From the name of each state file to its name in format 1.
+FORMER_NAMES = {
+    **{name: f"{name}.json" for name in ("receipt", "damaged", "indexed", "history", "journal")},
+    **{name: f"{name}.json" for name in ("owner", "work/waiting")},
+    **{name: f"{name}.jsonl" for name in ("records", "work/clearing")},
+    "audit-list": "audits.json",
+}
 
 
 def _in_state(name: str) -> "cached_property[Path]":
     return cached_property(lambda destination: destination.root / STATE_FOLDER / name)
 
 
+def _renamed(name: str) -> Any:
+    """A state file's path: by its name in format 1 for as long as that is there."""
+
+    def path(destination: "Destination") -> Path:
+        former = destination.state / FORMER_NAMES[name]
+        return former if os.path.lexists(former) else destination.state / name
+
+    return property(path)
+
+
 @dataclass(frozen=True)
 class Destination:
     root: Path
+
     state = _in_state("")
-    receipt = _in_state("receipt.json")
-    records = _in_state("records.jsonl")
+    receipt: ClassVar[Path] = _renamed("receipt")
+    records: ClassVar[Path] = _renamed("records")
     catalog = _in_state("catalog")
-    marks = _in_state("damaged.json")
-    indexed = _in_state("indexed.json")
+    marks: ClassVar[Path] = _renamed("damaged")
+    indexed: ClassVar[Path] = _renamed("indexed")
     first = _in_state("first")
     previous = _in_state("previous")
-    history = _in_state("history.json")
+    history: ClassVar[Path] = _renamed("history")
     last_use = _in_state("used")
     displaced = _in_state("displaced")
-    journal = _in_state("journal.json")
+    journal: ClassVar[Path] = _renamed("journal")
     work = _in_state("work")
-    clearing = _in_state("work/clearing.jsonl")
-    waiting = _in_state("work/waiting.json")
-    audit_list = _in_state("audits.json")
+    clearing: ClassVar[Path] = _renamed("work/clearing")
+    waiting: ClassVar[Path] = _renamed("work/waiting")
+    audits = _in_state("audits")
+    audit_list: ClassVar[Path] = _renamed("audit-list")
     lock = _in_state("lock")
-    owner = _in_state("owner.json")
+    owner: ClassVar[Path] = _renamed("owner")
     hold = _in_state("hold")
 
     @classmethod
@@ -47,6 +75,12 @@ class Destination:
         if not text or "://" in text:
             raise UsageError("The destination must be a folder on this machine, such as /data/x.")
         return cls(Path(os.path.realpath(os.path.expanduser(text))))
+
+    def table(self, name: str) -> Path:
+        """The catalog of `files`, `shards` or `samples`."""
+        file = self.catalog / f"{name}{CATALOG_ENDING}"
+        former = file.with_suffix(".parquet")
+        return former if former.exists() and not file.exists() else file
 
 
 def encode_state(fields: dict[str, Any]) -> bytes:
@@ -71,7 +105,7 @@ class DamagedState(DestinationError):
     """Its one argument is the file."""
 
     def __str__(self) -> str:
-        if os.path.basename(self.args[0]) == "records.jsonl" and not os.path.exists(self.args[0]):
+        if os.path.basename(self.args[0]) == "records" and not os.path.exists(self.args[0]):
             return f"{self.args[0]} is missing, as after a purge. `stagein sync` restores it."
         return (
             f"{self.args[0]} is damaged. Remove the {STATE_FOLDER} folder and run `stagein sync`: "

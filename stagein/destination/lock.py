@@ -140,9 +140,10 @@ def _acquire(
     descriptor: int, destination: Destination, if_free: bool, to_delete: bool
 ) -> Lease | None:
     """None if the lock's file has been removed meanwhile, as `stagein remove` does at its end."""
-    token, waited, owner_file = secrets.token_hex(8), False, destination.owner
+    token, waited = secrets.token_hex(8), False
     beats: dict[object, float] = {}
     while True:
+        owner_file = destination.owner
         if try_flock(descriptor, fcntl.LOCK_EX):
             if not lstat(destination.lock):
                 return None

@@ -31,6 +31,7 @@ from stagein.destination.receipt import (
     stream_records,
 )
 from stagein.destination.records import EntryList, Record, read_records, version_from
+from stagein.destination.upgrade import drop_what_jobs_had
 from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import bullets
 from stagein.model import FileEntry
@@ -174,6 +175,7 @@ def publish(
         lease.renew()
         if not is_rest:
             remove_tree(destination.first, ignore_errors=True)
+            drop_what_jobs_had(destination)
         journal.commit(destination, trees, work.folders_for(destination, unselected))
     return Published(receipt, pruned, left_over, displaced)
 

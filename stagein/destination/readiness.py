@@ -223,7 +223,8 @@ def drained(destination: Destination) -> Readiness:
 
 
 def _publish_stamp(destination: Destination) -> tuple[object, ...]:
-    return destination.journal.exists(), *map(stamp_of, (destination.receipt, destination.records))
+    files = destination.receipt, destination.records  # an upgrade changes their names
+    return destination.journal.exists(), files, *map(stamp_of, files)
 
 
 def _look(destination: Destination, asked: Part, expect: str | None) -> Readiness:

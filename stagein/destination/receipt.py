@@ -1,17 +1,19 @@
 """The state of what is published: the receipt and its records, damage marks, and added indexes."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, fields, replace
 from operator import attrgetter
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
-from stagein.destination.durable import flush, write_atomically
+from stagein.destination.durable import flush, replacing, write_atomically
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
 from stagein.destination.part import Part
 from stagein.destination.records import Record, Records, read_records
 from stagein.hashing import sha256_of
 from stagein.model import Kind
-from stagein.tree import has_no_link
+from stagein.tree import has_no_link, lstat
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,22 @@ def stream_records(destination: Destination, receipt: Receipt) -> Records:
     if not file.is_file() or file.stat().st_size not in sizes:
         raise DamagedState(file)
     return Records(file, destination.root)
+
+
+@contextmanager
+def rewriting_records(destination: Destination, file: Path) -> Iterator[IO[bytes]]:
+    """Yields the stream whose content replaces `file`. The caller holds the lock.
+
+    If those are the published records, the receipt is made to fit both the old and the new, so
+    that a crash leaves either whole.
+    """
+    receipt = read_receipt(destination) if file == destination.records else None
+    with replacing(file) as temporary, temporary.open("wb") as out:
+        yield out
+        if receipt:
+            former = found.st_size if (found := lstat(file)) else None
+            receipt = replace(receipt, records_bytes=out.tell(), former_records_bytes=former)
+            write_atomically(destination.receipt, receipt.encode())
 
 
 def read_marks(destination: Destination) -> dict[str, str]:

@@ -109,6 +109,14 @@ class EntryList:
         for entry in first:
             self.add(entry)
 
+    @classmethod
+    def write(
+        cls, header: RecordHeader, entries: Iterable[FileEntry], out: IO[bytes], spill_folder: Path
+    ) -> None:
+        """Writes one record of these entries."""
+        with closing(cls(spill_folder, entries)) as listed:
+            listed.write_record(header, out)
+
     def add(self, entry: FileEntry, replaces: bool = False) -> None:
         """Adds an entry, which `replaces` an earlier one when a tarball repeats a name."""
         if replaces:
@@ -143,8 +151,7 @@ class EntryList:
 
     def write_record(self, header: RecordHeader, out: IO[bytes]) -> None:
         if self._superseded:
-            with closing(EntryList(self._spill_folder, self.entries())) as latest:
-                latest.write_record(header, out)
+            self.write(header, self.entries(), out, self._spill_folder)
             return
         tail = EntryBlock.of(self._pending)
         spilled = self._spill.seek(0, 2) if self._spill else 0

@@ -13,13 +13,14 @@ from stagein.destination.durable import disk_errors, flush_tree, link_or_copy
 from stagein.destination.history import abandoned_version, abandoning
 from stagein.destination.inventory import with_proven_mtime
 from stagein.destination.layout import DamagedState, Destination
-from stagein.destination.lock import Lease, locked
+from stagein.destination.lock import Lease
 from stagein.destination.ownership import Ownership
 from stagein.destination.previous import previous_receipt
 from stagein.destination.publish import Version, publish
 from stagein.destination.readiness import Problem, entry_problem, is_intact
 from stagein.destination.receipt import Receipt, published_records, read_marks, read_receipt
 from stagein.destination.records import EntryList, Record, version_of
+from stagein.destination.upgrade import writable
 from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import NotReady, bullets
 from stagein.model import FileEntry
@@ -43,7 +44,7 @@ def roll_back(destination: Destination, wait: Wait = NO_WAIT, overwrite: bool = 
     root = destination.root
     if not os.path.isdir(destination.state):
         raise NothingKept(f"{root} cannot be rolled back: {why_not_staged(destination)}.")
-    with locked(destination) as lease, lease.guard(), disk_errors(f"Cannot roll {root} back"):
+    with writable(destination) as lease, lease.guard(), disk_errors(f"Cannot roll {root} back"):
         was_cut_off = destination.journal.exists()
         journal.replay(destination)
         current, abandoned = read_receipt(destination), abandoned_version(destination)

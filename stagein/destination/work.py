@@ -27,8 +27,8 @@ from stagein.tree import walk
 _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
 _REMEMBERED_FOLDERS = 10_000
-_DATA, _NOTES, _RECORDS, _PIECES = "data", "notes", "records.jsonl", "pieces"
-_MEMBERS, _CHECKPOINT = "members", "checkpoint.json"
+_DATA, _NOTES, _RECORDS, _PIECES = "data", "notes", "records", "pieces"
+_MEMBERS, _CHECKPOINT = "members", "checkpoint"
 
 
 class Attempt:

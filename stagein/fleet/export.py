@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stagein.audit import audits_folder
 from stagein.destination.layout import Destination
 from stagein.sources import source_errors, writable_filesystem
 
@@ -23,17 +22,17 @@ def export(url: str, node: str, dataset: str, destination: Destination) -> None:
         def folder(table: str) -> str:
             return f"{root.rstrip('/')}/{table}/node={node}/dataset={dataset}"
 
-        for audit in sorted(audits_folder(destination).glob("*.parquet")):
-            if not filesystem.exists(target := f"{folder('audits')}/{audit.name}"):
+        for audit in sorted(destination.audits.glob("*")):
+            if not filesystem.exists(target := f"{folder('audits')}/{audit.stem}.parquet"):
                 _send(filesystem, audit, target)
-        catalogs = {table: destination.catalog / f"{table}.parquet" for table in CATALOGS}
+        catalogs = {table: destination.table(table) for table in CATALOGS}
         stamps = {table: _stamp(file) for table, file in catalogs.items() if file.exists()}
         note = json.dumps({"format": FORMAT, **stamps}).encode()
         last_note = f"{folder('sent')}/catalogs.json"
         if not stamps or (filesystem.exists(last_note) and filesystem.cat_file(last_note) == note):
             return
         for table, file in catalogs.items():
-            target = f"{folder(table)}/{file.name}"
+            target = f"{folder(table)}/{table}.parquet"
             if table in stamps:
                 _send(filesystem, file, target)
             elif filesystem.exists(target):

@@ -12,7 +12,7 @@ from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
 from stagein.sources import Source
 from stagein.spool import Spool, sorted_spool
 
-CATALOG = f"{STATE_FOLDER}/catalog/files.parquet"
+CATALOGS = [f"{STATE_FOLDER}/catalog/files.{ending}" for ending in ("pq", "parquet")]  # by format
 ADVICE = "`stagein index` writes it anew."
 _COLUMNS = ["path", "bytes", "sha256"]
 _ROWS_AT_ONCE = 4096

@@ -62,8 +62,8 @@ def with_usual_names(source: Source) -> list[SourceObject]:
 
 def warn_of_others(source: Source, index: str) -> None:
     """A folder's MDS index counts before any list, which may name or prove more than it does."""
-    found = _present(source, ("SHA256SUMS", "MD5SUMS", WIDS_INDEX, indexed.CATALOG))
-    for name in sorted(found.keys() - {WIDS_INDEX, indexed.CATALOG}):
+    found = _present(source, ("SHA256SUMS", "MD5SUMS", WIDS_INDEX, *indexed.CATALOGS))
+    for name in sorted(found.keys() - {WIDS_INDEX, *indexed.CATALOGS}):
         _log.warning(
             "%s is not checked, since the MDS %s beside it counts first. To stage and prove all "
             "that it lists, give %s as SOURCE.",
@@ -72,9 +72,9 @@ def warn_of_others(source: Source, index: str) -> None:
             source.subject(name),
         )
     others = [WIDS_INDEX] if WIDS_INDEX in found else []
-    if not others and indexed.CATALOG in found:
+    if not others and (catalog := next(filter(None, map(found.get, indexed.CATALOGS)), None)):
         with suppress(ManifestError):
-            items = parsed(source, found[indexed.CATALOG], indexed.parse)
+            items = parsed(source, catalog, indexed.parse)
             others = [item.path for item in items if item.path.endswith(_OTHER_SHARDS)]
     if others:
         _log.warning(
@@ -102,7 +102,8 @@ def in_folder(
     """The lists of the whole folder, its catalog, its wids index, or the lists of single files."""
     if of_all := _named(listing, checksums.FOLDER_LIST.fullmatch):
         return _checksum_lists(url, source, of_all)
-    if catalog := _present(source, [indexed.CATALOG]).get(indexed.CATALOG):
+    catalogs = _present(source, indexed.CATALOGS)
+    if catalog := next((catalogs[name] for name in indexed.CATALOGS if name in catalogs), None):
         read = partial(indexed.read, parsed(source, catalog, indexed.parse, indexed.ADVICE), source)
         files = _named(source.list(recursive=True) or (), bool)
         return _warning_of(Found(url, source, catalog.name, read), files)

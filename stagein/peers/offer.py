@@ -35,7 +35,7 @@ class Announcement(NamedTuple):
 
 
 def announcement_file(destination: Destination) -> Path:
-    return destination.work / "fetching1.json"
+    return destination.work / "fetching"
 
 
 def relay_folder(destination: Destination) -> Path:

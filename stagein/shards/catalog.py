@@ -1,4 +1,4 @@
-"""shards.parquet and samples.parquet, written as streams."""
+"""The catalogs of shards and of samples, written as streams."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stagein.model import STATE_FOLDER
+from stagein.destination.layout import Destination
 from stagein.parquet import METADATA, write_rows
 from stagein.paths import printable
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.shards import datacomp, mds_entries, tokens, webdataset
 from stagein.shards.files import Scan, Scanned, Shard
 
-CATALOG_FOLDER = f"{STATE_FOLDER}/catalog"
 _ROW_GROUP = 1 << 17
 _SHARDS = dict.fromkeys(["path", "format", "group"], "string")
 _SHARDS |= dict.fromkeys(["samples", "first_index"], "int64")
@@ -62,9 +61,9 @@ def write_catalog(
             if shard.format == "webdataset":
                 comparison.add(shard, scan)
 
-    (folder := out / CATALOG_FOLDER).mkdir(parents=True, exist_ok=True)
-    _write_samples(folder / "samples.parquet", sample_rows())
-    write_rows(folder / "shards.parquet", _SHARDS, iter(shard_rows), {})
+    (tree := Destination(out)).catalog.mkdir(parents=True, exist_ok=True)
+    _write_samples(tree.table("samples"), sample_rows())
+    write_rows(tree.table("shards"), _SHARDS, iter(shard_rows), {})
     warnings += [*comparison.findings(), *mds_entries.column_findings(scanned)]
     return scanned
 

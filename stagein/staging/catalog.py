@@ -77,12 +77,12 @@ def catalog(
 def finish_version(
     attempt: Attempt, origin: Origin, records: Sequence[Record], indexed: Indexed
 ) -> Version:
-    """Adds `files.parquet` to the indexes and catalogs in `attempt`, and records them all."""
+    """Adds the catalog of files to the indexes and catalogs in `attempt`, and records them all."""
     header = RecordHeader(DERIVED_ITEM, "", "derived", "generated", int(time.time()))
     made = [entry_of_file(attempt.data, path) for path in files_under(attempt.data)]
     indexes = [entry for entry in made if not entry.path.startswith(f"{STATE_FOLDER}/")]
     listings = chain(((record.header, record.entries()) for record in records), [(header, indexes)])
-    file = Destination(attempt.data).catalog / "files.parquet"
+    file = Destination(attempt.data).table("files")
     file.parent.mkdir(parents=True, exist_ok=True)
     write_files_catalog(file, origin, listings)
     made.append(entry_of_file(attempt.data, str(file.relative_to(attempt.data))))
@@ -133,7 +133,7 @@ def is_shard_candidate(path: str, origin: Origin) -> bool:
 
 
 def write_files_catalog(file: Path, origin: Origin, listings: Iterable[Listing]) -> None:
-    """`files.parquet`: one row for each staged file or link, written as a stream."""
+    """The catalog of files: one row for each staged file or link, written as a stream."""
     from stagein.parquet import write_rows  # pyarrow is slow to import
 
     of_origin = {name: printable(getattr(origin, name)) for name in ("node", "host", "created")}

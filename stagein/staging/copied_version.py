@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from stagein.destination.disk_space import DiskSpace
-from stagein.destination.layout import Destination
+from stagein.destination.layout import CATALOG_ENDING, CATALOG_FOLDER, Destination
 from stagein.destination.publish import Version
 from stagein.destination.receipt import Origin, Receipt
 from stagein.destination.records import Record, version_of
 from stagein.destination.work import Attempt
 from stagein.errors import DataError
-from stagein.model import STATE_FOLDER, Chunks, FileEntry
+from stagein.model import Chunks, FileEntry
 from stagein.paths import clean_path, printable
 from stagein.peers.feed import spans_of
 from stagein.peers.parents import NoPeer, Parents
@@ -20,7 +20,7 @@ from stagein.shards import Indexed
 from stagein.staging.catalog import finish_version
 from stagein.transfer.writer import write_file
 
-_CATALOG = re.compile(rf"{re.escape(STATE_FOLDER)}/catalog/(\w+)\.parquet")
+_CATALOG = re.compile(rf"{re.escape(CATALOG_FOLDER)}/(\w+)\.(pq|parquet)")  # as in either format
 
 
 def copied_version(
@@ -60,7 +60,8 @@ def _copy_indexes(identity: str, parents: Parents, attempt: Attempt) -> None:
             if catalog and catalog[1] == "files":  # it names the node, so it is made anew
                 continue
             if catalog or _is_plain(entry.path):
-                file, space = attempt.place_for(entry.path), DiskSpace(attempt.folder, 0)
+                path = f"{CATALOG_FOLDER}/{catalog[1]}{CATALOG_ENDING}" if catalog else entry.path
+                file, space = attempt.place_for(path), DiskSpace(attempt.folder, 0)
                 if write_file(file, entry.path, chunks(entry), space, None).sha256 == entry.sha256:
                     continue
             raise DataError(

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 from stagein.destination.durable import NoAccess, disk_errors, write_atomically
 from stagein.destination.hold import make_holdable
 from stagein.destination.layout import DamagedState, encode_state, read_state
-from stagein.destination.lock import locked, read_locked
+from stagein.destination.lock import read_locked
 from stagein.destination.readiness import is_as_recorded, is_version
 from stagein.destination.receipt import Receipt, read_receipt
+from stagein.destination.upgrade import writable
 from stagein.errors import DestinationError, Held
 from stagein.manifests.locate import is_unchanged
 from stagein.model import Manifest
@@ -68,7 +69,7 @@ def idle_state(job: Job, manifest: Manifest | None = None) -> Idle | None:
     with ExitStack() as stack, disk_errors(destination.root), suppress(DamagedState):
         try:
             # A manifest grows stale during a wait, after which the plan reads it again.
-            stack.enter_context(locked(destination, if_free=manifest is not None))
+            stack.enter_context(writable(destination, if_free=manifest is not None))
         except Held:
             return None
         except NoAccess:
@@ -110,7 +111,7 @@ def leave_note(job: Job, manifest: Manifest, idle: Idle) -> None:
 
 
 def _note_file(job: Job) -> Path:
-    return job.destination.state / "idle.json"
+    return job.destination.state / "idle"
 
 
 def _read_note(job: Job) -> dict[str, Any] | None:

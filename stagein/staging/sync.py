@@ -17,10 +17,11 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import NoAccess, disk_errors
 from stagein.destination.hold import make_holdable
 from stagein.destination.inventory import Inventory
-from stagein.destination.lock import locked, read_locked
+from stagein.destination.lock import read_locked
 from stagein.destination.publish import Published, Version, publish
 from stagein.destination.receipt import Receipt, read_receipt
 from stagein.destination.records import Record, version_of
+from stagein.destination.upgrade import writable
 from stagein.destination.waiting import Wait
 from stagein.errors import (
     SHOWN_IN_A_MESSAGE,
@@ -151,7 +152,7 @@ class SyncRun:
     def lock_and_plan(self, manifest: Manifest | None = None) -> None:
         job, destination, keep = self.job, self.job.destination, self._resources.enter_context
         if os.path.exists(destination.journal):  # a publish that was cut off needs no source
-            with locked(destination), disk_errors("Cannot finish the last publish"):
+            with writable(destination), disk_errors("Cannot finish the last publish"):
                 journal.replay(destination)
         self.progress.start("plan")
         if not manifest and self._is_idle(None):
@@ -162,7 +163,7 @@ class SyncRun:
         self._space = DiskSpace(destination.work, job.options.min_free)
         self._inventory = Inventory(destination, job.options.mutable_globs)
         try:
-            self._lease = keep(locked(destination))
+            self._lease = keep(writable(destination))
         except NoAccess:
             if self._is_up_to_date_for_a_reader(manifest):
                 return

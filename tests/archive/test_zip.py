@@ -104,7 +104,7 @@ REFUSED = {
     "'../a' leaves the destination": zip_of(entry("../a")),
     "'/etc/a' leaves the destination": zip_of(entry("/etc/a")),
     "'x/../../a' leaves the destination": zip_of(entry("x\\..\\..\\a", create_system=0)),
-    "stagein's own folder": zip_of(entry(".stagein/receipt.json")),
+    "stagein's own folder": zip_of(entry(".stagein/receipt")),
     "holds a NUL": zip_of(entry("aXb")).replace(b"aXb", b"a\0b"),
     "link to ../.., which leaves": zip_of(link("d/l", "../..")),
     "lies under l, which is a link": zip_of(link("l", "d"), entry("l/a")),

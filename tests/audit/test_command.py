@@ -75,7 +75,7 @@ def test_a_shard_and_an_index_of_each_kind(shards_of, tmp_path, kind, suffix, op
     assert 0 < staged.repair() <= (staged.dest / shard).stat().st_size
 
     indexes = {path for path in staged.whole if path.endswith(".json")}
-    indexes.add(".stagein/catalog/shards.parquet")
+    indexes.add(".stagein/catalog/shards.pq")
     for path in indexes:
         flip(staged.dest / path)
     assert set(staged.problems()) == indexes
@@ -88,7 +88,8 @@ def test_reports_are_written_where_asked_and_kept_in_the_destination(stagein, st
     asked = [f"--report={tmp_path / name}" for name in names]
     stagein("audit", staged.dest, "--sha256", "--node", "gpu-7", "--no-prefect", *asked)
     for name in names:
-        assert (tmp_path / name).read_text() == (staged.dest / ".stagein" / name).read_text()
+        kept = staged.dest / ".stagein" / name.replace(".", "-")
+        assert (tmp_path / name).read_text() == kept.read_text()
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["ok"], report["method"], report["node"]) == (True, "sha256", "gpu-7")
 

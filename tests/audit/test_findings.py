@@ -35,7 +35,7 @@ def test_intact_data_passes_without_its_source(staged, sha256):
 def test_every_sort_of_damage_is_named(staged, sha256):
     dest = staged.dest
     flip(dest / "tree/a.bin")
-    flip(dest / ".stagein/catalog/files.parquet")
+    flip(dest / ".stagein/catalog/files.pq")
     os.truncate(dest / "plain/d.bin", 10)
     (dest / "empty").write_bytes(b"x")
     (dest / "zipped/c.bin").unlink()
@@ -48,7 +48,7 @@ def test_every_sort_of_damage_is_named(staged, sha256):
     expected = {
         "tree/a.bin": "changed",
         "tree/twin.bin": "changed",
-        ".stagein/catalog/files.parquet": "changed",
+        ".stagein/catalog/files.pq": "changed",
         "plain/d.bin": "cut",
         "empty": "changed",
         "zipped/c.bin": "missing",
@@ -194,6 +194,6 @@ def test_without_a_receipt_there_is_nothing_to_audit(staged, tmp_path):
     with pytest.raises(NotReady, match="Nothing is staged"):
         audit(AuditJob(tmp_path / "nowhere"))
     assert not (tmp_path / "nowhere").exists()
-    os.truncate(staged.dest / ".stagein/records.jsonl", 100)
-    with pytest.raises(NotReady, match=r"records\.jsonl is damaged"):
+    os.truncate(staged.dest / ".stagein/records", 100)
+    with pytest.raises(NotReady, match=r"records is damaged"):
         staged.audit()

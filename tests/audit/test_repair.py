@@ -144,7 +144,7 @@ def test_other_data_under_a_manifest_without_hashes_is_refused(tmp_path):
     shard = next(path for path in staged.whole if path.endswith(".parquet"))
     data = (source / shard).read_bytes()
     (source / shard).write_bytes(data.replace(b"parquet-cpp", b"parquet-CPP"))
-    flip(staged.dest / ".stagein/catalog/samples.parquet")
+    flip(staged.dest / ".stagein/catalog/samples.pq")
     assert "another version" in str(staged.audit(repair=True).error)
     assert tree_of(staged.dest) == staged.whole
 

@@ -89,7 +89,8 @@ def test_the_page_leads_with_the_verdict_and_needs_nothing_else(page, staged, tm
     staged.repair()
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    url = (staged.dest / ".stagein/report.html").as_uri()
+    (tmp_path / "report.html").write_bytes((staged.dest / ".stagein/report-html").read_bytes())
+    url = (tmp_path / "report.html").as_uri()
     page.goto(url)
     text = page.locator("body").inner_text()
     assert requests == [url]

@@ -130,7 +130,7 @@ class LargeTarball(FirstStage):
 
     def most_to_fetch(self, destination):
         most, spared = super().most_to_fetch(destination), 0
-        for file in destination.work.glob("partial*/checkpoint.json"):
+        for file in destination.work.glob("partial*/checkpoint"):
             spared += json.loads(file.read_text())["offset"] // PIECE_BYTES * PIECE_BYTES
         return most - spared
 

@@ -193,10 +193,10 @@ def test_a_slow_audit_gives_way_to_a_job_that_asks(stagein, tmp_path):
     sync(Job(tmp_path / "slow", tmp_path / "root/slow"))
     audited = 'audit_cron = "* * * * * *"\naudit_rate = 1000'
     node = stagein.start("node", write_config(tmp_path, slow=audited, wanted="on_demand = true"))
-    until((tmp_path / "root/slow/.stagein/owner.json").exists)
+    until((tmp_path / "root/slow/.stagein/owner").exists)
     stagein("hold", tmp_path / "root/wanted", "--", "true")
     read_up_to(node, "slow: its audit begins again")
-    until((tmp_path / "root/slow/.stagein/owner.json").exists)
+    until((tmp_path / "root/slow/.stagein/owner").exists)
 
 
 def test_offers_follow_a_changed_config_whose_files_take_long_to_check(tmp_path, monkeypatch):

@@ -190,7 +190,7 @@ def test_pause_stops_the_transfer_and_a_busy_node_goes_on_looking(fleet, screen,
     page.get_by_role("button", name="Pause Flow Run").click()
     screen.shows("Suspended")
     until(lambda: fleet.told("gpu-1", "labels")["last_run"] == "paused in the UI")
-    until(lambda: not (dest / ".stagein/owner.json").exists())
+    until(lambda: not (dest / ".stagein/owner").exists())
     assert fleet.state(run)["name"] == "Suspended"
     assert (dest / "labels.txt").read_bytes() == b"first"
 

@@ -116,9 +116,9 @@ def test_leftovers_are_reported_and_fail_only_an_exact_check(stagein, stage, sou
     patient = stagein("hold", dest, "--exact", "--wait", 0.1, "--", "true", expect=1)
     assert "Waiting for" in patient.stderr
     assert "1 file left over" in stagein("audit", dest, "--no-prefect").stdout
-    report = json.loads((dest / ".stagein/report.json").read_text())
+    report = json.loads((dest / ".stagein/report-json").read_text())
     assert (report["leftovers"], report["foreign"]) == (["1.tar"], ["mine"])
-    assert "Leftovers" in (dest / ".stagein/report.html").read_text()
+    assert "Leftovers" in (dest / ".stagein/report-html").read_text()
     stage(prune=True)
     assert package.check(dest, exact=True)
 
@@ -130,7 +130,7 @@ def test_a_warning_of_sync_is_shown_in_later_audits(stagein, stage, source, dest
     assert "duplicate key" in warning
     assert warning in stagein("audit", dest, "--no-prefect").stdout
     assert package.audit(dest, no_prefect=True).warnings == [warning]
-    assert "duplicate key" in (dest / ".stagein/report.md").read_text()
+    assert "duplicate key" in (dest / ".stagein/report-md").read_text()
 
 
 @pytest.mark.parametrize("part", [{"only": "a"}, {"exclude": ["b", "c"]}])

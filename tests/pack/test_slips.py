@@ -77,7 +77,7 @@ def test_a_staged_folder_is_packed_from_its_receipt(data, staged, out, dest, tmp
     with pytest.raises(DataError, match="a/moved: missing"):
         packed(staged, out)
     assert packed(staged, out, exclude=["a/moved"]).deletions.paths == ["a/moved"]
-    (staged / ".stagein/journal.json").touch()
+    (staged / ".stagein/journal").touch()
     with pytest.raises(NotReady, match="cut off"):
         packed(staged, out)
 

@@ -174,7 +174,7 @@ def test_a_peer_whose_record_agrees_with_its_wrong_bytes_is_caught_by_the_manife
     stage(source.file("big.bin", content).folder, tmp_path / "sound")
     stage(source.file("big.bin", b"x" + content[1:]).folder, tmp_path / "wrong")
     source.file("big.bin", content)
-    sound, wrong = (tmp_path / name / ".stagein/records.jsonl" for name in ("sound", "wrong"))
+    sound, wrong = (tmp_path / name / ".stagein/records" for name in ("sound", "wrong"))
     identities = [json.loads(file.read_text().splitlines()[0])[1] for file in (wrong, sound)]
     wrong.write_text(wrong.read_text().replace(*identities))
     result = Given(url := share(tmp_path / "wrong"), share(tmp_path / "sound")).stage(

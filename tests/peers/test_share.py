@@ -92,7 +92,7 @@ def test_only_what_was_staged_is_served(ready, share, get, tmp_path):
     os.rename(ready / "notes.txt", tmp_path / "moved")
     (ready / "notes.txt").symlink_to(tmp_path / "moved")
     hidden = ["checkpoint", "tree/b", "tree/link", "notes.txt", "tree", "", "../moved"]
-    assert {get(url, f"/{path}")[0] for path in [*hidden, ".stagein/receipt.json"]} == {404}
+    assert {get(url, f"/{path}")[0] for path in [*hidden, ".stagein/receipt"]} == {404}
     assert get(url, "/tree/a") == (200, b"0123456789")  # it was only touched
     os.rename(ready / "tree", tmp_path / "tree")
     (ready / "tree").symlink_to(tmp_path / "tree")

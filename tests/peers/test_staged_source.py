@@ -156,7 +156,7 @@ def test_rot_at_the_only_source_fails_and_publishes_nothing(small, reach, tmp_pa
 )
 def test_a_record_must_pass_the_rules_for_tarballs(small, tmp_path, dest, old, new, reason):
     stage(small.folder, ready := tmp_path / "ready")
-    records = ready / ".stagein/records.jsonl"
+    records = ready / ".stagein/records"
     assert old in records.read_text()
     records.write_text(records.read_text().replace(old, new))
     (ready / "tree/link").unlink()

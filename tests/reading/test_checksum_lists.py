@@ -125,7 +125,7 @@ def test_a_space_after_a_name_is_pointed_out(tmp_path, caplog):
         (f"\\{SUM}  b\\t", "line 2 has an escape"),
         (f"{SUM}  ../b", "line 2: .* leaves the destination"),
         (f"{SUM}  /etc/b", "line 2: .* leaves the destination"),
-        (f"{SUM}  .stagein/receipt.json", "line 2: .* stagein's own folder"),
+        (f"{SUM}  .stagein/receipt", "line 2: .* stagein's own folder"),
         (f"{'0' * 64}  ./a", "line 1 and line 2 give 'a' different checksums"),
         (f"{SUM}  a/b", "'a' is a file, and also the folder"),
     ],

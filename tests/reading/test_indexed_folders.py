@@ -8,7 +8,7 @@ import pytest
 import stagein as api
 from stagein.errors import ManifestError, SourceError
 from stagein.manifests.created import is_older
-from stagein.manifests.indexed import CATALOG
+from stagein.manifests.indexed import CATALOGS
 from stagein.staging.indexing import index
 from tests.shards.helpers import catalog, pairs, put, small_mds, write_mds_set
 from tests.support.faulty import FileServer
@@ -47,9 +47,9 @@ def test_an_indexed_folder_is_staged_whole_and_proven(files, tmp_path, caplog):
 
 
 def test_a_damaged_catalog_is_named(tmp_path):
-    file = indexed(tmp_path / "source", PLAIN) / CATALOG
+    file = indexed(tmp_path / "source", PLAIN) / CATALOGS[0]
     put(file, file.read_bytes()[:-20])
-    with pytest.raises(ManifestError, match=r"files\.parquet.*stagein index"):
+    with pytest.raises(ManifestError, match=r"files\.pq.*stagein index"):
         sync(tmp_path / "source", tmp_path / "dest")
 
 

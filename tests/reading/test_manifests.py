@@ -94,7 +94,7 @@ def changed(*keys, to):
         ({"files": {}}, "names no files"),
         (changed("files", "../up", to=ENTRY), "'../up' leaves the destination"),
         (changed("files", "/etc/x", to=ENTRY), "'/etc/x' leaves the destination"),
-        (changed("files", ".stagein/receipt.json", to=ENTRY), "stagein's own folder"),
+        (changed("files", ".stagein/receipt", to=ENTRY), "stagein's own folder"),
         (changed("files", "x" * 300, to=ENTRY), "over 255 bytes"),
         (
             changed("files", "./hf_cache.tar", to=ENTRY),

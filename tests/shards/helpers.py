@@ -23,7 +23,7 @@ MDS_CONFIG = {
 
 
 def catalog(dest, name):
-    return pq.read_table(dest / ".stagein" / "catalog" / f"{name}.parquet").to_pylist()
+    return pq.read_table(dest / ".stagein" / "catalog" / f"{name}.pq").to_pylist()
 
 
 def catalogued_samples(dest):

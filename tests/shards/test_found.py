@@ -103,7 +103,7 @@ def test_documents_are_catalogued_across_batches(stagein, tmp_path):
     put(tmp_path / "x.doc_lengths.npy", lengths(*sizes))
     put(tmp_path / "x.bin", bytes(2 * int(sizes.sum())))
     stagein("index", tmp_path)
-    table = pq.read_table(tmp_path / ".stagein/catalog/samples.parquet")
+    table = pq.read_table(tmp_path / ".stagein/catalog/samples.pq")
     assert np.array_equal(table["index"], np.arange(len(sizes)))
     assert np.array_equal(table["offset"], 2 * (np.cumsum(sizes) - sizes))
     assert table.schema.metadata[b"stagein.format"] == b"1"

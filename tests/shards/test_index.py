@@ -175,7 +175,7 @@ def test_a_merge_keeps_each_sets_order_and_fits_the_disk(stagein, tmp_path):
     [
         ("mds", "index.json"),
         ("webdataset", "sizes.json"),
-        ("datacomp", ".stagein/catalog/samples.parquet"),
+        ("datacomp", ".stagein/catalog/samples.pq"),
     ],
 )
 def test_a_staged_destination_gets_back_what_it_lost(kind, lost, generated, sync, stagein, dest):

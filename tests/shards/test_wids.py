@@ -45,7 +45,7 @@ def test_the_warning_names_each_shard_that_wids_misreads(sync, tmp_path, dest):
     listed = [{"file": f"{name}.tar", "pairs": 3} for name in shards]
     (source / "manifest.json").write_text(json.dumps({"shards": listed}))
     sync(source)
-    warnings = json.loads((dest / ".stagein/receipt.json").read_text())["warnings"]
+    warnings = json.loads((dest / ".stagein/receipt").read_text())["warnings"]
     assert {text.split(".tar:")[0] for text in warnings if " wids " in text} == set(MISREAD)
 
     jobs = [(f"{job}_fields", dest / f"{n}.tar") for n in shards for job in ("webdataset", "wids")]

@@ -20,7 +20,7 @@ TREE = {path: sha256(content) for path, content in FILES.items()}
 
 
 def proofs(dest):
-    table = pq.read_table(dest / ".stagein/catalog/files.parquet").to_pydict()
+    table = pq.read_table(dest / ".stagein/catalog/files.pq").to_pydict()
     return dict(zip(table["path"], table["verified_by"], strict=True))
 
 
@@ -54,7 +54,7 @@ def test_it_is_never_the_default(folder, sync, dest):
 
 
 def test_a_local_folder(folder, sync, dest, stagein, tmp_path):
-    write(folder, {".stagein/receipt.json": b"{}", "deep/.stagein/x": b"x"})
+    write(folder, {".stagein/receipt": b"{}", "deep/.stagein/x": b"x"})
     (folder / "a.txt").chmod(0o755)
     (folder / "dangling").symlink_to("nowhere")
     os.mkfifo(folder / "pipe")

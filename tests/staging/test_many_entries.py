@@ -59,7 +59,7 @@ def test_an_unchanged_manifest_is_not_parsed_again(many, sync, parses, stagein, 
 @pytest.mark.parametrize("note", [None, "", "[]", '{"format": 1}', '{"format": 99}'])
 def test_a_lost_or_damaged_note_costs_one_plan(sync, parses, dest, note):
     sync()
-    file = dest / ".stagein/idle.json"
+    file = dest / ".stagein/idle"
     file.unlink() if note is None else file.write_text(note)
     assert [parses(), parses()] == [True, False]
 
@@ -81,7 +81,7 @@ def test_damage_is_mended_though_the_manifest_is_unchanged(many, sync, stagein, 
     os.utime(dest / "d2/2", (1, 1))
     assert counts(sync()) == (0, COUNT)
     stagein("check", dest)
-    (dest / ".stagein/records.jsonl").unlink()
+    (dest / ".stagein/records").unlink()
     assert counts(sync()) == (0, COUNT)
     stagein("check", dest)
     assert tree_of(dest) == many.expected

@@ -95,7 +95,7 @@ def test_a_silent_holder_on_another_machine_is_replaced_and_then_stops(dest, mon
     monkeypatch.setattr(lock, "EXPIRY_SECONDS", 0.2)
     monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 600)
     monkeypatch.setattr(lock.fcntl, "flock", lambda descriptor, mode: None)
-    destination, owner = Destination(dest), dest / ".stagein/owner.json"
+    destination, owner = Destination(dest), dest / ".stagein/owner"
     with lock.locked(destination) as frozen:
         owner.write_text(json.dumps(json.loads(owner.read_text()) | {"boot": "b", "host": "h"}))
         with lock.locked(destination) as second:

@@ -85,9 +85,7 @@ def test_a_reader_holds_though_the_file_is_gone(sync, source, open_folder):
         sync(to=open_folder, expect=1)
 
 
-@pytest.mark.parametrize(
-    "lost", [["receipt.json"], ["records.jsonl"], ["receipt.json", "records.jsonl"]], ids="+".join
-)
+@pytest.mark.parametrize("lost", [["receipt"], ["records"], ["receipt", "records"]], ids="+".join)
 def test_what_survives_says_which_files_are_ours(stagein, sync, source, dest, lost):
     source.file("changed", b"old").file("same", b"same").file("dropped", b"d")
     source.tar("t.tar", {"t/a": b"old", "t/link": "a", "t/gone": b"g"})
@@ -106,7 +104,7 @@ def test_what_survives_says_which_files_are_ours(stagein, sync, source, dest, lo
     stagein("check", dest)
 
 
-@pytest.mark.parametrize("lost", ["receipt.json", "records.jsonl"])
+@pytest.mark.parametrize("lost", ["receipt", "records"])
 def test_one_lost_file_of_state_costs_no_fetch(stagein, sync, source, dest, lost):
     fill(source)
     version = sync()["version"]
@@ -123,7 +121,7 @@ def test_if_nothing_survives_one_short_message_gives_the_remedy(sync, source, de
 
     write(b"old")
     sync()
-    purge(dest, "receipt.json", "records.jsonl", "catalog/files.parquet")
+    purge(dest, "receipt", "records", "catalog/files.pq")
     write(b"new")
     source.file("added", b"added")
     error = sync(url=server.url, expect=5)["error"]

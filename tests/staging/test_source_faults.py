@@ -281,7 +281,7 @@ def test_a_receipt_with_a_shortened_source_causes_no_fetch(sync, source, dest, s
     source.file("a", b"a")
     url = s3.upload(source.folder, s3.new_url() + "/run#2")
     first, short = sync(url=url), url.removesuffix("#2")
-    receipt = dest / ".stagein/receipt.json"
+    receipt = dest / ".stagein/receipt"
     assert json.loads(receipt.read_text())["origin"]["host"] == short
     receipt.write_text(receipt.read_text().replace(url, short))
     again = sync(url=url)

@@ -30,7 +30,7 @@ def test_the_result_and_its_catalog_match_the_source(sync, transfer_source, dest
     manifest = json.loads((transfer_source.source / "manifest.json").read_text())
     assert counts(result) == (10, 0, 0, sum(f["bytes"] for f in manifest["files"].values()))
     assert result["flow_run_id"] is None
-    rows = pq.read_table(dest / ".stagein/catalog/files.parquet").to_pylist()
+    rows = pq.read_table(dest / ".stagein/catalog/files.pq").to_pylist()
     listed = {row["path"]: row["sha256"] or f"-> {row['link_target']}" for row in rows}
     assert listed == transfer_source.expected
     origins = {(row["node"], row["host"], row["created"], row["verified_by"]) for row in rows}
@@ -81,7 +81,7 @@ def test_only_what_changed_or_went_missing_is_fetched(sync, source, dest):
     assert counts(updated) == (1, 2, 0, 3000)
     assert updated["version"] != first["version"]
     assert tree_of(dest) == source.expected
-    created = pq.read_table(dest / ".stagein/catalog/files.parquet")["created"]
+    created = pq.read_table(dest / ".stagein/catalog/files.pq")["created"]
     assert set(created.to_pylist()) == {"2026-02-01 00:00:00"}
 
 
@@ -114,7 +114,7 @@ def test_check_sees_a_spoiled_file_and_sync_mends_it(stagein, sync, source, dest
 def test_a_lost_catalog_is_written_again_without_a_fetch(stagein, sync, source, dest):
     source.file("a", b"a")
     sync()
-    (dest / ".stagein/catalog/files.parquet").unlink()
+    (dest / ".stagein/catalog/files.pq").unlink()
     stagein("check", dest, expect=1)
     assert counts(sync()) == (0, 1, 0, 0)
     stagein("check", dest)

@@ -46,13 +46,13 @@ def cut_off(stagein, server, dest):
         server.script.add(faults.call(lambda: opened.wait(120)), "t.tar.part09")
         process = stagein.start("sync", server.url, dest, "--no-prefect", *flags)
         pattern = ".stagein/work/partial*/"
-        eventually(lambda: any(dest.glob(f"{pattern}checkpoint.json")))
+        eventually(lambda: any(dest.glob(f"{pattern}checkpoint")))
         eventually(lambda: any(dest.glob(f"{pattern}data/t/end")))
         process.kill()
         process.wait()
         opened.set()
         [work] = dest.glob(pattern)
-        offset = json.loads((work / "checkpoint.json").read_text())["offset"]
+        offset = json.loads((work / "checkpoint").read_text())["offset"]
         assert offset >= LEAST_GAP_BYTES
         return work, offset // PIECE_BYTES * PIECE_BYTES
 
@@ -106,7 +106,7 @@ def test_with_piece_digests_nothing_is_read_back(sync, source, server, dest, cut
 
 def in_the_last_piece(work):
     """A file before the checkpoint, in the piece that is fetched again all the same."""
-    offset = json.loads((work / "checkpoint.json").read_text())["offset"]
+    offset = json.loads((work / "checkpoint").read_text())["offset"]
     whole = archive()
     [path] = (p for p, data in SMALL.items() if whole[offset - 2000 : offset - 1000] in data)
     rot(work / "data" / path, len(SMALL[path]) - 1)
@@ -119,7 +119,7 @@ SPOILERS = {
     "a damaged log": lambda work: rot(work / "members", 40),
     "a log with a wrong range": lambda work: rot(work / "members", 1),
     "a short log": lambda work: os.truncate(work / "members", 100),
-    "a damaged checkpoint": lambda work: (work / "checkpoint.json").write_text("{"),
+    "a damaged checkpoint": lambda work: (work / "checkpoint").write_text("{"),
 }
 
 

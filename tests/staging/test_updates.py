@@ -246,7 +246,7 @@ def test_limit_rate_holds_over_all_connections(sync, source, server):
     assert time.monotonic() - server.script.requests("a")[0].at > 3.0
 
 
-@pytest.mark.parametrize("file", ["receipt.json", "records.jsonl"])
+@pytest.mark.parametrize("file", ["receipt", "records"])
 def test_damaged_state_is_never_ready_and_says_what_to_do(stagein, sync, source, dest, file):
     source.file("a", noise(100)).file("b", b"b")
     sync()
@@ -260,6 +260,6 @@ def test_damaged_state_is_never_ready_and_says_what_to_do(stagein, sync, source,
 def test_a_receipt_of_a_later_format_is_left_alone(sync, source, dest):
     source.file("a", b"a")
     sync()
-    receipt = dest / ".stagein/receipt.json"
+    receipt = dest / ".stagein/receipt"
     receipt.write_text(json.dumps(json.loads(receipt.read_text()) | {"format": 99}))
     assert "newer stagein" in sync(expect=5)["error"]

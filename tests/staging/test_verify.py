@@ -56,7 +56,7 @@ def children(request, monkeypatch):
 
 
 def verified_by(dest):
-    rows = pq.read_table(dest / ".stagein/catalog/files.parquet").to_pylist()
+    rows = pq.read_table(dest / ".stagein/catalog/files.pq").to_pylist()
     return {row["verified_by"] for row in rows if row["verified_by"] != "generated"}
 
 

@@ -66,7 +66,7 @@ def test_the_history_says_what_changed(stagein, source, dest, stage, update):
 @pytest.mark.parametrize("stored", [None, "{", json.dumps({"format": 1, "versions": [{}]})])
 def test_a_history_begins_with_a_receipt_that_has_none(source, dest, stage, update, stored):
     source.file("a", b"1")
-    old, file = stage(), dest / ".stagein/history.json"
+    old, file = stage(), dest / ".stagein/history"
     file.write_text(stored) if stored else file.unlink()
     assert [(one.version, one.difference) for one in package.history(dest)] == [(old.version, None)]
     source.file("a", b"2")

@@ -79,7 +79,7 @@ def test_one_long_record_is_looked_at_alone(many, small_sections, dest):
     destination = Destination.at(dest)
     records = stream_records(destination, read_receipt(destination))
     [tarball] = (record for record in records if record.header.item == "m.tar")
-    for path in ("e/199", "m/0", "m/2499", ".stagein/catalog/files.parquet"):
+    for path in ("e/199", "m/0", "m/2499", ".stagein/catalog/files.pq"):
         (dest / path).unlink()
     expected = [("m/0", "missing"), ("m/2499", "missing")]
     assert list(record_problems(tarball.with_role("spare"), {})) == expected
@@ -99,7 +99,7 @@ def test_damaged_records_are_not_taken_for_ready(many, small_sections, dest, old
     file = Destination.at(dest).records
     file.write_bytes(file.read_bytes().replace(old, new))
     [problem] = package.check(dest).problems
-    assert "records.jsonl is damaged" in problem.problem
+    assert "records is damaged" in problem.problem
 
 
 def test_an_audit_finds_and_mends_damage_among_them(many, dest, monkeypatch):

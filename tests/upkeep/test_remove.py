@@ -72,7 +72,7 @@ def test_a_sync_that_waited_for_a_removal_stages_anew(stagein, source, dest, sta
 def test_files_are_known_after_a_purge_took_the_records(source, dest, stage):
     source.file("a", b"a").tar("t.tar", {"t/b": b"b"})
     stage()
-    (dest / ".stagein/records.jsonl").unlink()
+    (dest / ".stagein/records").unlink()
     assert package.remove(dest).files == 2
     assert not dest.exists()
 
@@ -80,7 +80,7 @@ def test_files_are_known_after_a_purge_took_the_records(source, dest, stage):
 def test_a_sync_after_half_a_removal_brings_mutable_files_back(source, dest, stage):
     source.file("state", b"1").file("a", b"a")
     stage(mutable="state")
-    for name in (".stagein/receipt.json", "state"):
+    for name in (".stagein/receipt", "state"):
         (dest / name).unlink()
     assert stage(mutable="state").staged == 1
     assert tree_of(dest) == source.expected

@@ -141,7 +141,7 @@ def test_an_update_that_was_cut_off_is_rolled_back(source, dest, stage, update, 
         patch.setattr(journal, "_carry_out", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             update()
-    steps = (dest / ".stagein/work/clearing.jsonl").read_text().splitlines()
+    steps = (dest / ".stagein/work/clearing").read_text().splitlines()
     assert {json.loads(step)[0] for step in steps} == {"move"}  # which the first release knows
     package.rollback(dest)
     assert_back(dest, old.version, tree)

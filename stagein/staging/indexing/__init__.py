@@ -10,8 +10,9 @@ from stagein.destination import journal, work
 from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Inventory
 from stagein.destination.layout import Destination
-from stagein.destination.lock import Lease, locked
+from stagein.destination.lock import Lease
 from stagein.destination.receipt import read_receipt
+from stagein.destination.upgrade import writable
 from stagein.errors import UsageError
 from stagein.progress import current_progress
 from stagein.runtime.processes import Processes
@@ -31,7 +32,7 @@ def index(folder: str | os.PathLike[str], overwrite: bool = False) -> tuple[Inde
     if not os.path.isdir(destination.root):
         raise UsageError(f"{destination.root} is not a folder. Give the one that holds the shards.")
     retries = RetryPolicy(SyncOptions().retry_for, current_progress())
-    with locked(destination) as lease:
+    with writable(destination) as lease:
         indexed, written = retries.call("index", lambda: _index(destination, lease, overwrite))
     for warning in indexed.warnings:
         _log.warning("%s", warning)

@@ -101,7 +101,7 @@ def _catalog_files(run: Indexing, folder: FolderIndexer) -> None:
         (RecordHeader(entry.path, "", "data", "found", now), [entry])
         for entry in cpu_map(entry_of, _walk(root))
     )
-    write_files_catalog(Destination(run.attempt.data).catalog / "files.parquet", origin, listings)
+    write_files_catalog(Destination(run.attempt.data).table("files"), origin, listings)
 
 
 def _place_catalogs(run: Indexing) -> None:

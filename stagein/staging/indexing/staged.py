@@ -8,13 +8,14 @@ from itertools import chain
 
 from stagein.destination import work
 from stagein.destination.hold import without_holders
+from stagein.destination.layout import CATALOG_ENDING, CATALOG_FOLDER
 from stagein.destination.lock import Lease
 from stagein.destination.publish import publish
 from stagein.destination.readiness import record_problems
 from stagein.destination.receipt import Receipt, read_marks, stream_records
 from stagein.destination.records import Record
 from stagein.errors import DestinationError
-from stagein.model import STATE_FOLDER, FileEntry
+from stagein.model import FileEntry
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.shards import Indexed, StagedFile
@@ -71,7 +72,7 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> tuple[Indexed
     if lost:
         write_files(run.attempt.data, restored)
         for entry in kept:
-            if entry.path != f"{STATE_FOLDER}/catalog/files.parquet":  # it is written anew
+            if entry.path != f"{CATALOG_FOLDER}/files{CATALOG_ENDING}":  # it is written anew
                 (run.attempt.data / entry.path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(run.destination.root / entry.path, run.attempt.data / entry.path)
         version = finish_version(run.attempt, origin, data, folder.indexed)
