@@ -48,12 +48,14 @@ def with_extraction(
     policy: ReadPolicy,
     alone: bool = False,
     is_chosen: Callable[[Item], bool] = lambda item: True,
+    allow_damage: bool = False,
 ) -> Manifest:
     """The manifest, in which each archive that a glob names is unpacked in its own folder.
 
     Names propose which files are pieces, and their content decides. For a file that is not at the
     source its name decides, as for all of them if the source is out of reach and `alone` is set.
-    An archive that is not chosen for this sync may have faults.
+    An archive that is not chosen for this sync may have faults. With `allow_damage`, a tar's
+    pieces need not prove that the first is there.
     """
     if manifest.kind in ("mds", "webdataset", "datacomp"):
         raise UsageError(
@@ -62,11 +64,11 @@ def with_extraction(
         )
     try:
         with closing(open_source(manifest.data_urls, policy)) as source:
-            return _Chooser(manifest, globs, source).manifest(is_chosen)
+            return _Chooser(manifest, globs, source).manifest(is_chosen, allow_damage)
     except SourceError:
         if not alone:
             raise
-        return _Chooser(manifest, globs, None).manifest(is_chosen)
+        return _Chooser(manifest, globs, None).manifest(is_chosen, allow_damage)
 
 
 class _Chooser:
@@ -75,7 +77,7 @@ class _Chooser:
         self._items = {item.path: item for item in manifest.items}
         self._contents: dict[tuple[str, ...], Content | None] = {}
 
-    def manifest(self, is_chosen: Callable[[Item], bool]) -> Manifest:
+    def manifest(self, is_chosen: Callable[[Item], bool], allow_damage: bool) -> Manifest:
         archives = [each for each in self._candidates() if self._is_named(each, self._globs)]
         unpacked = [item.path for item in self._items.values() if isinstance(item.sink, Untar)]
         for glob in self._globs:
@@ -96,6 +98,8 @@ class _Chooser:
             if is_chosen(item):
                 chosen.append(archive)
         self._require_archives(chosen)
+        if not allow_damage:
+            _ask_all(self._require_start, list(filter(_may_lack_start, chosen)))
         has_lost_shards = any(self._items[each.files[0].path].shard for each in archives)
         samples = None if has_lost_shards else self._manifest.samples
         return replace(self._manifest, items=tuple(filter(None, items.values())), samples=samples)
@@ -158,7 +162,7 @@ class _Chooser:
 
     def _require_archives(self, archives: Sequence[_Archive]) -> None:
         """A lone file with an archive's name is not read here: its fetch will judge it."""
-        alike = defaultdict[str, list[_Archive]](list)
+        alike = defaultdict[tuple[str, str], list[_Archive]](list)
         for archive in archives:
             path = archive.files[0].path
             if path.lower().endswith(".zip") and f"{path[:-2]}01" in self._items:
@@ -167,7 +171,8 @@ class _Chooser:
                     "cannot unpack. Make one zip of it with `zip -s 0 IN --out OUT`."
                 )
             if len(archive.files) > 1 or not names.is_named_as_archive(path):
-                alike[_shape(path)].append(archive)
+                start = archive.files[0].counter if len(archive.files) > 1 else ""
+                alike[_shape(path), start].append(archive)
         verdicts = parallel_map(
             lambda group: _sampled(self._fault, group), alike.values(), STAT_THREADS
         )
@@ -204,6 +209,19 @@ class _Chooser:
             following = series.path_of(names.after(last.counter))
             raise _missing(archive, f"It does not end with {last.path}, so {following} is missing")
         return None
+
+    def _require_start(self, archive: _Archive) -> None:
+        """Only a plain tar that is cut at a header can lose its first piece and still be read."""
+        content, first = self._content(*archive.files), archive.files[0].path
+        if content is None or content.start != "tar":
+            return
+        sizes = {piece.size for piece in map(self._content, archive.files[:-1][:2]) if piece}
+        if not content.shows_tar_start(sizes.pop() if len(sizes) == 1 else None):
+            raise DataError(
+                f"Cannot join the pieces of {archive.joined or first}. They start at {first}, and "
+                "nothing shows that no piece before it is missing. Upload what is missing. If "
+                "nothing is, number the pieces from 0 or from .001, or add --allow-damage."
+            )
 
     def _content(self, *files: Numbered) -> Content | None:
         """None if a file is not at the source as the manifest says, which the plan will report."""
@@ -248,6 +266,15 @@ def _sampled(ask: Callable[[_T], _Answer], values: Sequence[_T]) -> list[_Answer
 
 def _is_named_as_pieces(archive: _Archive) -> bool:
     return len(archive.files) > 1 or names.is_named_as_archive(archive.joined or "")
+
+
+def _may_lack_start(archive: _Archive) -> bool:
+    """Whether it opens a series of pieces, and their numbering leaves room for an earlier."""
+    files, series = archive
+    if series is None or files[0] != series.files[0] or series.counts_from_one:
+        return False
+    is_cut = len(files) > 1 or (len(series.files) == 1 and series.is_named_as_pieces)
+    return is_cut and bool(files[0].counter.strip("0a"))
 
 
 def _require_numbering(archive: _Archive) -> None:

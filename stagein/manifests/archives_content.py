@@ -77,7 +77,22 @@ class Content:
         """Whether this padded tar has lost its start: its size is right only with another piece."""
         if piece_bytes and (self.size + piece_bytes) % _RECORD_BYTES:
             return False
-        return bool(self.size % _RECORD_BYTES) and not any(self._tail(len(END_MARKER) + BLOCK))
+        return bool(self.size % _RECORD_BYTES) and self._is_padded
+
+    def shows_tar_start(self, piece_bytes: int | None) -> bool:
+        """Whether no piece of this size can have come before it, though it starts at a header.
+
+        `tar -c .` writes the entry for `.` first. And tar pads its output to whole records, which
+        the rest would not fill without a piece that is none itself.
+        """
+        if self.head.startswith((b".\0", b"./\0")):
+            return True
+        is_telling = bool(piece_bytes and piece_bytes % _RECORD_BYTES)
+        return is_telling and not self.size % _RECORD_BYTES and self._is_padded
+
+    @property
+    def _is_padded(self) -> bool:
+        return not any(self._tail(len(END_MARKER) + BLOCK))
 
     def _tail(self, length: int) -> bytes:
         return self._read(max(0, self.size - length), length)

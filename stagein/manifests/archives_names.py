@@ -11,7 +11,8 @@ from typing import NamedTuple
 from stagein.paths import matches, plain_glob
 
 _ARCHIVE = r"\.(?:tar(?:\.(?:gz|zstd|zst|xz|bz2))?|tgz|tbz2?|txz|tzst|zip)"
-_MARK = r"(?P<mark>[._-]*(?:(?:parts?|piece|split|chunk|vol)[._-]?)?)"
+_WORD = r"(?:parts?|piece|split|chunk|vol)[._-]?"
+_MARK = rf"(?P<mark>[._-]*(?:{_WORD})?)"
 _TAIL = rf"(?P<total>[._-]?of[._-]?[0-9]+)?(?P<extension>{_ARCHIVE}|\.part|\.bin)?"
 _PATTERNS = [
     re.compile(pattern + _TAIL, re.IGNORECASE | re.DOTALL | re.ASCII).fullmatch
@@ -20,6 +21,8 @@ _PATTERNS = [
         rf"(?P<stem>.*?){_MARK}(?P<counter>[0-9]{{1,18}}|(?-i:[a-z]{{2,12}}))",
     )
 ]
+_TOTAL = re.compile(r"[._-]?of[._-]?([0-9]+)", re.IGNORECASE)
+_PIECE_WORD = re.compile(rf"{_WORD}\Z", re.IGNORECASE)
 _ENDS_AS_ARCHIVE = re.compile(rf"{_ARCHIVE}\Z", re.IGNORECASE).search
 
 
@@ -44,6 +47,22 @@ class Series:
     @property
     def is_named_as_archives(self) -> bool:
         return is_named_as_archive(self.after)
+
+    @property
+    def counts_from_one(self) -> bool:
+        """Whether its names show that there is no piece 0: `x.001`, or `5-of-5` as the last."""
+        last = self.files[-1].counter
+        if total := _TOTAL.match(self.after):
+            return last.isdigit() and int(total[1]) == int(last)
+        return self.before.endswith(".") and not self.after and self.files[0].counter == "001"
+
+    @property
+    def is_named_as_pieces(self) -> bool:
+        """As `x.tar.part1`, `x.tar.01` and `x.tar.ab` are. wget calls a second copy `x.tar.1`."""
+        counter = self.files[0].counter
+        is_counter = counter[0] == "0" or counter.isalpha() or _PIECE_WORD.search(self.before)
+        joins = is_named_as_archive(self.joined or "") and not self.is_named_as_archives
+        return joins and bool(is_counter)
 
     def path_of(self, counter: str) -> str:
         return self.before + counter + self.after

@@ -33,7 +33,9 @@ def _read_origin(source: str, options: SyncOptions, alone: bool) -> Manifest:
         from stagein.manifests.archives import with_extraction  # zipfile is slow to import
 
         chosen = partial(is_chosen, options=options)
-        manifest = with_extraction(manifest, options.extract, options.read_policy(), alone, chosen)
+        manifest = with_extraction(
+            manifest, options.extract, options.read_policy(), alone, chosen, options.allow_damage
+        )
     return manifest
 
 

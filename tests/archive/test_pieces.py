@@ -3,9 +3,11 @@
 import bz2
 import gzip
 import hashlib
+import io
 import json
 import os
 import subprocess
+import tarfile
 from itertools import pairwise
 
 import pytest
@@ -281,3 +283,63 @@ def test_the_faults_of_an_archive_that_is_left_out_do_not_count(extract, source,
     for part in ({"exclude": ["bad*", "page*"]}, {"only": ["good*"]}):
         extract("*.tar.gz", **part)
         assert tree_of(dest) == TREE
+
+
+def in_records(pieces):
+    """A tar whose pieces are whole records, so that the rest looks whole without the first."""
+    step = len(TAR) // pieces
+    return [TAR[at * step :][:step] for at in range(pieces)]
+
+
+@pytest.mark.slow
+def test_a_tar_that_may_have_lost_piece_0_is_refused(stagein, source, dest):
+    for number, piece in list(enumerate(in_records(4)))[1:]:
+        (source / f"x.tar.part{number:02}").write_bytes(piece)
+    command = "sync", source, dest, "--no-manifest", "--extract", "x.tar", "--no-prefect"
+    assert "They start at x.tar.part01" in stagein(*command, expect=4).stderr
+    assert not dest.exists()
+    stagein(*command, "--allow-damage")
+    assert len(tree_of(dest)) == len(FILES) - 10
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pieces"),
+    [("x.tar.part{}", 4), ("x.tar.{:02}", 4), ("x.tar.{}-of-4", 4), ("x.tar.part{:02}", 2)],
+)
+def test_one_lost_piece_0_is_found_among_many_archives(extract, source, pattern, pieces):
+    for folder in range(40):
+        (source / str(folder)).mkdir()
+        for number, piece in enumerate(in_records(pieces)):
+            (source / str(folder) / pattern.format(number)).write_bytes(piece)
+    (source / "1" / pattern.format(0)).unlink()
+    with pytest.raises(DataError, match="They start at 1/x"):
+        extract("*.tar")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pieces"),
+    [
+        ("x.tar.{:03}", in_records(4)),
+        ("x.tar.{}-of-4", in_records(4)),
+        ("x.tar.part{:02}", [TAR[:20_000], TAR[20_000:]]),
+        ("x.tar.part{:02}", [FORMS["gz"][:10_240], FORMS["gz"][10_240:]]),
+        ("x.tar.{}", [TAR]),
+    ],
+    ids=["001", "total", "padding", "gzip", "whole"],
+)
+def test_pieces_may_start_at_1_where_that_shows(extract, source, dest, pattern, pieces):
+    for number, piece in enumerate(pieces, 1):
+        (source / pattern.format(number)).write_bytes(piece)
+    extract("*.tar")
+    with tarfile.open(fileobj=io.BytesIO(b"".join(pieces))) as joined:
+        assert set(tree_of(dest)) == set(joined.getnames())
+
+
+def test_a_tar_of_the_current_folder_shows_its_start(extract, source, dest, tmp_path):
+    script = (
+        "mkdir tree; seq 9999 > tree/a; tar -C tree -c . |"
+        " split --numeric-suffixes=1 -b 10240 - source/x.tar.part"
+    )
+    subprocess.run([require("bash"), "-ec", script], cwd=tmp_path, check=True)
+    extract("x.tar")
+    assert tree_of(dest) == tree_of(tmp_path / "tree")
