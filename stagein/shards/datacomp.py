@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stagein.errors import DataError
-from stagein.shards.files import Scan, Scanned, Shard, StagedFile, damaged, folder_of
+from stagein.shards.files import Misfit, Scan, Scanned, Shard, StagedFile, damaged, folder_of
 
 KEY_COLUMN = "uid"
 _BATCH_ROWS = 1 << 16
@@ -45,17 +45,25 @@ def scan(file: Path, path: str) -> Scan:
     """Decodes every column, as a loader will."""
     with _opened(file, path) as parquet:
         if (names := parquet.schema_arrow.names).count(KEY_COLUMN) != 1:
-            raise damaged(path, f"needs one {KEY_COLUMN} column, but has {ascii(names)[:200]}")
+            cause = f"needs one {KEY_COLUMN} column, but has {ascii(names)[:200]}"
+            raise damaged(path, cause, Misfit if KEY_COLUMN in names else DataError)
         count = keyless = 0
         for batch in parquet.iter_batches(_BATCH_ROWS // 8, use_threads=False):
             count += len(batch)
-            keys = batch[KEY_COLUMN].cast(pa.string())
+            keys = _as_text(batch[KEY_COLUMN], path)
             keys.validate(full=True)
             keyless += keys.null_count
         if count != (stated := parquet.metadata.num_rows):
             raise damaged(path, f"has {count:,} rows, but its footer says {stated:,}")
     findings = [f"{path}: {keyless:,} of {count:,} rows have no {KEY_COLUMN}"] if keyless else []
     return Scan(count, {"findings": findings})
+
+
+def _as_text(keys: pa.Array, path: str) -> pa.Array:
+    try:
+        return keys.cast(pa.string())
+    except pa.ArrowException:
+        raise damaged(path, f"has a {KEY_COLUMN} of {keys.type}, not of text", Misfit) from None
 
 
 def rows(shard: Shard) -> Iterator[pa.Table]:

@@ -4,12 +4,13 @@ import heapq
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import chain, groupby, islice, pairwise
 from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
 
 from stagein.model import ShardSpec
-from stagein.shards import datacomp, mds_entries
+from stagein.shards import datacomp, mds, mds_entries, tar_samples
 from stagein.shards.files import (
     LENGTHS_ENDING,
     MAX_INDEX_BYTES,
@@ -24,9 +25,9 @@ from stagein.shards.files import (
     folder_of,
     name_of,
     natural_order,
+    series_of,
 )
 from stagein.shards.shares import stem_of
-from stagein.shards.tar_samples import looks_like_shard
 from stagein.spool import Keys, Spool, sorted_spool
 from stagein.units import counted
 
@@ -34,17 +35,33 @@ MOST_NAMED = 1000  # findings of one kind; the rest are counted
 _NUMBERED_MDS = re.compile(r"(.*\bshard\.)([0-9]{5})\.mds")
 
 
+class Absence(NamedTuple):
+    """A shard that should be here, and is not."""
+
+    paths: Sequence[str]  # of its files, in any form
+    finding: str
+
+
 @dataclass
 class Discovery:
     shards: Sequence[Shard] = ()
-    missing: list[str] = field(default_factory=list)  # shards that an index names in vain
-    warnings: list[str] = field(default_factory=list)
+    absent: list[Absence] = field(default_factory=list)  # those that an index names in vain
+    gaps: Sequence[Absence] = ()  # in the numbers of shards that have no index
+    dropped: list[str] = field(default_factory=list)  # findings of an index that is rebuilt
+
+    @property
+    def missing(self) -> list[str]:
+        return [absence.finding for absence in self.absent]
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.dropped + first_findings((gap.finding for gap in self.gaps), "gap")
 
 
 def find_shards(
     files: Mapping[str, StagedFile], every_tar: bool, rebuilt: Container[str] = ()
 ) -> Discovery:
-    """Finds shards by names and indexes; a tar also by its content, unless `every_tar`.
+    """Finds shards by names and indexes; unless `every_tar`, also by their content.
 
     An index that is to be `rebuilt` counts only where it still fits the disk. A name alone costs
     no memory, since any number of files may have such a name and be something else.
@@ -57,7 +74,8 @@ def find_shards(
     indexes = unstated(lambda path: name_of(path) == MDS_INDEX)
     indexed, named = _indexed_mds(found, indexes, files, rebuilt)
     unindexed = Spool(_unindexed_mds(unstated(MDS_NAME.fullmatch), files, named))
-    found.warnings += first_findings(_gaps(unindexed), "gap")
+    unindexed = unindexed if every_tar else Spool(_recognised(unindexed, files, _is_mds_shard))
+    found.gaps = Spool(_gaps(unindexed))
 
     def place_in_sets(path: str) -> list[list[tuple[int, str]]]:
         """Sets go by their folders, whether or not each still has its index."""
@@ -70,7 +88,8 @@ def find_shards(
         return heapq.merge(listed, others, key=lambda shard: place_in_sets(shard.data.path))
 
     tars = Spool(file.path for file in unstated(lambda path: path.endswith(TAR_ENDINGS)))
-    tars = sorted_spool(tars if every_tar else _tars_of_samples(tars, files), natural_order)
+    of_samples = tars if every_tar else _recognised(tars, files, tar_samples.looks_like_shard)
+    tars = sorted_spool(of_samples, natural_order)
     # img2dataset's 7.parquet describes the samples of 7.tar, which must not count twice.
     sidecars = Keys(f"{stem_of(path)}.parquet" for path in tars)
     tables = unstated(lambda path: path.endswith(".parquet") and path not in sidecars)
@@ -106,13 +125,20 @@ def _stream_of(lengths: str) -> str:
     return lengths.removesuffix(LENGTHS_ENDING) + STREAM_ENDING
 
 
-def _tars_of_samples(tars: Sequence[str], files: Mapping[str, StagedFile]) -> Iterator[str]:
+def _recognised(
+    paths: Sequence[str], files: Mapping[str, StagedFile], is_shard: Callable[[Path, str], bool]
+) -> Iterator[str]:
     """Those of a numbered series go together, since a damaged one may look like nothing."""
-    series_of, recognised = partial(re.compile("[0-9]+").sub, "0"), set()
-    for path in tars:
-        if series_of(path) not in recognised and looks_like_shard(files[path].location, path):
-            recognised.add(series_of(path))
-    return (path for path in tars if recognised and series_of(path) in recognised)
+    known: set[str] = set()
+    for path in paths:
+        if series_of(path) not in known and is_shard(files[path].location, path):
+            known.add(series_of(path))
+    return (path for path in paths if known and series_of(path) in known)
+
+
+def _is_mds_shard(file: Path, path: str) -> bool:
+    has_usual_name = _NUMBERED_MDS.fullmatch(MDS_NAME.sub(r"\1", path))
+    return bool(has_usual_name) or mds.looks_like_shard(file, path)
 
 
 def _indexed_mds(
@@ -143,12 +169,13 @@ def _indexed_mds(
             shards.append(shard)
         elif raw not in named:
             size = f"{counted(entry['samples'], 'sample')} in {entry['raw_data']['bytes']:,} bytes"
-            found.missing.append(f"{raw} is missing, but {index} lists its {size}.")
+            finding = f"{raw} is missing, but {index} lists its {size}."
+            found.absent.append(Absence(mds_entries.paths_of(entry), finding))
         for path in (*mds_entries.paths_of(entry), *mds_entries.paths_of(written)):
             named.setdefault(path, folder_of(first))
     if dropped:
         gone = counted(len(dropped), "shard")
-        found.warnings.append(f"The last index had {gone} that this lacks, such as {min(dropped)}")
+        found.dropped.append(f"The last index had {gone} that this lacks, such as {min(dropped)}")
     return shards, named
 
 
@@ -169,13 +196,15 @@ def _unindexed_mds(
             yield path
 
 
-def _gaps(paths: Iterable[str]) -> Iterator[str]:
+def _gaps(paths: Iterable[str]) -> Iterator[Absence]:
     matches = filter(None, (_NUMBERED_MDS.fullmatch(MDS_NAME.sub(r"\1", path)) for path in paths))
     numbered = sorted_spool((match[1], int(match[2])) for match in matches)
     for stem, present in groupby(numbered, itemgetter(0)):
         steps = pairwise(number for _, number in present)
         if gap := next((one + 1 for one, following in steps if following > one + 1), None):
-            yield f"{stem}{gap:05}.mds is not here, though later shards are"
+            raw = f"{stem}{gap:05}.mds"
+            forms = [raw, *(f"{raw}.{codec}" for codec in MDS_CODECS)]
+            yield Absence(forms, f"{raw} is not here, though later shards are")
 
 
 def _datacomp_shards(tables: Sequence[str], files: Mapping[str, StagedFile]) -> Iterator[Shard]:

@@ -31,6 +31,7 @@ ENDINGS = (
     *(LENGTHS_ENDING, ".parquet", ".mds", ".json", ".csv", ".tsv", ".xsv", ".meta"),
     *(f".{codec}" for codec in MDS_CODECS),
 )
+_NUMBER = re.compile("[0-9]+")
 _METADATA = re.compile(r"__[^/]*__($|/)")
 
 
@@ -175,5 +176,14 @@ def natural_order(path: str) -> list[list[tuple[int, str]]]:
     ]
 
 
-def damaged(path: str, cause: str) -> DataError:
-    return DataError(f"{path} {cause}. Replace it with a good copy, or correct what describes it.")
+def series_of(path: str) -> str:
+    """Equal for paths that differ only in their numbers."""
+    return _NUMBER.sub("0", path)
+
+
+class Misfit(DataError):
+    """A file is whole, but no loader can use it as a shard. It may never have been meant as one."""
+
+
+def damaged(path: str, cause: str, kind: type[DataError] = DataError) -> DataError:
+    return kind(f"{path} {cause}. Replace it with a good copy, or correct what describes it.")

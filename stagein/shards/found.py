@@ -1,7 +1,10 @@
 """Checks, catalogs and indexes the shards among staged files that no manifest calls shards."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from stagein.errors import DataError, bullets
@@ -10,21 +13,24 @@ from stagein.runtime.processes import Processes
 from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards, first_findings
 from stagein.shards.files import (
-    MAX_INDEX_BYTES,
     MDS_INDEX,
     Indexed,
+    Misfit,
     Scan,
     Shard,
     StagedFile,
     StagedFiles,
+    folder_of,
     gets_indexes,
-    is_vouched_for,
-    name_of,
+    series_of,
 )
-from stagein.shards.fitting import fit, listed_in, tars_in
+from stagein.shards.fitting import fit
 from stagein.shards.indexes import examine_found, found_indexes, write_files
-from stagein.spool import Spool
+from stagein.shards.own_indexes import OwnIndex
+from stagein.spool import Keys, Spool
 from stagein.units import counted
+
+_UNCATALOGUED = "It is staged as it is, but left out of the catalog of samples."
 
 
 def index_found(
@@ -37,7 +43,8 @@ def index_found(
 ) -> Indexed:
     """Writes the catalogs under `out`, and each index that is not among the source's own.
 
-    Damage that a manifest's hash vouches for is what the publisher meant, and only a warning.
+    Without `allow_damage` it raises for any fault. A right hash excuses none, since it fits a
+    shard that was cut short before it was hashed just as well.
     """
     fitted = _fitted_indexes(manifest, files)
     write_files(out, fitted)
@@ -45,44 +52,59 @@ def index_found(
         sha256 = hashlib.sha256(content).hexdigest()
         files[path] = StagedFile(path, out / path, len(content), sha256, None, None)
     found = find_shards(files, every_tar=False)
-    warnings, faults, left_out = list[str](), Spool[str](), Spool[str]()
-    if found.missing:
-        is_meant = allow_damage or all(is_vouched_for(item, manifest) for item in manifest.items)
-        (warnings if is_meant else faults).extend(found.missing)
-    warnings += found.warnings
-    damaged = Spool[StagedFile]()
+    warnings, faults = list[str](), Spool[str]()
+    damaged, misfits = Spool[StagedFile](), Spool[tuple[str, str]]()
 
     def sound() -> Iterator[tuple[Shard, Scan]]:
         for shard, outcome in examine_found(found.shards, files, processes):
-            if not isinstance(outcome, str):
-                yield shard, outcome
-            elif allow_damage or (shard.data.is_vouched_for and shard.table.is_vouched_for):
-                left_out.append(
-                    f"{outcome} It is staged as it is, but left out of the catalog of samples."
-                )
-            else:
-                faults.append(outcome)
+            if isinstance(outcome, Misfit):
+                misfits.append((series_of(shard.data.path), str(outcome)))
+            elif isinstance(outcome, DataError):
+                faults.append(f"{outcome} {_UNCATALOGUED}" if allow_damage else str(outcome))
                 damaged.extend((shard.data, shard.table))
+            else:
+                yield shard, outcome
 
     scanned = write_catalog(sound(), out, warnings)
-    warnings += first_findings(left_out, "finding")
-    if faults:
-        for file in damaged:
-            if file.notes:  # it lies in the work area, and its download may be at fault
-                file.location.unlink(missing_ok=True)
+    # A misfit is a faulty shard only in a series that has good ones.
+    series = {series_of(shard.data.path) for shard, _ in scanned} if misfits else set()
+    faults.extend(finding for own, finding in misfits if own in series)
+    remarks = Spool(f"{finding} {_UNCATALOGUED}" for own, finding in misfits if own not in series)
+
+    wanted = found_indexes(scanned, files, warnings) if gets_indexes(manifest) else {}
+    absent = Spool(found.absent)
+    for path in chain(own_indexes, (path for path in fitted if path not in own_indexes)):
+        file = own_indexes[path].location if path in own_indexes else out / path
+        index, content = OwnIndex(path, file, files), wanted.pop(path, b"")
+        absent.extend(index.absent_tars())
+        faults.extend(stale := list(index.faults(scanned)))
+        remarks.extend(() if stale else index.remarks(content))
+    is_left_out = _left_out_by_choice(manifest)
+    for absence in absent:
+        (remarks if is_left_out(absence.paths) else faults).append(absence.finding)
+    for gap in found.gaps:
+        index_path = posixpath.join(folder_of(gap.paths[0]), MDS_INDEX)
+        (remarks if is_left_out([*gap.paths, index_path]) else faults).append(gap.finding)
+
+    if faults and not allow_damage:
+        for shard_file in damaged:
+            if shard_file.notes:  # it lies in the work area, and its download may be at fault
+                shard_file.location.unlink(missing_ok=True)
         raise DataError(
-            f"The shards have {counted(len(faults), 'fault')}, and no manifest's hash shows that "
-            "this is meant. Mend the source, or leave out a shard or a stale index with --exclude. "
-            f"To stage it all as it is, write a manifest with `stagein manifest`:{bullets(faults)}"
+            f"The shards have {counted(len(faults), 'fault')}. Mend the source, or leave out a "
+            "shard or a stale index with --exclude. To stage it all as it is, add "
+            f"--allow-damage:{bullets(faults)}"
         )
-    if gets_indexes(manifest):
-        for path, content in found_indexes(scanned, files, warnings).items():
-            if path in own_indexes or path in fitted:
-                own = own_indexes[path].location if path in own_indexes else out / path
-                warnings += _differences(path, own, content)
-            else:
-                write_files(out, {path: content})
-    return Indexed.of(scanned, warnings)
+    write_files(out, wanted)
+    return Indexed.of(scanned, first_findings(chain(faults, remarks), "finding") + warnings)
+
+
+def _left_out_by_choice(manifest: Manifest) -> Callable[[Iterable[str]], bool]:
+    """Tells whether the source has one of some paths: outside the part, or as a mutable file."""
+    paths = chain((s.name for s in manifest.listing), (item.path for item in manifest.items))
+    names = cache(lambda: Keys(paths))
+    folders = cache(lambda: tuple(s.name for s in manifest.listing if s.name.endswith("/")))
+    return lambda some: any(p in names() or f"/{p}".startswith(folders()) for p in some)
 
 
 def _fitted_indexes(manifest: Manifest, files: Mapping[str, StagedFile]) -> dict[str, bytes]:
@@ -93,21 +115,3 @@ def _fitted_indexes(manifest: Manifest, files: Mapping[str, StagedFile]) -> dict
         return dict(manifest.fitted_indexes)
     pairs = ((p, fit(p, text, files, lambda paths: False)) for p, text in manifest.fitted_indexes)
     return {path: content for path, content in pairs if content}
-
-
-def _differences(path: str, file: Path, wanted: bytes) -> Iterator[str]:
-    """Warns of a source's index that would lead a loader to other samples than are here."""
-    is_readable = file.is_file() and file.stat().st_size <= MAX_INDEX_BYTES
-    own = file.read_bytes() if is_readable else b""
-    has, needs = ({paths[0] for paths in listed_in(path, content)} for content in (own, wanted))
-    stays = f"{path} is the source's own, so it stays, but it"
-    advice = f"With --exclude {path}, stagein writes one that fits."
-    if unlisted := needs - has:
-        yield f"{stays} lacks {counted(len(unlisted), 'shard')}, such as {min(unlisted)}. {advice}"
-    elif (absent := has - needs) and name_of(path) != MDS_INDEX:  # those have been named
-        yield f"{stays} lists {min(absent)}, which is no sound shard here. {advice}"
-    elif name_of(path) != MDS_INDEX:
-        stated = dict(tars_in(path, own))
-        if stale := [(tar, count) for tar, count in tars_in(path, wanted) if stated[tar] != count]:
-            tar, count = stale[0]
-            yield f"{stays} gives {stated[tar]} samples for {tar}, which has {count}. {advice}"

@@ -52,17 +52,17 @@ def examine_found(
     files: Mapping[str, StagedFile],
     processes: Processes,
     prepare: Callable[[Shard], None] = lambda shard: None,
-) -> Iterator[tuple[Shard, Scan | str]]:
+) -> Iterator[tuple[Shard, Scan | DataError]]:
     """Shards that nothing has checked yet, each with its scan or with what is wrong in it."""
 
-    def examine(shard: Shard) -> tuple[Shard, Scan | str]:
+    def examine(shard: Shard) -> tuple[Shard, Scan | DataError]:
         prepare(shard)
         try:
             if shard.format == "mds" and (entry := mds_entries.unpack(shard.spec)[0]):
                 mds_entries.check_files(entry, files)
             return shard, scan_shard(shard, processes)
         except DataError as error:
-            return shard, str(error)
+            return shard, type(error)(str(error))  # without the frames that it keeps alive
 
     return cpu_map(examine, shards)
 
@@ -76,8 +76,8 @@ def scan_found(
 ) -> Iterator[tuple[Shard, Scan]]:
     """The sound ones among shards that were found."""
     for shard, outcome in examine_found(shards, files, processes, prepare):
-        if isinstance(outcome, str):
-            on_damage(outcome)
+        if isinstance(outcome, DataError):
+            on_damage(str(outcome))
         else:
             yield shard, outcome
 

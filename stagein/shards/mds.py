@@ -7,12 +7,24 @@ from typing import Any
 import pyarrow as pa
 
 from stagein.archive import codecs
+from stagein.errors import DataError
 from stagein.hashing import Checksums, chunks_of
 from stagein.model import ShardSpec
 from stagein.shards import mds_layout
 from stagein.shards.files import MDS_CODECS, Scan, damaged
 from stagein.shards.mds_entries import MAX_SHARD_BYTES, Entry, check_info, known_hashes, unpack
 from stagein.shards.reading import Buffer, mapped
+
+
+def looks_like_shard(file: Path, path: str) -> bool:
+    """Other programs use the ending .mds too. A stream that breaks at once counts as damaged."""
+    codec = path.rpartition(".")[2]
+    chunks = chunks_of(file)
+    try:
+        head, _ = codecs.peek(codecs.decompress(chunks, codec, path) if codec != "mds" else chunks)
+    except DataError:
+        return True
+    return mds_layout.starts_as_shard(head)
 
 
 def scan(file: Path, path: str, spec: ShardSpec) -> Scan:

@@ -33,6 +33,12 @@ class Column(NamedTuple):
     size: int | None  # None if each sample gives its own
 
 
+def starts_as_shard(head: bytes) -> bool:
+    """Whether the first offset leaves room for the others and for a description of the columns."""
+    count, first = (int.from_bytes(head[at : at + 4], "little") for at in (0, 4))
+    return 0 < first - 4 * (count + 2) <= _MAX_CONFIG_BYTES
+
+
 def read_offsets(raw: Buffer, path: str) -> Numbers:
     """The N + 1 offsets that follow the count N, in a shard or in the .meta file of a text one."""
     count = int.from_bytes(raw[:4], "little")

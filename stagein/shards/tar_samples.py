@@ -10,7 +10,7 @@ from stagein.archive.headers import BLOCK, has_checksum
 from stagein.errors import DataError
 from stagein.hashing import chunks_of
 from stagein.paths import printable
-from stagein.shards.files import damaged, split_name
+from stagein.shards.files import Misfit, damaged, split_name
 from stagein.shards.reading import WINDOW_BYTES, Buffer, mapped, release
 from stagein.units import counted
 
@@ -79,7 +79,9 @@ def looks_like_shard(file: Path, path: str) -> bool:
         _read(file, path, samples, probe=True)
         whole = samples.layouts()
     except DataError:  # it is judged by what came before the damage
-        whole = samples.layouts()[:-1]
+        if not (whole := samples.layouts()[:-1]):
+            is_tar = has_checksum(bytes(next(chunks_of(file, most=BLOCK), b"")))
+            return not samples.skipped and (is_tar or bool(samples.fields))
     layouts = Counter(map(frozenset, whole))
     alike = max(layouts.values(), default=0)
     return len(samples.fields) > max(1, len(samples.skipped)) and 2 * alike > len(whole)
@@ -169,7 +171,7 @@ def _check_fields(samples: TarSamples, layouts: list[tuple[str, ...]], path: str
         if times > 1:
             key = samples.keys[layouts.index(layout)]
             cause = f"has the field {name[:100]!r} twice in the sample {key[:200]!r}"
-            raise damaged(path, f"{cause}, which stops webdataset")
+            raise damaged(path, f"{cause}, which stops webdataset", Misfit)
 
 
 def _finding(examples: list[str], noun: str, what: str) -> list[str]:

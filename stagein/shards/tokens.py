@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from stagein.shards.files import Scan, Shard, damaged
+from stagein.errors import DataError
+from stagein.shards.files import Misfit, Scan, Shard, damaged
 
 _BATCH_DOCUMENTS = 1 << 18
 _TOKEN_WIDTHS = (1, 2, 4, 8)
@@ -28,8 +29,10 @@ def read_lengths(file: IO[bytes], path: str) -> Iterator[NDArray[np.int64]]:
     header_bytes = int.from_bytes(file.read(2 if start[6] == 1 else 4), "little")
     header = file.read(min(header_bytes, _MAX_HEADER_BYTES))
     described, shape = _INTEGER_TYPE.search(header), _ONE_AXIS.search(header)
-    if not described or not shape or len(header) != header_bytes:
-        raise damaged(path, "does not hold a one-dimensional array of integers")
+    is_whole = len(header) == header_bytes
+    if not (described and shape and is_whole):
+        cause = "does not hold a one-dimensional array of integers"
+        raise damaged(path, cause, Misfit if is_whole else DataError)
     dtype, count, first = np.dtype(described[1].decode()), int(shape[1]), file.tell()
     if (size := file.seek(0, os.SEEK_END)) != (needed := first + count * dtype.itemsize):
         raise damaged(path, f"has {size:,} bytes, but its {count:,} lengths take {needed:,}")

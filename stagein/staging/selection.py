@@ -1,23 +1,25 @@
 """The part of a manifest that --only, --exclude and --split choose, with indexes that fit it."""
 
 import logging
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from stagein.destination.part import Part, Split
 from stagein.errors import UsageError, bullets
 from stagein.manifests.source_indexes import indexes_above, read_indexes
-from stagein.model import CutSamples, Extract, Item, Manifest, Untar
+from stagein.model import CutSamples, Extract, Item, Manifest, SourceObject, Untar
 from stagein.paths import matches
 from stagein.shards import mds_entries
 from stagein.shards.files import STATED_KINDS, could_hold_samples, gets_indexes, is_index
 from stagein.shards.fitting import fit, listed_in
 from stagein.shards.shares import deal, find_groups, stem_of
 from stagein.sources import Source, open_source
-from stagein.spool import Keys, Subset, batched
+from stagein.spool import Keys, Spool, Subset, batched
 from stagein.staging.job import SyncOptions
 from stagein.staging.survey import Survey
 from stagein.units import counted
@@ -144,8 +146,26 @@ def _with_indexes(
         whole,
         items=Subset.where(items, lambda item: item.path not in fitted) if fitted else items,
         samples=None,
+        listing=whole.listing if whole.kind == "folder" else _listing_with(whole, chosen),
         fitted_indexes=tuple((path, content) for path, content in fitted.items() if content),
     )
+
+
+def _listing_with(whole: Manifest, chosen: Set[str]) -> Sequence[SourceObject]:
+    """Adds the shards that the part leaves out, so that they are not taken for lost ones.
+
+    A tarball stands as the folder that it makes, with a slash at each end.
+    """
+    names = (
+        posixpath.join("/", top_folder(i.sink), "") if isinstance(i.sink, Untar) else i.path
+        for i in whole.items
+        if _may_hold_shards(i) and i.path not in chosen
+    )
+    return Spool(chain(whole.listing, map(SourceObject, names)))
+
+
+def _may_hold_shards(item: Item) -> bool:
+    return _is_tarball(item) or could_hold_samples(item.path) or is_index(item.path)
 
 
 def _is_tarball(item: Item) -> bool:

@@ -90,9 +90,11 @@ def test_a_link_in_an_indexed_folder_is_staged_if_it_leads_to_a_file(tmp_path):
 
 
 @pytest.mark.parametrize("part", [{}, {"exclude": ["t/1.tar"]}], ids=["whole", "fitted"])
-def test_a_sources_index_with_a_stale_count_gets_a_warning(part, tmp_path):
+def test_a_sources_index_with_a_stale_count_is_refused(part, tmp_path):
     source = indexed(tmp_path / "source", PLAIN | {"t/1.tar": pairs("x")})
     assert not sync(source, tmp_path / "dest", no_manifest=True, **part).warnings
     put(source / "t/0.tar", pairs("a", "b", "c"))
-    warnings = sync(source, tmp_path / "dest", no_manifest=True, **part).warnings
+    with pytest.raises(api.DataError, match="2 faults"):
+        sync(source, tmp_path / "dest", no_manifest=True, **part)
+    warnings = sync(source, tmp_path / "dest", no_manifest=True, allow_damage=True, **part).warnings
     assert ["gives 2 samples for t/0.tar, which has 3" in each for each in warnings] == [True, True]

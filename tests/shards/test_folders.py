@@ -95,7 +95,8 @@ def test_written_indexes_are_stageins_own(sync, stagein, folder, dest):
 
     shutil.rmtree(folder / "w")
     put(folder / "d/sizes.json", b'{"0.tar": 2}')
-    assert "lacks 1 shard, such as d/1.tar" in sync(folder, "--no-manifest", "--prune").stderr
+    allowed = sync(folder, "--no-manifest", "--prune", "--allow-damage")
+    assert "lacks 1 shard, such as d/1.tar" in allowed.stderr
     assert tree_of(dest) == tree_of(folder) | {"shardindex.json": whole["shardindex.json"]}
 
 

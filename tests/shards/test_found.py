@@ -82,14 +82,14 @@ def test_index_replaces_no_staged_file_and_nothing_under_a_job(sync, stagein, de
     stagein("check", dest)
 
 
-def test_where_hashes_decide_a_mismatch_is_a_warning(sync, stagein, dest, tmp_path):
+def test_damage_that_is_allowed_is_named_and_in_no_catalog(sync, stagein, dest, tmp_path):
     files = {
         "train.bin": bytes(21),
         "train.doc_lengths.npy": lengths(3, 7),
         "cut.tar": pairs("a", "b")[:7000],
         "cut.mds": small_mds([b"k"])[:-1],
     }
-    warnings = sync(transfer_source(tmp_path / "source", files)).stderr
+    warnings = sync(transfer_source(tmp_path / "source", files), "--allow-damage").stderr
     assert "train.bin has 21 bytes, but the 10 tokens" in warnings
     assert "take 20 at a width of 2" in warnings
     assert "cut.tar: the tarball" in warnings
