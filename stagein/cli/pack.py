@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from dataclasses import fields
 
 from stagein.cli.command import Outcome, seconds_argument, size_argument
+from stagein.errors import bullets
 from stagein.pack import DEFAULT_PART_BYTES, PackResult, pack
 from stagein.pack.options import DEFAULT_KEEP_OLD, PackOptions
 from stagein.paths import printable
@@ -21,15 +22,18 @@ from stagein.progress import current_progress
 from stagein.units import counted, format_size
 
 _GLOBS = {
-    "--exclude": "leave out the paths that match",
+    "--exclude": "leave out the paths that match, in this pack and later ones to OUT",
     "--include": "pack these, though they look like credentials or a cache's litter",
 }
 _FLAGS = {
+    "--no-exclude": "forget the --exclude that OUT remembers",
+    "--no-include": "forget the --include that OUT remembers",
     "--follow-links": "pack what links lead to, in place of the links",
     "--dry-run": "show what would be written and deleted, and change nothing",
     "--allow-damage": "go on though shards are missing or damaged",
+    "--allow-partial": "go on though links lead to nothing, or a staged folder holds only a part",
     "--ignore-receipt": "pack a staged folder as it is now, with your changes to it",
-    "--overwrite": "replace a version that this machine has not seen, or others' objects",
+    "--overwrite": "replace another data set, a version not seen here, or others' objects",
 }
 
 
@@ -62,9 +66,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--keep-old",
         metavar="S",
         type=seconds_argument,
-        default=DEFAULT_KEEP_OLD,
         help="keep replaced objects this long, for nodes that are still fetching them "
-        f"(default: {DEFAULT_KEEP_OLD / 3600:g}h)",
+        f"(default: {DEFAULT_KEEP_OLD / 3600:g}h, or a longer time that OUT was given)",
     )
 
 
@@ -79,12 +82,19 @@ def run(args: argparse.Namespace) -> Outcome:
         "bytes": result.size,
         "bytes_written": result.bytes_written,
         "deleted": result.deletions.files,
+        "objects_removed": len(result.removed),
+        "bytes_removed": sum(result.removed.values()),
+        "exclude": list(map(printable, result.exclude)),
         "left_out": list(map(printable, result.left_out)),
         "warnings": result.warnings,
     }
     if args.dry_run:
         delete = list(map(printable, result.deletions.paths))
-        keys |= {"write": sorted(result.written), "delete": delete}
+        keys |= {
+            "write": sorted(result.written),
+            "delete": delete,
+            "remove": sorted(result.removed),
+        }
     return Outcome("\n".join((_preview if args.dry_run else _summary)(result)), keys)
 
 
@@ -93,6 +103,9 @@ def _summary(result: PackResult) -> Iterator[str]:
         f"{result.url} is ready: {_totals(result)}, of which this run wrote "
         f"{format_size(result.bytes_written)}. It deleted {_deleted(result)}."
     )
+    if result.removed:
+        yield f"It removed {_removed(result)}."
+    yield from _remembered(result)
     yield f"Its version is {result.version} (host {result.host}, created {result.created})."
     if result.old_bytes:
         yield (
@@ -105,13 +118,32 @@ def _preview(result: PackResult) -> Iterator[str]:
     for path, size in result.written.sorted_items():
         yield f"write   {path} ({format_size(size)})"
     yield from (f"delete  {printable(path)}" for path in result.deletions.paths)
+    for name, size in result.removed.sorted_items():
+        yield f"remove  {name} (an old object, {format_size(size)})"
     yield (
         f"{result.url} would have {_totals(result)}, of which a pack would write "
         f"{format_size(result.bytes_written)}. It would delete {_deleted(result)}."
     )
+    if result.removed:
+        yield f"It would remove {_removed(result)}."
+    yield from _remembered(result)
     if result.version:
         yield f"Its version would be {result.version}."
     yield "Nothing was changed."
+
+
+def _remembered(result: PackResult) -> Iterator[str]:
+    if result.exclude:
+        flags = " ".join(f"--exclude {glob!r}" for glob in result.exclude)
+        yield f"Left out, until a pack is given --no-exclude: {flags}."
+    if result.included:
+        paths = bullets(map(printable, result.included))
+        yield f"Packed by --include, until a pack is given --no-include:{paths}"
+
+
+def _removed(result: PackResult) -> str:
+    size = format_size(sum(result.removed.values()))
+    return f"{counted(len(result.removed), 'old object')}, {size}"
 
 
 def _totals(result: PackResult) -> str:

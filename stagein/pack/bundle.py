@@ -46,6 +46,12 @@ class Bundle:
         return {name: size for name, size in sizes if name in lacking}
 
     @property
+    def missing_parts(self) -> dict[str, tuple[int, str]]:
+        """Each one's size, and its sha256 if that is known yet."""
+        hashes = dict(zip(self.names, self.hashes.parts, strict=True)) if self.hashes else {}
+        return {name: (size, hashes.get(name, "")) for name, size in self.missing_sizes.items()}
+
+    @property
     def made_from(self) -> str:
         """What its objects depend on: the content, and the size of a part."""
         return f"{self.stamp}:{next(iter(self.objects.values()))}"

@@ -21,7 +21,8 @@ from stagein.pack.store import Store
 from stagein.runtime.cancellation import poll
 from stagein.runtime.threads import repeating
 
-LEASE = f"{STATE_FOLDER}/pack-lease.json"
+LEASE = f"{STATE_FOLDER}/pack-lease"
+_FORMER_LEASE = f"{LEASE}.json"  # of earlier releases
 SILENCE_SECONDS = 30.0  # after which a holder counts as dead
 _log = logging.getLogger(__name__)
 
@@ -33,19 +34,9 @@ class PackLease:
         self._run, self._renewed_at = secrets.token_hex(8), -math.inf
 
     def take(self) -> None:
-        self._written = found = self._store.read(LEASE)
-        # The owner is a log's, and this run holds that log's lock: its last run is dead.
-        if found is not None and _field(found, "owner") != self._owner:
-            _log.warning(
-                "A pack from %s holds %s. Waiting up to %.0f s to see if it is alive.",
-                *(_field(found, "host"), self._store.url, SILENCE_SECONDS),
-            )
-            for _ in poll(SILENCE_SECONDS / 30, SILENCE_SECONDS):
-                self._written = self._store.read(LEASE)
-                if self._written is None:
-                    break
-                if self._written != found:
-                    raise self._lost()
+        if self._abandoned(_FORMER_LEASE):
+            self._store.remove(_FORMER_LEASE)
+        self._written = self._abandoned(LEASE)
         self.renew()
 
     def renew(self) -> None:
@@ -72,11 +63,27 @@ class PackLease:
             if self._is_own(self._store.read(LEASE)):
                 self._store.remove(LEASE)
 
+    def _abandoned(self, name: str) -> SpooledBytes | None:
+        """What a dead holder left there. Raises if the holder is alive."""
+        found = self._store.read(name)
+        # The owner is a log's, and this run holds that log's lock: its last run is dead.
+        if found is not None and _field(found, "owner") != self._owner:
+            _log.warning(
+                "A pack from %s holds %s. Waiting up to %.0f s to see if it is alive.",
+                *(_field(found, "host"), self._store.url, SILENCE_SECONDS),
+            )
+            for _ in poll(SILENCE_SECONDS / 30, SILENCE_SECONDS):
+                if (latest := self._store.read(name)) is None:
+                    return None
+                if latest != found:
+                    raise self._lost(name)
+        return found
+
     def _is_own(self, content: SpooledBytes | None) -> bool:
         return content is not None and _field(content, "run") == self._run
 
-    def _lost(self) -> DestinationError:
-        host = _field(self._store.read(LEASE), "host")
+    def _lost(self, name: str = LEASE) -> DestinationError:
+        host = _field(self._store.read(name), "host")
         return DestinationError(
             f"Another `stagein pack`, from {host}, is writing to {self._store.url}. "
             "Wait for it, or choose another OUT."

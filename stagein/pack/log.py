@@ -48,6 +48,7 @@ class PackLog:
         self.objects = DiskDict[LogEntry]()
         self.notes: dict[str, str] = {}
         self._file, self._mutex = None if read_only else file, threading.Lock()
+        self.written_at = os.fstat(file.fileno()).st_mtime_ns if file else 0  # before this run
         if file:
             file.seek(0)
             with open(file.fileno(), "rb", closefd=False) as lines:

@@ -24,7 +24,7 @@ from stagein.pack.layout import EXTRAS, MANIFEST
 from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.spool import Keys, Spool
 
-FORMAT = 1  # of what lies under the key `pack`
+FORMAT = 2  # of what lies under the key `pack`
 _TIME = "%Y-%m-%d %H:%M:%S"
 Part = tuple[int, str]  # an object's size, and its sha256 if that is stated
 
@@ -56,6 +56,24 @@ class PackManifest:
         return "part_bytes" in self.document and self.content == encoded(
             self.document, sort_keys=True
         )
+
+    @cached_property
+    def is_as_packed(self) -> bool:
+        """Whether `pack` wrote it and nobody has edited its items, so that all are a pack's."""
+        if not self.is_packed or "pack" not in self.document:
+            return self.is_packed
+        keys = version_keys(str(self.document.get("version")), self.items)
+        return keys["version_check"] == self.document.get("version_check")
+
+    @property
+    def has_exclusions(self) -> bool | None:
+        """Whether it was packed with --exclude. None for format 1, which did not say."""
+        match self.document.get("pack"):
+            case {"format": 1}:
+                return None
+            case {"has_exclusions": True}:
+                return True
+        return False
 
     def parts(self) -> Iterator[tuple[str, Part]]:
         """The objects that hold the data."""
@@ -123,7 +141,9 @@ def tarred_folder(item: Item) -> str | None:
     return None if not folder and item.path.startswith(EXTRAS) else folder
 
 
-def next_manifest(bundles: Bundles, part_bytes: int, previous: PackManifest) -> PackManifest:
+def next_manifest(
+    bundles: Bundles, part_bytes: int, has_exclusions: bool, previous: PackManifest
+) -> PackManifest:
     """Raises if `sync` would refuse it. A bundle that is not hashed yet gets blank hashes."""
     document: Document = _describe(bundles) | {"part_bytes": part_bytes}
     items, total, pieces = _items(document), 0, dict[str, str]()
@@ -131,7 +151,8 @@ def next_manifest(bundles: Bundles, part_bytes: int, previous: PackManifest) -> 
         if hashes := bundle.hashes:
             total += hashes.digest
             pieces |= {bundle.path: hashes.pieces} if hashes.pieces else {}
-    document |= {"pack": {"format": FORMAT}, **version_keys(version_from(total), items)}
+    document["pack"] = {"format": FORMAT, "has_exclusions": has_exclusions}
+    document |= version_keys(version_from(total), items)
     hashed = ((item, pieces[item.path]) for item in items if item.path in pieces) if pieces else ()
     if listed := piece_list.encode(hashed):
         document[piece_list.KEY] = piece_list.manifest_entry(MANIFEST, listed)

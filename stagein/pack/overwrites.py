@@ -1,4 +1,4 @@
-"""What only --overwrite allows: replacing others' objects, or a version this machine never saw."""
+"""What only --overwrite allows: replacing others' objects, an unseen version or other data."""
 
 from collections.abc import Iterable
 
@@ -10,6 +10,7 @@ from stagein.pack.log import PackLog
 from stagein.pack.manifest import PackManifest
 from stagein.pack.options import PackOptions
 from stagein.pack.stock import Stock
+from stagein.paths import printable
 from stagein.spool import Spool, sorted_spool
 
 
@@ -17,10 +18,21 @@ def require_own(url: str, previous: PackManifest, stock: Stock, missing: Iterabl
     foreign = [MANIFEST] if previous.content is not None and not previous.is_packed else []
     foreign += (name for name in missing if name in stock.tags and name not in stock.spares)
     if foreign:
-        raise DestinationError(
-            f"{url} holds objects that `stagein pack` did not write. "
-            f"Choose another OUT, or replace them with --overwrite:{bullets(foreign)}"
-        )
+        raise in_the_way(url, foreign)
+
+
+def in_the_way(url: str, names: Iterable[str]) -> DestinationError:
+    return DestinationError(
+        f"{url} holds objects that `stagein pack` did not write. "
+        f"Choose another OUT, or replace them with --overwrite:{bullets(names)}"
+    )
+
+
+def another_data_set(url: str, contents: Contents) -> DestinationError:
+    return DestinationError(
+        f"{printable(str(contents.root))} has no path in common with the data in {url}, all of "
+        "which this pack would drop. Check DIR and OUT. To replace that data, add --overwrite."
+    )
 
 
 def note_seen(log: PackLog, *manifests: PackManifest) -> None:
@@ -35,12 +47,12 @@ def require_seen(
     if not previous.items:
         return
     host, created = (previous.document.get(key) for key in ("host", "created"))
-    origin, has_seen = contents.origin, _has_seen(previous, log)
+    origin, is_seen = contents.origin, has_seen(previous, log)
     if origin and (origin.host, origin.created) == (host, created):
         return
     is_from_out = origin and origin.source.removesuffix(MANIFEST).rstrip("/") == url.rstrip("/")
     # A staged folder is its old version, unless someone has gone on working in it.
-    if has_seen is False or (is_from_out and not (has_seen and options.ignore_receipt)):
+    if is_seen is False or (is_from_out and not (is_seen and options.ignore_receipt)):
         since = (
             "this folder was staged from it" if is_from_out else "this machine last packed to it"
         )
@@ -50,7 +62,7 @@ def require_seen(
         )
 
 
-def _has_seen(manifest: PackManifest, log: PackLog) -> bool | None:
+def has_seen(manifest: PackManifest, log: PackLog) -> bool | None:
     """None if the log knows of no version."""
     if manifest.label in log.notes.get("seen", "").split():
         return True

@@ -7,11 +7,11 @@ from collections import ChainMap, deque
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from stagein import machine
-from stagein.confirmation import confirm
 from stagein.disk_dict import DiskDict
 from stagein.errors import (
     Cancelled,
@@ -30,14 +30,24 @@ from stagein.pack.lease import PackLease, leased
 from stagein.pack.log import open_log
 from stagein.pack.manifest import PackManifest, next_manifest
 from stagein.pack.options import DEFAULT_PART_BYTES, PackOptions
-from stagein.pack.overwrites import note_seen, require_own, require_seen
+from stagein.pack.overwrites import (
+    another_data_set,
+    in_the_way,
+    note_seen,
+    require_own,
+    require_seen,
+)
+from stagein.pack.ownership import Ownership
+from stagein.pack.remembered import Remembered
 from stagein.pack.shard_check import check_shards
 from stagein.pack.spares import Spare, Spares
 from stagein.pack.spooled_bytes import SpooledBytes
 from stagein.pack.stock import Stock
-from stagein.pack.store import Store, open_store, size_in
+from stagein.pack.store import Store, open_store
+from stagein.pack.tree import lies_in
+from stagein.pack.unrecorded import require_nothing_was_excluded
 from stagein.pack.upload import Uploader, log_entries, recall_hashes
-from stagein.paths import printable
+from stagein.paths import matches, printable
 from stagein.progress import Progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import parallel_map
@@ -60,7 +70,10 @@ class PackResult:
     bytes_written: int
     written: DiskDict[int]  # bytes, by the path of a file or tarball
     deletions: Deletions
+    removed: DiskDict[int]  # bytes, by the name of an old or unfinished object
     old_bytes: int  # of objects that stay for nodes that read an earlier manifest
+    exclude: Sequence[str]  # the globs that OUT remembers from now on
+    included: Sequence[str]  # the paths that it remembers to pack, though they look like secrets
     left_out: Sequence[str]
     warnings: Sequence[str]
 
@@ -71,6 +84,7 @@ def pack(folder: str, out: str, progress: Progress, **options: Any) -> PackResul
         run = _PackRun(folder, open_store(out), PackOptions(**options), progress, resources)
         if run.options.dry_run:
             run.plan()
+            run.foresee_removals()
             return run.result()
         lease = resources.enter_context(leased(run.store, run.log))
         run.plan()
@@ -95,22 +109,31 @@ class _PackRun:
         root = _packed_folder(folder, store)
         tarred = tar_folders(root, options.tarred or (), options.follow_links)
         progress.start("list")
-        self._contents = Contents(root, store.folder, options, resources)
+        self._remembered = remembered = Remembered(store, root, options)
+        self._contents = Contents(root, store.local_path, options, remembered, resources)
         self.log = resources.enter_context(open_log(store.url, read_only=options.dry_run))
         self._previous = previous = PackManifest.parse(store.read(MANIFEST))
+        if previous.has_exclusions:
+            remembered.require_found()
         cuts = previous.cuts
         folders = cuts if options.tarred is None else {one: cuts.get(one, []) for one in tarred}
         part_bytes = options.part_bytes or previous.part_bytes or DEFAULT_PART_BYTES
         self._layout = Layout(self._contents, folders, part_bytes, self._is_in_out)
+        if not options.allow_partial:
+            self._contents.require_link_targets()
+        if remembered.is_unknown and previous.has_exclusions is None:
+            require_nothing_was_excluded(self._contents, self._layout.bundles, previous, self.log)
         self._warnings = check_shards(self._contents, self.log, progress, options.allow_damage)
+        self._removed = DiskDict[int]()
 
     def plan(self) -> None:
-        """Decides what to write. Raises, or asks, if that would destroy someone's work."""
+        """Decides what to write. Raises if that would destroy someone's work."""
         store, previous = self.store, self._previous
         if store.read(MANIFEST) != previous.content:
             raise self._overtaken()
-        self._spares = Spares(store)
-        self._stock = stock = Stock(store.tags(), previous, self._spares.listed, self.log)
+        self._remembered.require_unchanged()
+        self._spares, self._ownership = Spares(store), Ownership(store, self._progress)
+        self._stock = stock = Stock(self._ownership, previous, self._spares.listed, self.log)
 
         def is_worth_hashing(bundle: Bundle) -> bool:
             recall_hashes(bundle, self.log)
@@ -121,10 +144,10 @@ class _PackRun:
         due.move_to(bundles, lambda bundle: bundle.read(self._progress), machine.cores())
         self._bundles = stock.place(bundles)
         self._missing = Spool(
-            each
+            (name, Spare(*part))
             for bundle in self._bundles
             if bundle.missing
-            for each in bundle.missing_sizes.items()
+            for name, part in bundle.missing_parts.items()
         )
         self._next = self._next_manifest()
         if not self.options.overwrite:
@@ -133,10 +156,20 @@ class _PackRun:
                 require_seen(store.url, previous, self.log, self._contents, self.options)
         entries = self._contents.entries
         self._deletions = find_deletions(previous, self._next, entries, store, stock.hashes)
-        self._warn_of_deletions()
+        if previous.items and not (self._deletions.shares_a_path or self.options.overwrite):
+            raise another_data_set(store.url, self._contents)
+        self._warn_of_leaks()
+
+    def foresee_removals(self) -> None:
+        """Notes, for a dry run, the objects that a pack would remove."""
+        retired, limit = self._retire(), time.time() - self._remembered.keep_old
+        for name, spare in chain(self._stock.spares.items(), retired.items()):
+            if name not in self._next.objects and spare.retired_at <= limit:
+                self._removed[name] = spare.size
 
     def upload(self, lease: PackLease) -> None:
         note_seen(self.log, self._previous)
+        self._remembered.save(self._contents.included)  # first, since the run may be stopped
         stock, store = self._stock, self.store
         unfinished = ((n, s.size) for n, s in self._spares.listed.items() if not s.retired_at)
         store.abort_uploads((name, size) for name, size in unfinished if name not in stock.tags)
@@ -145,9 +178,9 @@ class _PackRun:
             return bool(spare.retired_at) or name in self._next.objects
 
         # No manifest ever named these, and one may be where a folder is needed.
-        self._remove((n for n, s in stock.spares.items() if not is_needed(n, s)), lease)
+        self._remove((each for each in stock.spares.items() if not is_needed(*each)), lease)
         spares = (each for each in stock.spares.items() if is_needed(*each))
-        self._spares.save(spares, ((name, Spare(size)) for name, size in self._missing))
+        self._spares.save(spares, stock.strangers.items(), self._missing)
         self._progress.start("pack", self._bundles.missing_bytes)
         self._tags: MutableMapping[str, str] = ChainMap(DiskDict(), stock.tags)
         if self._missing:
@@ -163,11 +196,15 @@ class _PackRun:
             self._next = self._next_manifest()
         manifest = self._next
         assert manifest.content is not None
-        if manifest.piece_list:
-            self._write_piece_list(manifest, lease)
-        if manifest.content != previous.content:
+        written = self._write_piece_list(manifest, lease) if manifest.piece_list else []
+        retired = self._retire()
+        if is_new := manifest.content != previous.content:
             self._require_objects(manifest)
-            self._spares.save(self._spares.listed.items(), self._retiring())
+        for name in chain(written, (name for name, _ in self._missing)):
+            self._ownership.record(name, self._tags[name])
+        self._ownership.save(chain(manifest.objects, retired, self._stock.spares))
+        if is_new:
+            self._spares.save(self._spares.listed.items(), retired.items())
             note_seen(self.log, previous, manifest)
             store.flush()
             lease.renew()
@@ -179,9 +216,9 @@ class _PackRun:
 
     def clear_up(self, lease: PackLease) -> None:
         """Removes the objects that no node should still be reading."""
-        limit, spares = time.time() - self.options.keep_old, Spool(self._unnamed_spares())
+        limit, spares = time.time() - self._remembered.keep_old, Spool(self._unnamed_spares())
         try:
-            self._remove((name for name, spare in spares if spare.retired_at <= limit), lease)
+            self._remove(((n, spare) for n, spare in spares if spare.retired_at <= limit), lease)
             self._spares.save((name, spare) for name, spare in spares if spare.retired_at > limit)
         except Cancelled:
             raise
@@ -203,34 +240,48 @@ class _PackRun:
             bytes_written=self._bundles.missing_bytes,
             written=DiskDict((one.path, sum(one.missing_sizes.values())) for one in changed),
             deletions=self._deletions,
+            removed=self._removed,
             old_bytes=sum(spare.size for _, spare in self._unnamed_spares()),
+            exclude=self._remembered.exclude,
+            included=sorted(self._contents.included),
             left_out=self._contents.left_out,
             warnings=self._warnings,
         )
 
     def _next_manifest(self) -> PackManifest:
-        return next_manifest(self._bundles, self._layout.part_bytes, self._previous)
+        has_exclusions = bool(self._remembered.exclude)
+        return next_manifest(self._bundles, self._layout.part_bytes, has_exclusions, self._previous)
 
     def _unnamed_spares(self) -> Iterator[tuple[str, Spare]]:
-        return (each for each in self._spares.listed.items() if each[0] not in self._next.objects)
+        for name, spare in self._spares.listed.items():
+            if name not in self._next.objects and self._ownership.owns(name):
+                yield name, spare
 
-    def _warn_of_deletions(self) -> None:
-        url, credentials = self.store.url, self._contents.credentials
-        dropped = (PurePosixPath(path) for path in self._deletions.paths) if credentials else ()
+    def _retire(self) -> DiskDict[Spare]:
+        """The objects of its own that the next manifest drops."""
+        retired = self._stock.retire(self._next, time.time())
+        if strangers := self._stock.strangers:
+            self._warn(
+                f"These objects in {self.store.url} are not known to be the ones that `stagein "
+                "pack` wrote, so it leaves them alone. The new version does not use them:"
+                + bullets(strangers)
+            )
+        return retired
+
+    def _warn_of_leaks(self) -> None:
+        url, credentials, paths = self.store.url, self._contents.credentials, self._deletions.paths
+        stay = "They stay there as old objects for now; --keep-old 0 removes those at once:"
+        dropped = map(PurePosixPath, paths) if credentials else ()
         if leaked := [p for p in dropped if not credentials.isdisjoint(map(str, (p, *p.parents)))]:
-            self._warnings.append(
-                f"An earlier pack put credentials in {url}. Revoke them. They stay there as old "
-                "objects for now; --keep-old 0 removes those at once:"
-                + bullets(printable(str(path)) for path in leaked)
-            )
-            _log.warning("%s", self._warnings[-1])
-        if self._previous.items and not self._deletions.shares_a_path:
-            warning = (
-                f"{printable(str(self._contents.root))} has no path in common with what "
-                f"{url} holds, all of which this pack drops."
-            )
-            self._warnings.append(warning)
-            (_log.warning if self.options.dry_run else confirm)(warning)
+            listed = bullets(printable(str(path)) for path in leaked)
+            self._warn(f"An earlier pack put credentials in {url}. Revoke them. {stay}{listed}")
+        globs = self._remembered.new_globs if self._remembered.keep_old else ()
+        if globs and (listed := bullets(printable(p) for p in paths if matches(p, globs))):
+            self._warn(f"An earlier pack put files in {url} that are now excluded. {stay}{listed}")
+
+    def _warn(self, warning: str) -> None:
+        self._warnings.append(warning)
+        _log.warning("%s", warning)
 
     def _is_in_out(self, bundle: Bundle) -> bool:
         item = self._previous.tarballs.get(bundle.path)
@@ -239,21 +290,17 @@ class _PackRun:
         recall_hashes(bundle, self.log)
         return (bundle.hashes or bundle.read(self._progress)).whole == item.sha256
 
-    def _write_piece_list(self, manifest: PackManifest, lease: PackLease) -> None:
-        name, size = manifest.document[piece_list.KEY]["name"], len(manifest.piece_list)
-        if self.store.read(name) != SpooledBytes([manifest.piece_list]):
-            self._spares.save([(name, Spare(size))], self._spares.listed.items())
-            lease.confirm()
-            self._tags[name] = self.store.write(name, size, iter([manifest.piece_list]))
-
-    def _retiring(self) -> Iterator[tuple[str, Spare]]:
-        """The objects that the next manifest drops. Those of another program's are left alone."""
-        now, stock = time.time(), self._stock
-        return (
-            (name, Spare(size_in(stock.tags[name]), stock.hashes.get(name, ""), now))
-            for name in (self._previous.objects if self._previous.is_packed else ())
-            if name not in self._next.objects and name in stock.tags
-        )
+    def _write_piece_list(self, manifest: PackManifest, lease: PackLease) -> list[str]:
+        """Returns its name, unless it was there already."""
+        name, content = manifest.document[piece_list.KEY]["name"], manifest.piece_list
+        if (found := self.store.read(name)) == SpooledBytes([content]):
+            return []
+        if found and not (self._ownership.owns(name) or self.options.overwrite):
+            raise in_the_way(self.store.url, [name])
+        self._spares.save([(name, Spare(*manifest.objects[name]))], self._spares.listed.items())
+        lease.confirm()
+        self._tags[name] = self.store.write(name, len(content), iter([content]))
+        return [name]
 
     def _require_objects(self, manifest: PackManifest) -> None:
         """Raises if something that ignores the lease has replaced or removed one meanwhile."""
@@ -266,13 +313,20 @@ class _PackRun:
             )
         self._tags = tags
 
-    def _remove(self, names: Iterable[str], lease: PackLease) -> None:
-        def remove(name: str) -> None:
-            lease.confirm()
-            self.store.remove(name)
+    def _remove(self, spares: Iterable[tuple[str, Spare]], lease: PackLease) -> None:
+        """Looks at each once more, since the listing may be hours old."""
+        if not (due := Spool(spares)):
+            return
+        present_tag = self.store.present_tags()
 
-        present = (name for name in names if name in self._stock.tags)
-        deque(parallel_map(remove, present, self.store.writers, ahead=100), maxlen=0)
+        def remove(each: tuple[str, Spare]) -> None:
+            name, spare = each
+            lease.confirm()
+            if present_tag(name) == self._stock.tags[name]:
+                self.store.remove(name)
+                self._removed[name] = spare.size
+
+        deque(parallel_map(remove, due, self.store.writers, ahead=100), maxlen=0)
 
     def _overtaken(self) -> DestinationError:
         return DestinationError(
@@ -285,6 +339,6 @@ def _packed_folder(folder: str, store: Store) -> Path:
     root, shown = Path(os.path.realpath(folder)), printable(redact(folder))
     if not folder or not os.path.isdir(root):
         raise SourceError(f"{shown!r} is not a folder on this machine. Check the path.")
-    if store.folder and (store.folder.is_relative_to(root) or root.is_relative_to(store.folder)):
+    if (out := store.local_path) and (lies_in(out, root) or lies_in(root, out)):
         raise UsageError(f"{shown} and {store.url} overlap. Choose an OUT beside the data.")
     return root

@@ -9,54 +9,38 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from stagein.disk_dict import DiskDict
-from stagein.errors import DestinationError
-from stagein.model import STATE_FOLDER
 from stagein.pack.spooled_bytes import SpooledBytes
+from stagein.pack.state_file import FORMAT, StateFile
 from stagein.pack.store import Store
 from stagein.spool import batched
 
-SPARES = f"{STATE_FOLDER}/pack-spares.json"
-FORMAT = 1
 _OPENING, _BETWEEN = f'{{"format": {FORMAT}, "objects": {{', b'], "'
 _ENCODED_AT_ONCE = 1000
 
 
 class Spare(NamedTuple):
     size: int
-    sha256: str = ""  # if it is known to be whole
+    sha256: str = ""  # unknown for an object that is hashed only as it is written
     retired_at: float = 0  # when a manifest last named it, in seconds since 1970; 0 for never
 
 
 class Spares:
     def __init__(self, store: Store) -> None:
-        self._store, self._content = store, store.read(SPARES)
+        self._file, self._former = StateFile(store, "spares"), StateFile(store, "spares.json")
         self.listed = DiskDict[Spare]()
-        try:
-            for stored in _decoded(self._content) if self._content else ():
-                if stored["format"] > FORMAT:
-                    raise DestinationError(f"{self._name} is of a newer stagein. Upgrade this one.")
-                for name, (size, sha256, retired_at) in stored["objects"].items():
-                    self.listed[name] = Spare(int(size), str(sha256), float(retired_at))
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise DestinationError(
-                f"{self._name} is damaged. Remove it. Old objects then stay until you delete them."
-            ) from None
+        for file in (self._former, self._file):  # earlier releases gave the name an ending
+            with file.parsing("Old objects then stay until you delete them."):
+                for stored in _decoded(file.content) if file.content else ():
+                    file.require_known(stored["format"])
+                    for name, (size, sha256, retired_at) in stored["objects"].items():
+                        self.listed[name] = Spare(int(size), str(sha256), float(retired_at))
 
     def save(self, *lists: Iterable[tuple[str, Spare]]) -> None:
         """Replaces the list by these. Of two for one name, the later counts."""
         listed = DiskDict(chain(*lists))
-        content = SpooledBytes(map(str.encode, _encoded(listed))) if listed else None
-        if content == self._content:
-            return
-        if content is None:
-            self._store.remove(SPARES)
-        elif not self._store.swap(SPARES, self._content, content):
-            raise DestinationError(f"Another pack has changed {self._name}. Run this one again.")
-        self.listed, self._content = listed, content
-
-    @property
-    def _name(self) -> str:
-        return f"{self._store.url.rstrip('/')}/{SPARES}"
+        self._file.save(SpooledBytes(map(str.encode, _encoded(listed))) if listed else None)
+        self._former.save(None)
+        self.listed = listed
 
 
 def _encoded(listed: Mapping[str, Spare]) -> Iterator[str]:

@@ -2,7 +2,9 @@
 
 import fcntl
 import os
-from collections.abc import Iterable, Iterator
+import re
+import secrets
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ from stagein.tree import walk
 Info = dict[str, Any]
 _UPLOAD_BLOCK_BYTES = 16 << 20
 _UPLOAD_BLOCKS = 9_000  # S3 takes 10,000 for one object
+_UNFINISHED = re.compile(r"\.stagein-[0-9a-f]{16}\.unfinished")
 
 
 class Store:
@@ -47,6 +50,12 @@ class Store:
         self._prefix = f"{root.rstrip('/')}/" if root else ""
         if self._filesystem.async_impl or self.folder:
             self.writers = 6
+
+    @property
+    def local_path(self) -> Path | None:
+        """Its folder on this machine, even one behind a chain such as simplecache::file://."""
+        chained = re.search("::(?:file|local)://(.*)", self._given_url)
+        return Path(chained[1]).resolve() if chained else self.folder
 
     def for_another_thread(self) -> "Store":
         return self if self.writers > 1 else open_store(self._given_url)
@@ -74,19 +83,24 @@ class Store:
                 yield chunk
 
     def write(self, name: str, size: int, chunks: Chunks) -> str:
-        """Writes an object durably, and returns its tag."""
+        """Writes an object durably, and returns its tag. It has its name only once it is whole."""
         with self._errors(name):
-            self._write(self._prefix + name, size, chunks)
+            self._write_whole(self._prefix + name, size, chunks)
         return self.tag(name)
 
     def tag(self, name: str) -> str:
         """Some file systems spell it otherwise than in a listing."""
         with self._errors(name):
-            return _tag(self._filesystem.info(self._prefix + name))
+            return _tag(self._info(self._prefix + name))
+
+    def present_tags(self) -> Callable[[str], str | None]:
+        """Gives an object's tag as a listing spells it, as fresh as this store can tell."""
+        return self.tags().get
 
     def publish(self, name: str, content: SpooledBytes) -> None:
         """Writes an object whole, whatever is there."""
-        self.write(name, content.size, content.chunks())
+        with self._errors(name):
+            self._write(self._prefix + name, content.size, content.chunks())
 
     def swap(self, name: str, old: SpooledBytes | None, new: SpooledBytes) -> bool:
         """Replaces an object in one step if it still holds `old`, and says whether it did.
@@ -118,6 +132,33 @@ class Store:
         found: dict[str, Info] = self._filesystem.find(self._prefix, detail=True)
         return found.items()
 
+    def _present_tag(self, name: str) -> str | None:
+        with self._errors(name), suppress(FileNotFoundError):
+            return _tag(self._info(self._prefix + name))
+        return None
+
+    def _info(self, path: str) -> Info:
+        info: Info = self._filesystem.info(path)
+        return info
+
+    def _write_whole(self, path: str, size: int, chunks: Chunks) -> None:
+        """A file cut short under its real name could not be told from someone else's."""
+        if self._filesystem.async_impl:  # an object store shows an object when it is whole
+            self._write(path, size, chunks)
+            return
+        name = f".stagein-{secrets.token_hex(8)}.unfinished"
+        unfinished = os.path.join(os.path.dirname(path), name)
+        try:
+            self._write(unfinished, size, chunks)
+            self._rename(unfinished, path)
+        except BaseException:
+            with suppress(Exception):
+                self._filesystem.rm_file(unfinished)
+            raise
+
+    def _rename(self, path: str, to: str) -> None:
+        self._filesystem.mv(path, to)
+
     def _write(self, path: str, size: int, chunks: Chunks) -> None:
         if not self._filesystem.async_impl:  # object stores have no folders
             self._filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
@@ -141,6 +182,9 @@ class Store:
 
 
 class _S3Store(Store):
+    def present_tags(self) -> Callable[[str], str | None]:
+        return self._present_tag
+
     def swap(self, name: str, old: SpooledBytes | None, new: SpooledBytes) -> bool:
         path, condition = self._prefix + name, {"IfNoneMatch": "*"}
         if old is not None:
@@ -219,6 +263,9 @@ class _FolderStore(Store):
                 self._replace(name, new, scratch)
         return True
 
+    def present_tags(self) -> Callable[[str], str | None]:
+        return self._present_tag
+
     def publish(self, name: str, content: SpooledBytes) -> None:
         with self._errors(name):
             self._replace(name, content)
@@ -237,7 +284,15 @@ class _FolderStore(Store):
         for _, child in walk(self.folder, guard=lambda _: suppress(OSError)):
             if not child.is_dir(follow_symlinks=False):
                 with suppress(FileNotFoundError):  # as the lease's temporary file may be
-                    yield child.path, self._filesystem.info(child)
+                    yield child.path, self._info(child.path)
+
+    def _info(self, path: str) -> Info:
+        """An mtime can be set back, so the tag has the ctime too."""
+        status = os.lstat(path)
+        return {"size": status.st_size, "mtime": f"{status.st_mtime}:{status.st_ctime_ns}"}
+
+    def _rename(self, path: str, to: str) -> None:
+        os.rename(path, to)
 
     def _replace(self, name: str, content: SpooledBytes, scratch: Path | None = None) -> None:
         with replacing(self.folder / name, scratch) as temporary, temporary.open("wb") as out:
@@ -251,7 +306,6 @@ class _FolderStore(Store):
                 "data. Remove the link, or choose another OUT."
             )
         os.makedirs(parent, exist_ok=True)
-        Path(path).unlink(missing_ok=True)  # it may be a link to the very file that is read
         with FileWriter(path, self._space, size) as writer:
             offset = 0
             for chunk in chunks:
@@ -264,13 +318,23 @@ class _FolderStore(Store):
 
 
 def open_store(url: str) -> Store:
-    url = absolute_url(url)
+    url = absolute_url(re.sub("^local://", "file://", url))  # fsspec has both names
     protocol = protocol_of(url)
     return (_FolderStore if protocol == LOCAL else _S3Store if protocol in S3 else Store)(url)
 
 
 def size_in(tag: str) -> int:
     return int(tag.partition(":")[0])
+
+
+def is_telling(tag: str) -> bool:
+    """Whether it has more than a size, which is all that some stores tell."""
+    return bool(tag) and not tag.endswith(":")
+
+
+def is_unfinished(name: str) -> bool:
+    """Whether it is a file that a pack was writing when it was killed."""
+    return bool(_UNFINISHED.fullmatch(name.rpartition("/")[2]))
 
 
 def _tag(info: Info) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -23,6 +24,11 @@ class TreeEntry(NamedTuple):
     link_target: str = ""
     stamp: str = ""  # differs after any change to a file or link
     sha256: str = ""  # that a receipt promises
+
+    @property
+    def changed_at(self) -> int:
+        """A file's or link's ctime, in nanoseconds."""
+        return int(self.stamp.rpartition(":")[2])
 
 
 def folder_entry(path: str) -> TreeEntry:
@@ -80,6 +86,15 @@ def read_whole(root: Path, node: TreeEntry, on_entry: OnEntry) -> Chunks:
             "change is yours, add --ignore-receipt."
         )
     on_entry(FileEntry(node.path, "file", sha256=found))
+
+
+def lies_in(path: Path, folder: Path) -> bool:
+    """Whether it is that folder or below it, under any name, such as a bind mount gives."""
+    for above in (path, *path.parents):
+        with suppress(OSError):
+            if above == folder or above.samefile(folder):
+                return True
+    return False
 
 
 def changed(root: Path, path: str) -> SourceChanged:

@@ -1,37 +1,18 @@
 """The first release and this one, each on what the other has written."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
 from stagein.errors import DestinationError
 from stagein.pack import cuts
 from tests.pack.folders import fill, packed, synced, whole_tree
-from tests.support.command import find
 from tests.support.handmade import noise
-from tests.support.trees import CHECKOUT
 
 pytestmark = pytest.mark.slow
-RELEASE = "ca5ae7c"
 
 
 @pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    """Runs that release's command line, taken from the history."""
-    folder = tmp_path_factory.mktemp("released")
-    command = [find("git") or "false", "-C", CHECKOUT, "archive", RELEASE]
-    archive = subprocess.run(command, capture_output=True, check=False)
-    if archive.returncode:
-        pytest.skip("this checkout has no history")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
-
-    def run(*args):
-        command = [sys.executable, "-m", "stagein", *map(str, args)]
-        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": folder}, check=True)
-
-    return run
+def released(release):
+    return release("ca5ae7c")
 
 
 @pytest.fixture

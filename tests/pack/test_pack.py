@@ -27,7 +27,7 @@ def data(tmp_path):
         "nothing/here": None,
         "models/cache/blobs/abc": NOISE[:5000],
         "models/cache/snapshots/1/weights": "../../blobs/abc",
-        ".stagein/receipt": b"left out",
+        ".stagein/note": b"left out",
     }
     return fill(tmp_path / "data", files)
 
@@ -95,16 +95,17 @@ def test_an_update_writes_what_changed_and_removes_only_its_own(stagein, data, o
     (out / "tokens/empty").write_text("damaged")
     (data / "tokens/train.bin").rename(data / "tokens/renamed")
     (data / "models/cache/blobs/abc").write_bytes(b"changed")
-    result = stagein("pack", data, out, "--keep-old", 0, "--json").json
+    result = stagein("pack", data, out, "--keep-old", 0, "--allow-partial", "--json").json
     assert (result["bytes_written"], result["deleted"]) == (len(b"changed"), 1)
-    assert set(tree_of(out)) == {"manifest.json", "theirs", *manifest_of(out)["files"]}
+    others = {"theirs", "tokens/empty"}
+    assert set(tree_of(out)) == {"manifest.json", *others, *manifest_of(out)["files"]}
     stagein("sync", out, tmp_path / "dest", "--no-prefect")
     assert whole_tree(tmp_path / "dest") == whole_tree(data)
 
 
 def test_a_file_and_a_folder_may_trade_places(stagein, out, tmp_path):
     stagein("pack", fill(tmp_path / "old", {"a": b"1", "b/c": b"2"}), out)
-    stagein("pack", fill(tmp_path / "new", {"a/c": b"3", "b": b"4"}), out)
+    stagein("pack", fill(tmp_path / "new", {"a/c": b"3", "b": b"4"}), out, "--overwrite")
     stagein("sync", out, tmp_path / "dest", "--no-prefect")
     assert tree_of(tmp_path / "dest") == tree_of(tmp_path / "new")
 

@@ -46,7 +46,7 @@ def impatient(monkeypatch):
 
 def garbage(out):
     present = {str(path.relative_to(out)) for path in out.rglob("*") if path.is_file()}
-    return present - {"manifest.json", *manifest_of(out)["files"]}
+    return present - {"manifest.json", ".stagein/pack-tags", *manifest_of(out)["files"]}
 
 
 @pytest.mark.slow

@@ -46,7 +46,7 @@ def packed(tree, draw):
     with tempfile.TemporaryDirectory() as scratch:
         data, out, dest = (Path(scratch, name) for name in ("data", "out", "dest"))
         fill(data, dict(flat(tree)))
-        options = {"part_bytes": part_bytes, "tarred": tarred}
+        options = {"part_bytes": part_bytes, "tarred": tarred, "allow_partial": True}
         pack(str(data), str(out), Progress(), **options)
         yield data, out, dest
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import shutil
 
 import pytest
@@ -64,8 +63,10 @@ def test_a_staged_folder_is_packed_from_its_receipt(data, staged, out, dest, tmp
     assert synced(tmp_path / "source", staged, mutable="a/small").left_over == 1
     fill(staged, {"outputs/log": b"a job's"})
     os.utime(staged / "set/member", (1, 1))
-    result = packed(staged, out)
-    assert (result.version, result.left_out) == (expected, ["a/big", "outputs"])
+    with pytest.raises(DataError, match=r"(?s)--ignore-receipt.*--exclude:\n  outputs$"):
+        packed(staged, out)
+    result = packed(staged, out, exclude=["outputs"])
+    assert (result.version, result.left_out) == (expected, ["a/big"])
     assert "--ignore-receipt" in caplog.text
     synced(out, dest)
     assert whole_tree(dest) == whole_tree(data)
@@ -145,7 +146,7 @@ def test_a_folder_staged_from_out_knows_which_version_it_saw(machine, data, stag
         packed(fill(staged, {f"week{week}": b"b's"}), out, ignore_receipt=True)
     machine("c")
     with pytest.raises(DestinationError, match="since this folder was staged"):
-        packed(staged, out)
+        packed(staged, out, exclude=["week*"])
     machine("a")
     synced(out, tmp_path / "fresh")
     packed(fill(tmp_path / "fresh", {"week2": b"a's"}), out, ignore_receipt=True)
@@ -163,30 +164,16 @@ def test_another_programs_manifest_needs_overwrite_and_keeps_its_objects(data, o
     assert (out / "theirs").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tarred", [[], ["set"], ["."]])
-def test_the_wrong_folder_is_a_warning_in_a_script(data, tarred, out, tmp_path, caplog):
+def test_the_wrong_folder_needs_overwrite(data, tarred, out, tmp_path):
     packed(data, out, tarred=tarred)
     assert not packed(
         fill(data, {name: b"all new" for name in FILES if "link" not in name}), out
     ).warnings
-    result = packed(fill(tmp_path / "wrong", {"other": b"other"}), out)
-    assert result.deletions.files == len(FILES)
-    assert "no path in common" in caplog.text
-
-
-@pytest.mark.slow
-def test_the_wrong_folder_is_a_question_at_a_terminal(stagein, data, out, tmp_path):
-    first, wrong = packed(data, out), fill(tmp_path / "wrong", {"other": b"other"})
-    for answer, code in ((b"\n", 2), (b"y\n", 0)):
-        assert manifest_of(out)["version"] == first.version
-        keyboard, terminal = pty.openpty()
-        os.write(keyboard, answer)
-        result = stagein("pack", wrong, out, stdin=terminal, stderr=terminal, expect=code)
-        assert b"no path in common" in os.read(keyboard, 1 << 16)
-        os.close(keyboard)
-        os.close(terminal)
-    assert "It deleted 4 files." in result.stdout
+    wrong = fill(tmp_path / "wrong", {"other": b"other"})
+    with pytest.raises(DestinationError, match="no path in common"):
+        packed(wrong, out)
+    assert packed(wrong, out, overwrite=True).deletions.files == len(FILES)
 
 
 @pytest.fixture
@@ -215,7 +202,7 @@ def test_data_that_only_shares_a_name_with_litter_is_packed(out, tmp_path):
     assert packed(data, out).left_out == ["code/.aws", "code/.env"]
     assert packed(data, out, include=["*/.env"]).left_out == ["code/.aws"]
     assert set(manifest_of(out)["joins"] | manifest_of(out)["files"]) == set(names[:4])
-    [warning] = packed(data, out).warnings
+    [warning] = packed(data, out, no_include=True).warnings
     assert warning.startswith("An earlier pack put credentials")
     assert warning.endswith("code/.env")
 
