@@ -1,7 +1,6 @@
 """The entry point: chooses the command, and turns its outcome into output and an exit code."""
 
 import argparse
-import gc
 import importlib
 import json
 import os
@@ -26,6 +25,7 @@ from stagein.errors import (
 )
 from stagein.progress import progress_scope
 from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.ownership import own_this_process
 from stagein.runtime.threads import spawn
 
 # Only the chosen command's module is imported, so that `check` starts at once.
@@ -177,8 +177,7 @@ def _open_closed_streams() -> None:
 
 def main() -> NoReturn:
     _open_closed_streams()
-    # Manifests and receipts make many objects and no cycles, so collections would find nothing.
-    gc.set_threshold(50_000)
+    own_this_process()
     code = _run(sys.argv[1:])
     # Every command has flushed and cleaned up. What is left is other libraries' shutdown, which
     # takes seconds, and minutes if a server has died.

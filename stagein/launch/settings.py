@@ -16,7 +16,10 @@ def may_have_server() -> bool:
 
 
 def configured_server() -> str | None:
-    """The address of its API, by Prefect's settings. Telemetry is off unless the user says."""
+    """The address of its API, by Prefect's settings. Telemetry is off unless the user says.
+
+    It changes the whole process, so a library call must leave it to its child.
+    """
     os.environ.setdefault("DO_NOT_TRACK", "1")
     if "prefect.context" not in sys.modules:
         _import_prefect()
@@ -28,7 +31,6 @@ def configured_server() -> str | None:
 def _import_prefect() -> None:
     from pydantic import ValidationError
 
-    was_collecting = gc.isenabled()
     gc.disable()  # a thousand modules, and no garbage, now or later
     try:
         import prefect.context  # noqa: F401
@@ -42,5 +44,4 @@ def _import_prefect() -> None:
         ) from None
     finally:
         gc.freeze()
-        if was_collecting:
-            gc.enable()
+        gc.enable()

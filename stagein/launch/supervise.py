@@ -7,9 +7,8 @@ gets a thread of its own, which can be left behind.
 import copy
 import logging
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import partial, wraps
 from typing import Any
 from uuid import UUID
@@ -48,7 +47,7 @@ def run_flow(
     `flow_run_id` names a run that the server has made already. Raises ServerUnusable if the body
     could not begin.
     """
-    unquiet = quiet_prefect()
+    quiet_prefect()
     updates: dict[Any, Any] = {
         settings.PREFECT_CLIENT_MAX_RETRIES: 2,
         settings.PREFECT_CLIENT_SERVER_VERSION_CHECK_ENABLED: False,  # it costs two requests
@@ -67,8 +66,7 @@ def run_flow(
             if not run.outcome.cancel():
                 wait([run.outcome])
             raise
-        if run.await_record():
-            unquiet()
+        run.await_record()
         return run.outcome.result()
 
 
@@ -95,19 +93,18 @@ class _SupervisedRun:
             error = self._engine.exception() if self._engine.done() else None
             raise ServerUnusable(explain(error) if error else "it does not answer")
 
-    def await_record(self) -> bool:
-        """Waits while the server answers, and returns whether it has all of the run."""
+    def await_record(self) -> None:
+        """Waits until the server has all of the run, for as long as it answers."""
         assert self._id
         deadline = time.monotonic() + _FLUSH_SECONDS
         probe = spawn(self._probe)
         while not self._engine.done() and not probe.done() and time.monotonic() < deadline:
             if is_cancelled() or has_lost_server(self._id):
                 wait([self._engine], _HURRIED_FLUSH_SECONDS)
-                return False
+                return
             wait([self._engine], _TICK_SECONDS)
         if not self._engine.done() or self._engine.exception():
             warn_of_lost_server(self._id)
-        return not has_lost_server(self._id)
 
     def _run_engine(self, parameters: dict[str, Any], run_id: UUID | None) -> None:
         started_task_runs.set(task_runs := set[UUID]())
@@ -173,16 +170,12 @@ def _is_not_prefects(record: logging.LogRecord) -> bool:
     return not record.name.startswith(("prefect", "EventsWorker", "APILogWorker", "websockets"))
 
 
-def quiet_prefect() -> Callable[[], None]:
-    """Keeps Prefect's lines off the terminal, until the result is called. They reach the UI."""
-    undo = ExitStack()
+def quiet_prefect() -> None:
+    """Keeps Prefect's lines off the terminal. They reach the UI."""
     if not settings.get_current_settings().debug_mode:
-        undo.callback(setattr, logging, "raiseExceptions", logging.raiseExceptions)
         logging.raiseExceptions = False  # or each batch of logs that cannot be sent is printed
         logging.getLogger("prefect._internal").setLevel(logging.CRITICAL)
         logging.getLogger("prefect._internal.concurrency").disabled = True  # it has its own level
         for handler in logging.getLogger().handlers:
             if isinstance(handler, PrefectConsoleHandler):
-                handler.addFilter(own := partial(_is_not_prefects))  # apart from another call's
-                undo.callback(handler.removeFilter, own)
-    return undo.close
+                handler.addFilter(_is_not_prefects)

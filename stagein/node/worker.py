@@ -31,6 +31,7 @@ from stagein.launch.embedded import ServerUnusable
 from stagein.launch.supervise import quiet_prefect, run_flow
 from stagein.orchestration.flows import unless_typed
 from stagein.runtime.cancellation import cancel_scope
+from stagein.runtime.ownership import own_this_process
 from stagein.runtime.threads import spawn
 
 STOP_WITHIN_SECONDS = 2.0
@@ -130,5 +131,6 @@ def _work(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
+    own_this_process()
     _work(Connection(int(sys.argv[1])))
     os._exit(0)

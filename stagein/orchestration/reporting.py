@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -56,6 +56,7 @@ _is_lost: dict[UUID, bool] = {}  # has the runs that were warned of
 # Of the engine's lines about a task: its state says the same, and they name no file.
 _ENGINE_LINES = ("Finished in state", "Task run failed with", "Running hook", "Hook ")
 _reporting_to: ContextVar[logging.Handler | None] = ContextVar("reporting_to", default=None)
+_changing_loggers, _restore_loggers = threading.Lock(), ExitStack()
 _log = logging.getLogger(__name__)
 
 
@@ -201,6 +202,29 @@ def _is_telling(record: logging.LogRecord) -> bool:
 
 
 @contextmanager
+def _logging_to_server() -> Iterator[None]:
+    """Sends stagein's lines to the current flow run. The last run to end restores the loggers."""
+    logger, tasks_logger = logging.getLogger("stagein"), logging.getLogger("prefect.task_runs")
+    token = _reporting_to.set(handler := _LogsToServer())
+    handler.addFilter(lambda record: _reporting_to.get() is handler)  # not another run's
+    with _changing_loggers:
+        if not logger.level:
+            logger.setLevel(logging.INFO)
+            _restore_loggers.callback(logger.setLevel, logging.NOTSET)
+        tasks_logger.addFilter(_is_telling)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        _reporting_to.reset(token)
+        with _changing_loggers:
+            logger.removeHandler(handler)
+            if not any(isinstance(other, _LogsToServer) for other in logger.handlers):
+                tasks_logger.removeFilter(_is_telling)
+                _restore_loggers.close()
+
+
+@contextmanager
 def reporting(
     verb: str, job: Job | AuditJob, summarize: Callable[[Any], Report]
 ) -> Iterator[RunReporter]:
@@ -208,14 +232,7 @@ def reporting(
     context = FlowRunContext.get()
     if not context or not context.flow_run:
         raise RuntimeError("This must be called in the body of a flow.")
-    logging.getLogger("prefect.task_runs").addFilter(_is_telling)
-    logger, handler = logging.getLogger("stagein"), _LogsToServer()
-    token = _reporting_to.set(handler)
-    if not logger.level:
-        logger.setLevel(logging.INFO)
-    handler.addFilter(lambda record: _reporting_to.get() is handler)  # not another run's
-    logger.addHandler(handler)
-    with cancel_scope(current_scope()) as cancel, progress_scope():
+    with _logging_to_server(), cancel_scope(current_scope()) as cancel, progress_scope():
         node = job.options.node if isinstance(job, Job) else job.node
         subject = f"{verb} {job.destination.root.name} on {node}"
         report = RunReporter(context.flow_run.id, subject, summarize, cancel)
@@ -231,8 +248,6 @@ def reporting(
             raise
         finally:
             report.close()
-            logger.removeHandler(handler)
-            _reporting_to.reset(token)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ A child has a socket and a thread for each call that it can take at once.
 """
 
 import errno
-import gc
 import os
 import pickle
 import socket
@@ -26,6 +25,7 @@ from typing import Any, TypeVar, cast
 
 from stagein import machine
 from stagein.errors import Cancelled, StageinError
+from stagein.runtime.ownership import own_this_process
 from stagein.runtime.threads import ThreadPool, result_of, spawn
 
 Result = TypeVar("Result")
@@ -97,9 +97,24 @@ class Processes:
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-        """`function` is a module's. If its process dies at it, that is a ChildProcessError."""
-        return self._submit(function, arguments, lambda _: True)
+    def submit(
+        self,
+        function: Callable[..., Result],
+        *arguments: Any,
+        answer: Callable[[Any], bool] = lambda _: True,
+    ) -> Future[Result]:
+        """`function` is a module's. If its process dies at it, that is a ChildProcessError.
+
+        `answer` gets what it passes to `tell_parent`, and says whether it is still wanted.
+        """
+        self._places.acquire()
+        with self._lock:
+            if self._is_closed:
+                self._places.release()
+                raise Cancelled
+            future = self._callers.submit(self._call, function, arguments, answer)
+        future.add_done_callback(lambda _: self._places.release())
+        return future
 
     def call(
         self,
@@ -115,7 +130,7 @@ class Processes:
             on_note(note)
             return not is_unwanted.is_set()
 
-        future = self._submit(function, arguments, answer)
+        future = self.submit(function, *arguments, answer=answer)
         try:
             return result_of(future, checkpoint)
         finally:
@@ -133,21 +148,6 @@ class Processes:
         with self._lock:
             while self._children:
                 self._children.pop().reap()
-
-    def _submit(
-        self,
-        function: Callable[..., Result],
-        arguments: tuple[Any, ...],
-        answer: Callable[[Any], bool],
-    ) -> Future[Result]:
-        self._places.acquire()
-        with self._lock:
-            if self._is_closed:
-                self._places.release()
-                raise Cancelled
-            future = self._callers.submit(self._call, function, arguments, answer)
-        future.add_done_callback(lambda _: self._places.release())
-        return future
 
     def _call(
         self,
@@ -215,7 +215,7 @@ def tell_parent(note: object) -> bool:
 
 def serve(descriptors: list[int]) -> None:
     """A child's whole life. A killed run loses its lock, so nothing of it may go on writing."""
-    gc.set_threshold(50_000)  # its work makes many objects and no cycles
+    own_this_process()
     parent = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # for a library that prompts
     for descriptor in descriptors:

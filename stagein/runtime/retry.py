@@ -8,6 +8,7 @@ from typing import TypeVar
 from stagein.runtime.cancellation import sleep
 
 T = TypeVar("T")
+_chance = random.SystemRandom()  # a seeded job must keep its numbers, and its ranks must differ
 
 
 def retry(action: Callable[[], T], delays: Iterable[float], when: Callable[[Exception], bool]) -> T:
@@ -25,5 +26,9 @@ def retry(action: Callable[[], T], delays: Iterable[float], when: Callable[[Exce
 def backoff(first: float, longest: float = math.inf, jitter: float = 0) -> Iterator[float]:
     """Endless delays that double up to `longest`, each moved by up to the share `jitter`."""
     while True:
-        yield first * random.uniform(1 - jitter, 1 + jitter)
+        yield jittered(first, jitter)
         first = min(2 * first, longest)
+
+
+def jittered(delay: float, share: float) -> float:
+    return delay * _chance.uniform(1 - share, 1 + share)

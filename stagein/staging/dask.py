@@ -15,6 +15,7 @@ from typing import Any
 from stagein.errors import Cancelled, StageinError, UsageError
 from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import cancel_scope, is_cancelled, raise_if_cancelled
+from stagein.runtime.ownership import owns_this_process
 from stagein.runtime.threads import repeating
 from stagein.sources import redact
 from stagein.staging.peering import Peering
@@ -38,9 +39,10 @@ def dask_client(address: str) -> Iterator[Any]:
         raise UsageError(
             "--dask needs the dask extra: install stagein[dask], or prefect-dask."
         ) from None
-    for library in ("distributed", "distributed.client", "tornado"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
-    logging.getLogger("asyncio").addFilter(_is_not_dasks)
+    if owns_this_process():
+        for library in ("distributed", "distributed.client", "tornado"):
+            logging.getLogger(library).setLevel(logging.CRITICAL)
+        logging.getLogger("asyncio").addFilter(_is_not_dasks)
     options = {"timeout": _CONNECT_SECONDS, "set_as_default": False}
     with ExitStack() as stack:
         try:
