@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -98,6 +99,7 @@ def permitted(url: str, where: str, list_folder: str) -> str:
 
 def file_name(url: str, where: str, folder: str = "") -> str:
     """The last name of a URL, as wget and aria2 save it, or its whole path below `folder`."""
+    url = redact(url) if "?" in url else url  # or a signature could become a name
     name = split_url(url)[1]
     if not name or "/" in name:
         raise ManifestError(f"{where}: {redact(url)[:200]} does not end in a file's name")
@@ -131,10 +133,20 @@ def _lines(content: bytes) -> list[_Line]:
                 f"{where} is not a URL, URLs with tabs between them, or an option such as out=NAME"
             )
         found.append(_Line(where, urls))
+    for name, where in ignored.items():
+        _require_no_slip(name, where)
     if ignored:
         options = ", ".join(f"{name}= ({where})" for name, where in ignored.items())
         _log.warning("These options of the URL list have no effect: %s", options)
     return found
+
+
+def _require_no_slip(option: str, where: str) -> None:
+    """Refuses an unknown option if passing over it would drop a hash or misplace a file."""
+    if option.replace("-", "") in (*fields.DIGITS, "hash", "digest"):
+        raise ManifestError(f"{where} has {option}=. Write a hash as checksum=sha-256=HEX")
+    if meant := get_close_matches(option, _OPTIONS, 1, cutoff=0.75):
+        raise ManifestError(f"{where} has {option}=, which is no option. Write {meant[0]}=")
 
 
 def _downloads(line: _Line, room: int | None, list_folder: str) -> Iterator[Download]:

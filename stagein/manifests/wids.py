@@ -9,7 +9,7 @@ from stagein.manifests import fields, url_list
 from stagein.manifests.context import ReadContext
 from stagein.model import Digests, Item, Manifest, ShardSpec
 from stagein.sources import join_url
-from stagein.sources.urls import LOCAL, protocol_of, url_parts
+from stagein.sources.urls import LOCAL, WEB, protocol_of, url_parts
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -60,12 +60,14 @@ def _download(
     if url_list.recognises(url):
         url = _resolved(url, where, context)
         path = fields.path(url_list.file_name(url, where), f"{where}.url")
-    elif url_list.recognises(base):
-        path = fields.path(url, f"{where}.url")
-        url = join_url(_resolved(base, where, context), path)
-    else:
-        path = fields.path(f"{base or '.'}/{url}" if url else url, f"{where}.url")
-        url = join_url(context.base_url, path)
+        return url_list.Download(where, path, (url,), digests)
+    is_absolute = url_list.recognises(base)
+    folder = _resolved(base, where, context) if is_absolute else context.base_url
+    name, _, query = url.partition("?") if protocol_of(folder) in WEB else (url, "", "")
+    path = fields.path(name if is_absolute or not name else f"{base or '.'}/{name}", f"{where}.url")
+    url = join_url(folder, path)
+    if query:  # its own signature, in place of the index's
+        url = f"{url.partition('?')[0]}?{query}"
     return url_list.Download(where, path, (url,), digests)
 
 

@@ -12,7 +12,7 @@ from prefect.settings import get_current_settings
 
 from stagein.errors import StageinError
 from stagein.paths import printable
-from stagein.sources import redact
+from stagein.sources import redact, scrub
 
 F = TypeVar("F", bound=Flow[..., Any])
 _SERVERS_ADJECTIVES = (
@@ -93,4 +93,6 @@ class _RedactingFlow(Flow[..., Any]):
 def _shown(value: object) -> object:
     if isinstance(value, list | tuple):
         return list(map(_shown, value))
-    return value if isinstance(value, int | float | None) else printable(redact(str(value)))
+    if isinstance(value, int | float | None):
+        return value
+    return printable(redact(value) if isinstance(value, str) else scrub(str(value)))

@@ -14,7 +14,7 @@ from stagein.sources.listed import LISTED, ListedSource
 from stagein.sources.local import LocalSource
 from stagein.sources.meter import Meter
 from stagein.sources.mirrors import Mirrors
-from stagein.sources.redaction import redact
+from stagein.sources.redaction import redact, scrub
 from stagein.sources.urls import (
     HUB,
     LOCAL,
@@ -39,6 +39,7 @@ __all__ = [
     "open_source",
     "read_object",
     "redact",
+    "scrub",
     "source_errors",
     "split_url",
     "writable_filesystem",
@@ -76,9 +77,9 @@ def _open_one(url: str, meter: Meter) -> Source:
     if protocol == LOCAL:
         return LocalSource(url, meter)
     if protocol in WEB:
-        from stagein.sources.web import WebSource
+        from stagein.sources.web import WebFolder
 
-        return WebSource(url, meter)
+        return WebFolder(url, meter)
     if protocol == HUB and parse_hub_url(url).kind != "bucket":  # which has no commits
         from stagein.sources.hub import HubSource
 

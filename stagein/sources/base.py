@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from stagein import machine
 from stagein.model import Digests, SourceObject
+from stagein.sources.redaction import redact
 
 DEFAULT_STALL_TIMEOUT = 30.0
 STAT_THREADS = max(16, machine.cores())
@@ -61,7 +62,8 @@ class Source(ABC):
 
     def subject(self, name: str) -> str:
         """How messages name an object."""
-        return f"{self.url.rstrip('/')}/{name}"
+        url = f"{self.url.rstrip('/')}/{name}"
+        return redact(url) if "?" in name else url  # a store takes a signature for part of a name
 
     @abstractmethod
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from stagein.errors import SourceChanged, SourceError, SourceUnavailable, StageinError, UsageError
 from stagein.model import SourceObject
-from stagein.sources.redaction import redact
+from stagein.sources.redaction import redact, scrub
 
 Transient = TypeVar("Transient", bound=SourceUnavailable)
 _REMOTE_IO = getattr(errno, "EREMOTEIO", errno.EIO)
@@ -83,10 +83,10 @@ def resized(subject: str, size: int, expected: int | None) -> SourceChanged:
     return changed(subject, f"has {size:,} bytes where {expected:,} were expected")
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, *urls: str) -> str:
     """A dependency's words for what went wrong, on one line and free of secrets."""
     words = error.strerror if isinstance(error, OSError) and error.strerror else error
-    return redact(" ".join(str(words).split())).rstrip(".") or type(error).__name__
+    return " ".join(scrub(str(words), *urls).split()).rstrip(".") or type(error).__name__
 
 
 @contextmanager
@@ -98,11 +98,12 @@ def source_errors(subject: str) -> Iterator[None]:
         raise
     except Exception as error:
         # The original stays out of tracebacks, since its text may hold a signed URL.
-        raise _translate(error, redact(subject)) from None
+        raise _translate(error, subject) from None
 
 
-def _translate(error: Exception, subject: str) -> StageinError:
-    said = f"{subject}: {describe(error)}."
+def _translate(error: Exception, url: str) -> StageinError:
+    subject = redact(url)
+    said = f"{subject}: {describe(error, url)}."
     if isinstance(error, ImportError):
         return UsageError(f"{said} Install that package beside stagein.")
     if isinstance(error, FileNotFoundError | NotADirectoryError):

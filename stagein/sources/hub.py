@@ -30,7 +30,7 @@ from stagein.sources.failures import (
     waiting,
 )
 from stagein.sources.meter import Meter
-from stagein.sources.redaction import redact
+from stagein.sources.redaction import scrub
 from stagein.sources.retry import retrying
 from stagein.sources.urls import as_prefix, parse_hub_url, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
@@ -213,4 +213,4 @@ def _reason(response: Response) -> str:
         said = response.headers.get("x-error-message") or json.loads(response.error_text)["error"]
     except (ValueError, LookupError, TypeError):
         return ""
-    return printable(redact(" ".join(str(said).split())))[:_LONGEST_REASON].rstrip(".")
+    return printable(scrub(" ".join(str(said).split())))[:_LONGEST_REASON].rstrip(".")

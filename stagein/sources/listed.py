@@ -1,7 +1,5 @@
 """The objects of a URL list, each at URLs of its own. The usual sources carry their bytes."""
 
-import hashlib
-import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,7 +11,7 @@ from stagein.runtime.threads import parallel_map
 from stagein.sources.base import STAT_THREADS, ObjectReader, Source
 from stagein.sources.failures import Denied
 from stagein.sources.mirrors import Mirrors
-from stagein.sources.redaction import unsigned
+from stagein.sources.tags import own_tag, tied_tag
 from stagein.sources.urls import S3, WEB, protocol_of, split_url, url_parts
 
 LISTED = "listed:"  # before a list's URL, it makes the URL of the source of the list's objects
@@ -113,17 +111,14 @@ class _NthUrl(Source):
         return None
 
     def open(self, stored: SourceObject) -> ObjectReader:
-        tag = stored.tag and stored.tag.partition(":")[2]
-        return self._root.open(replace(stored, name=self._name_there(stored.name), tag=tag))
+        name = self._name_there(stored.name)
+        return self._root.open(replace(stored, name=name, tag=own_tag(stored.tag)))
 
     def _name_there(self, name: str) -> str:
         return _split(_urls_of(name)[self._position])[1]
 
     def _renamed(self, stored: SourceObject, name: str) -> SourceObject:
-        """The tag names the URL too: nginx gives one ETag to all files of one size and second."""
-        url = os.fsencode(unsigned(_urls_of(name)[self._position]))
-        tag = stored.tag and f"{hashlib.sha256(url).hexdigest()[:12]}:{stored.tag}"
-        return replace(stored, name=name, tag=tag)
+        return replace(stored, name=name, tag=tied_tag(stored.tag, _urls_of(name)[self._position]))
 
 
 def _urls_of(name: str) -> tuple[str, ...]:

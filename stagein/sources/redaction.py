@@ -1,7 +1,12 @@
-"""Takes secrets out of text that is about to be shown or stored."""
+"""Takes the secrets out of a URL before it is shown or stored.
+
+`redact` is for a URL, whose ends are known. `scrub` has to guess where URLs end, so it is only for
+text that another program wrote.
+"""
 
 import os
 import re
+from collections.abc import Iterable
 
 SECRET_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -25,50 +30,75 @@ SHORTEST_SECRET = 8
 # Whatever is not a host and port may be a password, even with an unescaped "/" or "@" in it.
 _HOST = r"(?:\[[^]]*\]|[^/:@?#]*)(?::\d*)?[/?#]"
 _USERINFO = re.compile(rf"(?<=://)(?!{_HOST}|[^/]*::\w+://)[^@]*@(?:[^/?#@]*@)*")
-_PROTOCOL = r"(?<![\w+-])([\w+-]*)://"
-# A URL ends at a space or at the next URL. One with a query may have spaces before it.
-_URL = re.compile(rf"{_PROTOCOL}(?:(?:(?!://)[^?\n])*\?(?:(?!::\w+://)\S)*|(?:(?!{_PROTOCOL})\S)*)")
-_TO_PUNCTUATION = r".*?(?=[.,:;)'\">]*$)"
-_QUERY = re.compile(rf"[?#]{_TO_PUNCTUATION}")
-_SECRET_NAME = r"(sig|token|secret|passw|credential|delegation|(api|access|account)_?key)[\w-]*"
-_SECRET_QUERY = re.compile(rf"(?i)\?(?=\S*?({_SECRET_NAME}|\b(auth|key|pwd))=){_TO_PUNCTUATION}")
 # These hold no password, though they may have a ":" before an "@". A user's name may hold an "@".
-_NO_PASSWORD = re.compile(r"(?i)(git|github)://|\w+://(arn:|[^:@]*@(?![^/]*@))")
-_LOCATION = re.compile(r"(/|[\w:+-]+://)\S*")
+_NO_PASSWORD = re.compile(r"(?i)(file|git|github)://|\w+://(arn:|[^:@]*@(?![^/]*@))")
+_PROTOCOL = r"(?<![\w+-])([\w+-]*)://"
+_NEXT_IN_CHAIN = re.compile(r"::(?=[\w+-]+(?:::[\w+-]+)*://)")
+_SECRET_NAME = r"(sig|token|secret|passw|credential|delegation|(api|access|account)_?key)[\w-]*"
+_SECRET_QUERY = re.compile(rf"(?is)\?.*?({_SECRET_NAME}|\b(auth|key|pwd))=.*")
+# In text a URL ends at a space or at the next URL, unless a query or more of it follows the space.
+_QUERY_IN_TEXT = r"\?\S*(?:(?:(?!://).)*[&;][\w.-]+=\S*)?"
+_URL_IN_TEXT = re.compile(
+    rf"{_PROTOCOL}(?:(?:(?!://)[^?\n])*{_QUERY_IN_TEXT}|(?:(?!{_PROTOCOL})\S)*)"
+)
 
 
-def redact(text: str) -> str:
-    """`text` without the values of secret variables, and without the secrets in its URLs.
+def redact(url: str) -> str:
+    """One URL or path without its secrets.
 
     All else stays as it is, since a receipt stores the result to find its source again.
     """
-    is_location = bool(_LOCATION.fullmatch(text))
-    text = _URL.sub(lambda url: _without_secrets(url[0], url[1].lower(), is_location), text)
-    for variable in SECRET_VARIABLES:
-        secret = os.environ.get(variable, "").strip()
-        # A key's id is often a user's name, and so also a bucket's or a folder's.
-        if len(secret) >= SHORTEST_SECRET and not (is_location and variable.endswith("_ID")):
-            text = text.replace(secret, "***")
-    return text
+    if not re.match(r"\s*[\w:+-]+://|/", url):
+        return scrub(url)
+    # A key's id is often a user's name, and so also a bucket's or a folder's.
+    variables = [name for name in SECRET_VARIABLES if not name.endswith("_ID")]
+    return _without_values_of(variables, _without_secrets(url))
+
+
+def scrub(text: str, *urls: str) -> str:
+    """Another program's words, without the secrets of `urls` and of any URL that shows in them."""
+    for url in sorted(urls, key=len, reverse=True):
+        if "://" in url or "?" in url:
+            shown = _without_secrets(url)
+            text = text.replace(url, shown).replace(repr(url), repr(shown))
+
+    def cleaned(found: re.Match[str]) -> str:
+        url = found[0].rstrip(".,:;)'\">")
+        return _without_secrets(url) + found[0][len(url) :]
+
+    return _without_values_of(SECRET_VARIABLES, _URL_IN_TEXT.sub(cleaned, text))
 
 
 def host_label(url: str) -> str:
     """Names a place as a manifest's `host`: no user, query or fragment. Receipts store it."""
     is_verbatim = url.startswith(("/", "file://", "hf://"))
-    bare = re.sub(r"://\S+", lambda rest: _QUERY.sub("", _USERINFO.sub("", rest[0])), url)
-    return redact(url if is_verbatim else bare).rstrip("/")
+    return redact(url if is_verbatim else _bare(url)).rstrip("/")
 
 
-def unsigned(url: str) -> str:
-    """The URL without what a new signature changes. It may still hold a secret: only hash it."""
-    return _SECRET_QUERY.sub("", _USERINFO.sub("", url))
+def without_login(url: str) -> str:
+    return _USERINFO.sub("", url)
 
 
-def _without_secrets(url: str, protocol: str, is_alone: bool) -> str:
+def _bare(url: str) -> str:
+    # If the "@" lay in the query, the rest of that is now in the host's place.
+    return re.sub(r"(?s)([?#]|(?<=://)[^/?#]*&).*", "", without_login(url))
+
+
+def _without_secrets(url: str) -> str:
     """On the web any user or query may be a token. Elsewhere "#", "?" and "@" are in names."""
-    if protocol in ("file", "hf"):
-        return url
-    if protocol in ("http", "https"):
-        url = _USERINFO.sub("", url)
-        return re.split("[?#]", url)[0] if is_alone else _QUERY.sub("", url)
-    return _SECRET_QUERY.sub("", url if _NO_PASSWORD.match(url) else _USERINFO.sub("", url))
+    protocol = re.search(_PROTOCOL, url)
+    if not protocol:  # a path, or a URL that was mistyped and is taken for one
+        return url if "?" not in url or os.path.lexists(url) else _SECRET_QUERY.sub("", url)
+    before, url = url[: protocol.start()], url[protocol.start() :]
+    if protocol[1].lower() in ("http", "https"):
+        return before + _bare(url)
+    url, *inner = _NEXT_IN_CHAIN.split(url, maxsplit=1)
+    url = _SECRET_QUERY.sub("", url if _NO_PASSWORD.match(url) else without_login(url))
+    return "::".join([before + url, *map(_without_secrets, inner)])
+
+
+def _without_values_of(variables: Iterable[str], text: str) -> str:
+    for variable in variables:
+        if len(secret := os.environ.get(variable, "").strip()) >= SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text

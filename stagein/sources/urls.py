@@ -127,7 +127,7 @@ def _match_hub_url(url: str) -> re.Match[str]:
 
 def _local_path(url: str) -> str:
     if "\0" in url:
-        raise UsageError(f"{url!r} holds a NUL character, which no path can. Remove it.")
+        raise UsageError(f"{redact(url)!r} holds a NUL character, which no path can. Remove it.")
     if not _PROTOCOL.match(url):
         return os.path.expanduser(url)
     path = os.path.expanduser(re.sub("^localhost/", "/", url.partition("://")[2]))

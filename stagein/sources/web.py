@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
 
@@ -17,6 +18,7 @@ from stagein.sources.meter import Meter
 from stagein.sources.ranged import RangedReader, content_range, tag_of
 from stagein.sources.redaction import redact
 from stagein.sources.retry import Throttled, retrying
+from stagein.sources.tags import own_tag, tied_tag
 from stagein.sources.urls import quote_name
 
 # With this many names denied and none allowed, the rest are not asked for.
@@ -176,6 +178,17 @@ class WebSource(Source):
     def _count(self, response: Response) -> int:
         discarded = memoryview(bytearray(1 << 20))
         return sum(iter(lambda: self._meter.fill(discarded, response.read_into), 0))
+
+
+class WebFolder(WebSource):
+    """A folder on a server of any make, whose tags mean nothing at another URL."""
+
+    def open(self, stored: SourceObject) -> ObjectReader:
+        return super().open(replace(stored, tag=own_tag(stored.tag)))
+
+    def _probe(self, name: str) -> SourceObject:
+        stored = super()._probe(name)
+        return replace(stored, tag=tied_tag(stored.tag, self._address(name)))
 
 
 class WebHost(WebSource):

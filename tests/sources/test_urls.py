@@ -3,7 +3,7 @@ import os
 import pytest
 
 from stagein.errors import SourceError, SourceUnavailable, UsageError
-from stagein.sources import absolute_url, join_url, redact, source_errors, split_url
+from stagein.sources import absolute_url, join_url, redact, scrub, source_errors, split_url
 
 
 @pytest.mark.parametrize(
@@ -58,14 +58,13 @@ def test_absolute_url(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("text", "shown"),
+    ("url", "shown"),
     [
         ("https://user:secret@host:8/a@b?sig=secret#secret", "https://host:8/a@b"),
         ("https://user:se/c@ret@host/a", "https://host/a"),
         ("https://secret@host", "https://host"),
         ("https://host?mail=a@b&sig=secret", "https://host"),
         ("http://[::1]:80/a@b", "http://[::1]:80/a@b"),
-        ("'http://h/a?x=secret': no, nor ftp://u:secret@h.", "'http://h/a': no, nor ftp://h."),
         ("zip://a::https://u:secret@h/a.zip?secret", "zip://a::https://h/a.zip"),
         ("hf://gpt2@main/a", "hf://gpt2@main/a"),
         ("/data/a@b?c#d", "/data/a@b?c#d"),
@@ -76,22 +75,45 @@ def test_absolute_url(tmp_path, monkeypatch):
         ("az://container/a?sv=1&sig=secret", "az://container/a"),
         ("zip://a#1::https://secret@h/a.zip#secret", "zip://a#1::https://h/a.zip"),
         ("zip://a?b::https://secret@h/a.zip?secret", "zip://a?b::https://h/a.zip"),
-        ("http://h/a or ftp://u:secret@h/b?c", "http://h/a or ftp://h/b?c"),
         ("http://h/a?x::y=secret", "http://h/a"),
         ("http://[::1]/a b?secret", "http://[::1]/a b"),
-        ("...https://u:secret@h/a?secret", "...https://h/a"),
-        ("hf://a/b,s3://c,https://secret@h/a?secret", "hf://a/b,s3://c,https://h/a"),
-        ("no: https://h/a?next=https://g/b&sig=secret", "no: https://h/a"),
         ("ftp://me@example.com:secret@host/a", "ftp://host/a"),
         ("sftp://me@corp:secret@host:22", "sftp://host:22"),
         ("webdav://host/a?v=1&key=secret", "webdav://host/a"),
         ("webdav://host/a?auth=secret", "webdav://host/a"),
-        ("bad key hf_0123456789", "bad key ***"),
+        ("https://h/m.json?disposition=attachment; filename=m.json&sig=secret", "https://h/m.json"),
+        ("https://h/a?name=a b&c=secret d#e f", "https://h/a"),
+        ("https://user:my secret@h/a b", "https://h/a b"),
+        ("https://h:port/a?mail=a@b&sig=secret", "https://"),
+        ("az://c/a?rscd=attachment; filename=a&sig=secret", "az://c/a"),
+        ("simplecache::https://h/a?b=c d&e=secret", "simplecache::https://h/a"),
+        ("hf://owner/repo/a?token=secret", "hf://owner/repo/a"),
+        ("/home/me/https:/h/a?b=c d&sig=secret", "/home/me/https:/h/a"),
+        ("s3://bucket/hf_0123456789", "s3://bucket/***"),
     ],
 )
-def test_redact(text, shown):
+def test_redact(url, shown):
     os.environ["HF_TOKEN"] = "hf_0123456789"
-    assert redact(text) == shown
+    assert redact(url) == shown
+    assert scrub(f"cannot open {url!r} here", url) == f"cannot open {shown!r} here"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("'http://h/a?x=secret': no, nor ftp://u:secret@h.", "'http://h/a': no, nor ftp://h."),
+        ("http://h/a or ftp://u:secret@h/b?c", "http://h/a or ftp://h/b?c"),
+        ("...https://u:secret@h/a?secret", "...https://h/a"),
+        ("hf://a/b,s3://c,https://secret@h/a?secret", "hf://a/b,s3://c,https://h/a"),
+        ("no: https://h/a?next=https://g/b&sig=secret", "no: https://h/a"),
+        ("bad key hf_0123456789", "bad key ***"),
+        ("at https://h/a?b=c; d=e&sig=secret: denied", "at https://h/a: denied"),
+        ("at zip://a?b::https://secret@h/a.zip?secret now", "at zip://a?b::https://h/a.zip now"),
+    ],
+)
+def test_scrub(text, shown):
+    os.environ["HF_TOKEN"] = "hf_0123456789"
+    assert scrub(text) == shown
 
 
 @pytest.mark.parametrize(
@@ -114,7 +136,7 @@ def test_redact(text, shown):
 def test_a_location_without_a_secret_stays_exact(url):
     os.environ["AWS_ACCESS_KEY_ID"] = "minioadmin"
     assert redact(url) == url
-    assert redact("bad key minioadmin") == "bad key ***"
+    assert scrub("bad key minioadmin") == "bad key ***"
 
 
 @pytest.mark.parametrize(
