@@ -26,8 +26,9 @@ def pytest_configure(config):
 
 
 def pytest_sessionstart():
-    """A shell's background job ignores SIGINT, and the commands under test would inherit that."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Undoes what the commands under test would inherit from the user's shell."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    os.umask(0o022)  # some tests have another user read their files
 
 
 def pytest_collection_modifyitems(items):

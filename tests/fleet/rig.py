@@ -3,9 +3,7 @@
 import contextlib
 import json
 import os
-import pwd
 import secrets
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -23,6 +21,7 @@ from tests.support import servers
 from tests.support.command import STAGEIN, require
 from tests.support.environment import NOTHING_LISTENS
 from tests.support.trees import CHECKOUT
+from tests.support.users import server_as_nobody
 
 PASSWORD = secrets.token_hex(12)
 
@@ -62,21 +61,17 @@ def compose_services():
 
 @contextlib.contextmanager
 def postgres(user, password):
-    """Yields its port. It refuses to run as root, and `nobody` cannot enter pytest's folders."""
+    """Yields its port. It refuses to run as root."""
     programs, port = Path(require("initdb")).resolve().parent, servers.free_port()
     with tempfile.TemporaryDirectory(prefix="stagein-postgres-") as folder:
         options = {"cwd": folder, "stdout": subprocess.DEVNULL}
-        if os.geteuid() == 0:
-            nobody = pwd.getpwnam("nobody")
-            options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            shutil.chown(folder, nobody.pw_uid)
+        user_change = [] if os.geteuid() else server_as_nobody()
         Path(folder, "password").write_text(password)
-        Path(folder, "password").chmod(0o644)
         init = ["-D", "data", "-U", user, "--pwfile=password", "--auth=scram-sha-256"]
         init += ["--no-sync", "--encoding=UTF8", "--locale=C"]
-        subprocess.run([programs / "initdb", *init], check=True, **options)
+        subprocess.run([*user_change, programs / "initdb", *init], check=True, **options)
         start = ["-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", "--jit=off"]
-        with subprocess.Popen([programs / "postgres", *start], **options) as server:
+        with subprocess.Popen([*user_change, programs / "postgres", *start], **options) as server:
             try:
                 address = ["-h", "127.0.0.1", "-p", str(port), "-U", user]
                 ask = [programs / "pg_isready", "-q", *address]

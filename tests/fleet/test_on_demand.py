@@ -2,8 +2,6 @@
 
 import os
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -18,9 +16,9 @@ from stagein.fleet.eviction import Evictor
 from stagein.staging.sync import sync
 from tests.fleet.rig import is_ready, until
 from tests.fleet.sources import write_version
-from tests.staging.test_hold import as_nobody
 from tests.support.disks import make_image, mounted
 from tests.support.environment import NOTHING_LISTENS
+from tests.support.users import as_nobody, public_folder
 
 pytestmark = pytest.mark.slow
 MIB = 1 << 20
@@ -29,13 +27,10 @@ MIB = 1 << 20
 @pytest.fixture
 def site():
     """A folder that every user can enter, with a disk that has 20 MiB free as `disk.mount`."""
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o755)
-        with mounted(make_image(folder / "disk.img", 40)) as disk:
-            with (disk / "filler").open("wb") as filler:
-                os.posix_fallocate(filler.fileno(), 0, free_bytes(disk) - 20 * MIB)
-            yield folder
+    with public_folder() as folder, mounted(make_image(folder / "disk.img", 40)) as disk:
+        with (disk / "filler").open("wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, free_bytes(disk) - 20 * MIB)
+        yield folder
 
 
 def configure(site, **megabytes):

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 
 from stagein.destination.durable import opened
-from tests.staging.test_hold import as_nobody
 from tests.support.disks import make_image, mounted
 from tests.support.handmade import MIB, noise
 from tests.support.trees import MANIFESTS, tree_of
+from tests.support.users import as_nobody
 
 pytestmark = pytest.mark.slow
 
