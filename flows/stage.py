@@ -65,9 +65,10 @@ def stage(
         node: This machine's name in the receipt and the catalogs. By default its host name.
         only: Globs that choose items. None means all.
         force: Stage again, cached or not.
-        prune: Remove files that stagein wrote and the manifest no longer names.
+        prune: Delete the files that a version drops, in place of setting them aside.
         overwrite: Move someone else's file that is in the way to .stagein/displaced/.
-        replace: If an update does not fit beside the old files, delete those first.
+        replace: Let another data set or a part take the place of what is staged, and delete the
+            old files first if both do not fit.
         allow_older: Accept an older `created` from the same `host`.
         keep_compressed: Keep MDS shards compressed, in place of raw.
         mutable: Globs of the files that jobs may change.

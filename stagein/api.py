@@ -213,7 +213,7 @@ def acquire_hold(
             awaited.pop(destination.root, None)
         else:
             if math.isinf(wait) and all(p.problem == readiness.LEFT_OVER for p in found.problems):
-                raise found.as_error()  # they stay until someone prunes, which may be never
+                raise found.as_error()  # they stay until someone syncs, which may be never
             awaited[destination.root] = destination, expect
             if failure := demands[destination.root].ask():
                 found.problems[:] = [Problem(".", f"its node could not stage it: {failure}")]

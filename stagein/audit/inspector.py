@@ -3,7 +3,7 @@
 import os
 import stat
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,12 @@ class Damage(NamedTuple):
     pieces: Sequence[int] = ()  # those that are wrong or gone
     mtime_ns: int | None = None  # of the file before it was read, if that is not the entry's
 
+    @property
+    def is_edit(self) -> bool:
+        """Whether someone has changed the file. Rot leaves its size and its mtime."""
+        is_rewritten = self.kind in ("changed", "cut") and self.mtime_ns is not None
+        return is_rewritten or self.kind in ("link", "replaced")
+
 
 class _Reading(NamedTuple):
     """What is wrong with a file's content, if anything."""
@@ -44,9 +50,12 @@ class _Reading(NamedTuple):
 class Inspector:
     """Reads files back. Its callers share one pool of readers, so one file can use every core."""
 
-    def __init__(self, root: Path, sha256: bool, read_rate: int | None = None) -> None:
+    def __init__(
+        self, root: Path, sha256: bool, read_rate: int | None = None, marked: Container[str] = ()
+    ) -> None:
+        """`marked` files are always judged by their sha256, which may be what found the damage."""
         self._meter = Meter(ReadPolicy(limit_rate=read_rate)) if read_rate else None
-        self._root, self._sha256 = str(root), sha256
+        self._root, self._sha256, self._marked = str(root), sha256, marked
         self._readers = io_threads()
         self._pool = ThreadPool(self._readers)
         self._own = threading.local()
@@ -75,7 +84,7 @@ class Inspector:
         try:
             mtime_ns = os.lstat(location).st_mtime_ns if problem else None
             with closing(DiskFile(location, entry.size)) as file:
-                numbers = every if suspects is None or self._sha256 else suspects
+                numbers = every if suspects is None or self._needs_sha256(entry) else suspects
                 reading = self._read(file, entry, numbers, on_bytes)
             if not problem and reading == _Reading():
                 return None
@@ -84,11 +93,14 @@ class Inspector:
             reading, size = _Reading(every, error), entry.size
         return Damage(item, entry, *_describe(entry, size, reading), reading.bad, mtime_ns)
 
+    def _needs_sha256(self, entry: FileEntry) -> bool:
+        return self._sha256 or entry.path in self._marked
+
     def _read(
         self, file: DiskFile, entry: FileEntry, numbers: Sequence[int], on_bytes: OnBytes
     ) -> _Reading:
         """Checks these pieces. If the sha256 decides, they only tell a repair where to look."""
-        whole = Checksums(["sha256"]) if self._sha256 else None
+        whole = Checksums(["sha256"]) if self._needs_sha256(entry) else None
         is_large = entry.size > PIECE_BYTES
         # The sha256 needs each piece's bytes after its reader has gone on to another.
         ring = [piece_buffer() for _ in range(_BUFFERS_FOR_SHA256 if whole and is_large else 0)]

@@ -10,6 +10,7 @@ from stagein.audit.disk import DiskFile, piece_count
 from stagein.audit.inspector import Damage
 from stagein.audit.refetch import PieceFetcher
 from stagein.destination.disk_space import DiskSpace
+from stagein.destination.displaced import displace_copy
 from stagein.destination.durable import opened, temporary_in, write_all
 from stagein.destination.layout import Destination
 from stagein.hashing import is_piece_of
@@ -30,6 +31,7 @@ class Patcher:
     ) -> None:
         self._root, self._state, self._checkpoint = destination.root, destination.state, checkpoint
         self._space = DiskSpace(destination.state, min_free)
+        self.displaced: list[str] = []
 
     def identity_of(self, entry: FileEntry) -> object:
         """A key that is equal for hard links that should have the same content."""
@@ -46,7 +48,7 @@ class Patcher:
                 return
         with self._place_of(entry) as place, temporary_in(self._state) as link:
             link.symlink_to(str(entry.link_target))
-            _move(link, *place)
+            self._put(link, damage, *place)
 
     def rewrite(self, names: Sequence[Damage], fetcher: PieceFetcher) -> Sequence[int]:
         """Repairs the one file whose hard links are `names`. Returns the pieces that it wrote."""
@@ -60,20 +62,27 @@ class Patcher:
             for damage in names[1:]:
                 with temporary_in(self._state) as link, self._place_of(damage.entry) as place:
                     link.hardlink_to(file)
-                    _move(link, *place)
+                    self._put(link, damage, *place)
             with self._place_of(names[0].entry) as place:
-                _move(file, *place)
+                self._put(file, names[0], *place)
         return range(piece_count(names[0].entry.size))
 
+    def _put(self, file: Path, damage: Damage, folder: int, name: str) -> None:
+        """Renames the mended file into its place, once an edit that is there has been saved."""
+        if damage.is_edit:
+            displace_copy(self._root, damage.entry.path)
+            self.displaced.append(damage.entry.path)
+        os.rename(file, name, dst_dir_fd=folder)
+        os.fsync(folder)
+
     def _patch(self, descriptor: int, damage: Damage, fetcher: PieceFetcher) -> None:
-        """Writes the bad pieces in rising order, so that a file which was cut never has a gap."""
+        """Writes the bad pieces of a file that has rotted, and leaves its mtime as it was."""
         with closing(fetcher.pieces(damage.pieces)) as pieces:
             for number, data in zip(damage.pieces, pieces, strict=True):
                 self._checkpoint()
                 write_all(descriptor, number * PIECE_BYTES, data)
-        os.ftruncate(descriptor, damage.entry.size)
         os.fsync(descriptor)  # the bytes are safe before the mtime says that they are right
-        mtime_ns = damage.mtime_ns or damage.entry.mtime_ns
+        mtime_ns = damage.entry.mtime_ns
         os.utime(descriptor, ns=(mtime_ns, mtime_ns))
         os.fsync(descriptor)
 
@@ -126,9 +135,9 @@ def _opened_in(folder: int, name: str, flags: int) -> AbstractContextManager[int
 
 
 def _open_to_patch(folder: int, name: str, names: Sequence[Damage], stack: ExitStack) -> int | None:
-    """Opens the file to write. None if a new one must take its place: it is gone or in use, is
-    another user's, or has a hard link elsewhere, which may be someone's own file."""
-    if names[0].kind not in ("changed", "cut"):
+    """Opens the file to write. None if a new one must take its place: it is gone, in use or
+    edited, is another user's, or has a hard link elsewhere, which may be someone's own file."""
+    if names[0].kind != "changed" or names[0].is_edit:
         return None
     try:
         reading = stack.enter_context(_opened_in(folder, name, os.O_RDONLY))
@@ -152,8 +161,3 @@ def _good_piece(present: Path, number: int, fetcher: PieceFetcher) -> memoryview
         if is_piece_of(fetcher.entry, number, data):
             return data
     return fetcher.piece(number)
-
-
-def _move(file: Path, folder: int, name: str) -> None:
-    os.rename(file, name, dst_dir_fd=folder)
-    os.fsync(folder)

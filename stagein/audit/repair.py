@@ -28,7 +28,7 @@ from stagein.staging.peering import Peering
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.staged_source import at_origin, manifest_digest
 from stagein.staging.survey import Survey
-from stagein.staging.sync import SyncRun, read_manifest
+from stagein.staging.sync import SyncResult, SyncRun, read_manifest
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Repair:
         self.left = {path: each for path, each in self._found.items() if each.kind != "touched"}
         self._touched = [each for each in self._found.values() if each.kind == "touched"]
         self.tally, self._peering = Tally(), Peering()
-        self.bytes_from_peers = 0
+        self.bytes_from_peers, self.displaced = 0, self._patcher.displaced
 
     def run(self) -> None:
         try:
@@ -152,7 +152,9 @@ class Repair:
         target = self._target
         receipt, before = target.receipt, Keys(repr(record.header) for record in target.records)
         with target.unlocked():
-            self.bytes_from_peers += _restage(staging, receipt, self.tally)
+            done = _restage(staging, receipt, self.tally)
+        self.bytes_from_peers += done.bytes_from_peers
+        self.displaced += done.displaced
         items = {damage.item for damage in self.left.values()}
         fresh = Spool(
             r for r in target.records if r.header.item in items or repr(r.header) not in before
@@ -190,7 +192,7 @@ def _staging_job(job: AuditJob, staged: Origin) -> Job:
         allow_older=False,
         allow_damage=True,  # it stages only the very files that were accepted before
         dask=None,
-        verify="all",  # the damage may be what a quicker way let pass
+        verify=None,  # what is marked is proven by every hash in any case
     )
     return Job(job.source or staged.source, job.destination.root, options)
 
@@ -207,11 +209,8 @@ def _read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
     return manifest
 
 
-def _restage(job: Job, receipt: Receipt, tally: Tally) -> int:
-    """Stages the marked items and the catalogs anew, only ever to the version that is there.
-
-    Returns the bytes that came from peers.
-    """
+def _restage(job: Job, receipt: Receipt, tally: Tally) -> SyncResult:
+    """Stages the marked items and the catalogs anew, only ever to the version that is there."""
     with SyncRun(job) as run:
         steps, plan = run.retries.call("plan", run.prepare), run.plan
         if not receipt.is_same_publish(plan.receipt):
@@ -225,7 +224,6 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> int:
             _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         errors = run.transfer_all(steps)
         tally.add(run.tally.total)
-        from_peers = sum(run.peering.received.values())
         run.require_complete(errors)
         if not run.is_up_to_date:
             # Under a manifest without hashes, the data can change while the manifest does not.
@@ -233,7 +231,7 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> int:
             if version_of(run.catalog().records) != staged:
                 raise _another_version(job, "its files differ from those that were staged")
             run.publish()
-        return from_peers
+        return run.result
 
 
 def _require_same(job: Job, receipt: Receipt, created: str, digest: str) -> None:

@@ -55,6 +55,7 @@ def report_fields(result: AuditResult) -> dict[str, Any]:
         "marks_saved": not result.unsaved,
         "problems": result.problems,
         "repaired": result.repaired,
+        "displaced": result.displaced,
         "changed_mutable": result.changed_mutable,
         "foreign": result.foreign,
         "leftovers": result.leftovers,

@@ -76,6 +76,7 @@ class AuditResult:
     bytes_from_peers: int = 0
     problems: Sequence[Finding] = ()  # those that remain
     repaired: Sequence[Finding] = ()
+    displaced: Sequence[str] = ()  # edited files that the repair has saved
     changed_mutable: Sequence[Finding] = ()
     foreign: Sequence[str] = ()
     leftovers: Sequence[str] = ()  # stagein's files of other versions, which are not read

@@ -43,6 +43,7 @@ class AuditRun:
         self._found: dict[str, Damage] = {}
         self._done: set[AuditStep] = set()
         self._fetched = self._from_peers = 0
+        self._displaced: list[str] = []
         self._error: StageinError | None = None
         self.progress.start("audit", worklist.size)
         self._foreign = spawn(self._while_the_disk_works)
@@ -92,7 +93,7 @@ class AuditRun:
         except StageinError as error:
             self._error = error
         self._left, self._fetched = repair.left, repair.tally.total
-        self._from_peers = repair.bytes_from_peers
+        self._from_peers, self._displaced = repair.bytes_from_peers, repair.displaced
         return self._error
 
     def complete(self) -> AuditResult:
@@ -130,6 +131,7 @@ class AuditRun:
             bytes_from_peers=self._from_peers,
             problems=problems,
             repaired=self._findings(each for path, each in found.items() if path not in left),
+            displaced=sorted(self._displaced),
             changed_mutable=self._findings(self._mutable),
             foreign=self._foreign.result(),
             leftovers=list(leftovers_in(target.published)),
@@ -188,11 +190,10 @@ def _open_target(job: AuditJob) -> Iterator[tuple[AuditTarget, Worklist]]:
 @contextmanager
 def open_audit(job: AuditJob) -> Iterator[AuditRun]:
     """Raises NotReady if there is no receipt to go by."""
-    with (
-        _open_target(job) as opened,
-        closing(Inspector(job.destination.root, job.sha256, job.read_rate)) as inspector,
-    ):
-        yield AuditRun(job, *opened, inspector)
+    with _open_target(job) as (target, worklist):
+        inspector = Inspector(job.destination.root, job.sha256, job.read_rate, target.marked)
+        with closing(inspector):
+            yield AuditRun(job, target, worklist, inspector)
 
 
 def require_auditable(job: AuditJob) -> None:

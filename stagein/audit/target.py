@@ -19,6 +19,7 @@ from stagein.destination.receipt import (
 )
 from stagein.destination.records import Records
 from stagein.destination.upgrade import writable
+from stagein.destination.work import drop_links_to
 from stagein.errors import DestinationError, Held, NotReady
 from stagein.model import FileEntry
 
@@ -43,6 +44,10 @@ class AuditTarget:
     def unfinished(self) -> str | None:
         """The mark that an update has put on the whole destination. No audit clears it."""
         return self._marks.get(".")
+
+    @property
+    def marked(self) -> set[str]:
+        return set(self._marks)
 
     def open(self) -> None:
         destination = self.destination
@@ -100,6 +105,7 @@ class AuditTarget:
         self._lease.confirm()
         with disk_errors(f"Cannot mark the damage in {self.destination.root}"):
             try:
+                drop_links_to(self.destination, found)
                 write_marks(self.destination, kept | found)
             except OSError as error:
                 if self._must_write:

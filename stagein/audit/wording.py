@@ -124,11 +124,12 @@ def report_of(result: AuditResult) -> Report:
     mended = "Each was mended, and then read from the disk again."
     kept = "They are no failure, and are not restored."
     foreign = "stagein did not write these. They are no failure, and are left alone."
-    left = "They are no part of this version, and were not read. stagein sync --prune removes them."
+    left = "They are no part of this version, and were not read. stagein sync takes them out."
     warned = "The data came like this from its source, so no repair changes it."
     tables = [
         _findings("Problems", result.problems, "bad", fix),
         _findings("Repaired", result.repaired, "good", mended),
+        listing("Edits saved in .stagein/displaced/", result.displaced, _MOST_LISTED),
         listing("Warnings at staging", receipt.warnings, _MOST_LISTED, warned),
         _proofs(result),
         _groups(result.groups),

@@ -91,6 +91,8 @@ def summary(result: AuditResult, reports: list[Path] | None = None) -> str:
     ):
         if findings:
             lines.append(f"{heading}:{bullets(f'{f.path}: {f.problem}' for f in findings)}")
+    if result.displaced:
+        lines.append(f"Edits saved in .stagein/displaced/:{bullets(result.displaced)}")
     if result.unsaved:
         lines.append(wording.unsaved_note(result))
     lines += [f"Report: {file}" for file in reports or ()]

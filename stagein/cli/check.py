@@ -39,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser, wait: float) -> None:
     add("--only", action="append", default=[], metavar="GLOB", help=f"{given}, or to its --first")
     add("--exclude", action="append", default=[], metavar="GLOB", help=given)
     add("--split", metavar="I/N", help="the share that it must hold")
-    add("--exact", action="store_true", help="fail on files that other versions have left over")
+    add("--exact", action="store_true", help="fail on files that an earlier release left over")
 
 
 def options_of(args: argparse.Namespace) -> dict[str, Any]:

@@ -23,9 +23,10 @@ _FLAGS = {
     "--no-manifest": "stage all that lies under SOURCE, which is a folder or a prefix",
     "--require-hashes": "refuse files that no hash of the source proves",
     "--force": "stage again, cached or not",
-    "--prune": "remove files that stagein wrote and the manifest no longer names",
+    "--prune": "delete the files that a version drops, in place of setting them aside",
     "--overwrite": "move someone else's file that is in the way to .stagein/displaced/",
-    "--replace": "if an update does not fit beside the old files, delete those first",
+    "--replace": "let another data set or a part take the place of what is staged, and delete "
+    "the old files first if both do not fit",
     "--keep-previous": "keep what an update replaces or prunes, for `stagein rollback`",
     "--allow-older": "accept an older `created` from the same `host`",
     "--allow-damage": "stage shards that are damaged or missing at the source",

@@ -56,7 +56,7 @@ def _fields(result: SyncResult) -> dict[str, Any]:
         "bytes_from_peers",
         "flow_run_id",
     )
-    keys += ("pruned", "left_over", "unproven", "warnings")
+    keys += ("pruned", "left_over", "unproven", "warnings", "displaced")
     changes = [change._asdict() for change in result.changes]
     return {key: getattr(result, key) for key in keys} | {"changes": changes}
 

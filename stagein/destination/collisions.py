@@ -3,8 +3,7 @@
 import filecmp
 import os
 import stat
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby
@@ -12,15 +11,16 @@ from operator import itemgetter
 from pathlib import Path
 
 from stagein.destination.access import Access
+from stagein.destination.displaced import displaced_path, is_edited
+from stagein.destination.hidden import is_state, location, spelled_in
 from stagein.destination.journal import Clearing
-from stagein.destination.layout import Destination
 from stagein.destination.ownership import PATHS_AT_ONCE, Owner, Ownership
 from stagein.destination.readiness import entry_problem
 from stagein.errors import DataError, DestinationError, bullets
 from stagein.hashing import sha256_of
-from stagein.model import STATE_FOLDER
-from stagein.paths import matcher, matches
-from stagein.spool import batched, sorted_spool
+from stagein.model import STATE_FOLDER, FileEntry
+from stagein.paths import matches
+from stagein.spool import Spool, batched, sorted_spool
 from stagein.tree import bottom_up, is_folder, lstat, walk
 
 _MOST_SHOWN = 5
@@ -43,30 +43,22 @@ def in_the_way(root: Path, paths: Iterable[str]) -> InTheWay:
     )
 
 
-def displaced_path(root: Path, path: str) -> str:
-    """A free place in `.stagein/displaced/` for what is moved out of the way."""
-    folder = Destination(root).displaced
-    parents = (folder / parent for parent in Path(path).parents[:-1])
-    if lstat(folder / path) or any(lstat(each) and not is_folder(each) for each in parents):
-        folder /= str(time.time_ns())
-    return str((folder / path).relative_to(root))
-
-
 @dataclass
 class Collisions:
     _root: Path
     _owners: Ownership
     _clear: Clearing
     _mutable: Sequence[str]
-    _was_mutable: Sequence[str]  # in the last version, so jobs may have changed those files too
     _indexes: Collection[str]  # stagein's own, though no record lists them
+    _originals: Set[str]  # the files that are a source's own, now or earlier
+    _sources: Set[str]  # those among them that this very sync reads
     _on_replace: Callable[[str, str], object] = lambda path, by: None  # a new file takes its place
 
     def __post_init__(self) -> None:
         self.access = Access(self._root)
-        self._may_have_changed = matcher((*self._mutable, *self._was_mutable))
         self._foreign: list[str] = []
-        self._edited: list[str] = []  # jobs' versions of mutable files, which must give way
+        self._edited: list[str] = []  # staged files that a person or a job has changed
+        self.folders_in_the_way = Spool[str]()  # they go once their files have left
 
     def foresee(
         self, folders: Iterable[str], files: Iterable[str]
@@ -106,11 +98,30 @@ class Collisions:
     def resolve(self, trees: Sequence[Path], overwrite: bool) -> list[str]:
         """Returns the paths that will be displaced."""
         self._visit("", [str(tree) for tree in trees], exists=True)
+        self.require_no_source(self._foreign)
         if self._foreign and not overwrite:
             raise in_the_way(self._root, self._foreign)
-        for path in (displaced := self._foreign + self._edited):
+        for path in chain(self._foreign_files(self._foreign), self._edited):
             self._clear(("move", path, displaced_path(self._root, path)))
-        return displaced
+        return self._foreign + self._edited
+
+    def require_no_source(self, in_the_way: Iterable[str]) -> None:
+        """Raises if any of these paths is or holds a file of the source. No option moves one."""
+        files = self._foreign_files(in_the_way) if self._sources else ()
+        if own := [path for path in files if path in self._sources]:
+            raise InTheWay(
+                f"The source's own files lie in {self._root}, where other data would have to go. "
+                "stagein never moves or deletes a source, so choose another destination:"
+                + bullets(own, _MOST_SHOWN)
+            )
+
+    def _foreign_files(self, paths: Iterable[str]) -> Iterator[str]:
+        for path in paths:
+            if not is_folder(self._root / path):
+                yield path
+                continue
+            inside = (f"{path}/{inner}" for inner, _ in bottom_up(self._root / path))
+            yield from (each for each in inside if not self._may_go(each))
 
     def _visit(self, folder: str, trees: list[str], exists: bool) -> None:
         """`trees` all have `folder`; `exists` says whether the destination has it too."""
@@ -128,32 +139,32 @@ class Collisions:
                 if found and not (brings_folder or has_folder):
                     meeting[path] = holders[0]
                     continue
-                if found:
-                    if brings_folder != has_folder:
-                        self._collide(path, None if brings_folder else Path(holders[0], path))
-                    self._owners.supersede(path)
+                if found and brings_folder == has_folder:
+                    if (owner := self._owners.of(path)) and owner.entry.kind == "folder":
+                        self._owners.supersede(path)
+                elif found:
+                    self._collide(path, None if brings_folder else Path(location(holders[0], path)))
                 if brings_folder and (has_folder or len(holders) > 1):
                     self._visit(path, holders, exists=has_folder)
             if meeting:
                 self._files_meet_files(meeting)
 
     def _files_meet_files(self, trees: dict[str, str]) -> None:
-        """Settles at once what most of an update is: our own files, which no job may change."""
-        paths = list(trees)
-        if not any(map(self._may_have_changed, paths)) and self._owners.supersede_outgoing(paths):
-            for path, tree in trees.items():
+        """Settles at once what most of an update is: our own files, as they were staged."""
+        outgoing = self._owners.with_outgoing(FileEntry(path, "file") for path in trees)
+        for (path, tree), (_, old) in zip(trees.items(), outgoing, strict=True):
+            if old and not (path in self._originals or entry_problem(self._root, old)):
                 self.access.require_removable(path)
-                self._on_replace(path, f"{tree}/{path}")
-            return
-        for path, tree in trees.items():
-            self._collide(path, Path(tree, path))
-        self._owners.supersede(*paths)
+                self._on_replace(path, location(tree, path))
+            else:
+                self._collide(path, Path(location(tree, path)))
+        self._owners.supersede(*trees)
 
     def _collide(self, path: str, new_file: Path | None) -> None:
         """Decides about what is at `path`. `new_file` is None where a folder arrives."""
         self.access.require_removable(path)
         if new_file and not is_folder(self._root / path):
-            if path.startswith(f"{STATE_FOLDER}/") or self._file_meets_file(path, new_file):
+            if is_state(path) or self._file_meets_file(path, new_file):
                 self._on_replace(path, str(new_file))
             return
 
@@ -162,34 +173,29 @@ class Collisions:
             return chain((f"{path}/{inner}" for inner, _ in inside), [path])
 
         self.access.require_folder(path)  # a folder can be moved only with the right to write it
-        if all(map(self._may_go, paths())):
-            for each in paths():
-                self.access.require_removable(each)
-                self._clear(("rmdir" if is_folder(self._root / each) else "remove", each))
-        else:
+        if not all(map(self._may_go, paths())):
             self._foreign.append(path)
-        for batch in batched(paths(), PATHS_AT_ONCE):
-            self._owners.supersede(*batch)
+        for each in paths():  # the staged files among them leave like any that a version drops
+            self.access.require_removable(each)
+            if is_folder(self._root / each):
+                self.folders_in_the_way.append(each)
+            elif each in self._indexes:
+                self._clear(("remove", each))
 
     def _file_meets_file(self, path: str, new_file: Path) -> bool:
         """Returns whether the new file simply takes the other's place."""
         ours, owner = self._may_go(path), self._owners.of(path)
-        is_mutable = matches(path, self._mutable)
-        if is_mutable or (owner and matches(path, self._was_mutable)):
-            is_changed = owner is None or entry_problem(self._root, owner.entry)
-            if not is_changed or _same_content(self._root / path, new_file):
-                return True
-            if owner and _is_as_recorded(self._root / path, owner):  # it was only touched
-                return True
-            # A job's version stands, unless the source has changed that file too.
-            if is_mutable and (owner is None or _is_as_recorded(new_file, owner)):
-                new_file.unlink()
-            else:
-                self._edited.append(path)
-        elif ours or _same_content(self._root / path, new_file):
+        is_unedited = ours and (
+            path in self._indexes or not (owner and is_edited(self._root, owner.entry))
+        )
+        if is_unedited or _same_content(self._root / path, new_file):
             return True
-        else:
+        if path in self._originals or not (ours or matches(path, self._mutable)):
             self._foreign.append(path)
+        elif matches(path, self._mutable) and (owner is None or _is_as_recorded(new_file, owner)):
+            new_file.unlink()  # a job's version stands, unless the source has changed that file too
+        else:
+            self._edited.append(path)
         return False
 
     def _may_go(self, path: str) -> bool:
@@ -199,17 +205,19 @@ class Collisions:
             raise _written_twice(path)
         if is_folder(self._root / path) or path in self._indexes:
             return True  # what a folder holds is asked about one by one
-        if owner is None or owner.entry.kind == "folder":
-            return False
-        return owner.record.header.role != "spare" or not entry_problem(self._root, owner.entry)
+        return owner is not None and owner.entry.kind != "folder" and path not in self._originals
 
 
 def _children(folder: str, trees: list[str]) -> Iterator[tuple[str, list[str], bool]]:
     """Each name, with the trees that have it and whether it is a folder in them all."""
     found = (
-        (name, number, child.is_dir(follow_symlinks=False))
+        (
+            name if is_state(folder) else spelled_in(tree, name),
+            number,
+            child.is_dir(follow_symlinks=False),
+        )
         for number, tree in enumerate(trees)
-        for name, child in walk(f"{tree}/{folder}", descend=lambda _: False)
+        for name, child in walk(location(tree, folder), descend=lambda _: False)
     )
     if len(trees) == 1:
         yield from ((name, trees, has_folder) for name, _, has_folder in found)

@@ -38,6 +38,7 @@ class Abandoned(NamedTuple):
     manifest_digest: str
     part: str
     fingerprint: str
+    selection: dict[str, Any] | None = None  # the options that chose its files; format 1 has none
 
 
 class HistoryEntry(NamedTuple):
@@ -89,7 +90,7 @@ def staged_fingerprint(origin: Origin, records: Iterable[Record]) -> str:
 def abandoning(receipt: Receipt, records: Iterable[Record]) -> Abandoned:
     origin = receipt.origin
     facts = origin.host, origin.created, origin.manifest_digest, origin.part.flags
-    return Abandoned(receipt.version, *facts, staged_fingerprint(origin, records))
+    return Abandoned(receipt.version, *facts, staged_fingerprint(origin, records), origin.selection)
 
 
 def next_history(

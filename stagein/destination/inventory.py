@@ -16,10 +16,11 @@ from itertools import chain, groupby
 from pathlib import Path
 
 from stagein.destination import work
+from stagein.destination.aside import records_aside
+from stagein.destination.content import rotten_links, with_proven_mtime
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import (
     MODIFIED,
-    entry_problem,
     is_as_recorded,
     is_intact,
     record_problems,
@@ -32,7 +33,6 @@ from stagein.destination.receipt import (
     write_marks,
 )
 from stagein.destination.records import EntryList, Record, RecordHeader, Role, read_records
-from stagein.hashing import PIECES, Checksums, entry_of_file
 from stagein.model import FileEntry, Item
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
@@ -53,6 +53,7 @@ class Inventory:
     mutable: Sequence[str]
     scratch: Path | None = None
     is_unsaved: bool = False  # whether `check` would need a correction that lies in `scratch`
+    offers_aside: bool = True
 
     def published(self, items: Mapping[str, Item]) -> tuple[Sequence[Record], Sequence[Record]]:
         """The published records, and those of them that are intact.
@@ -79,6 +80,21 @@ class Inventory:
         """The intact records in the work area."""
         lists = (Spool(work.records_in(each)) for each in work.finished_folders(self.destination))
         return Spool(record for records in lists for record in self._proven(records, {})[1])
+
+    def finished_earlier(self) -> Sequence[Record]:
+        """Like `finished`, less any whose reused files have rotted since an earlier run."""
+
+        def is_sound(record: Record) -> bool:
+            rotten = next(rotten_links(record), None)
+            if rotten and not self.scratch:
+                os.unlink(rotten)
+            return not rotten
+
+        return Subset.where(self.finished(), is_sound)
+
+    def aside(self) -> Sequence[Record]:
+        """Those that could come back into the tree. Their files have not been read."""
+        return Spool(records_aside(self.destination) if self.offers_aside else ())
 
     def update(
         self, records: Iterable[Record], change: Callable[[Path, FileEntry], FileEntry]
@@ -132,20 +148,6 @@ class Inventory:
                 with closing(entries):
                     entries.write_record(header, out)
         return Spool(read_records(file, root))
-
-
-def with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
-    """The entry with its file's present mtime, if only that has changed."""
-    if entry_problem(root, entry) == MODIFIED:
-        with suppress(OSError):
-            on_bytes, file = current_progress().advance, root / entry.path
-            if entry.pieces:  # several times as quick as its sha256
-                mtime_ns = os.lstat(file).st_mtime_ns
-                if Checksums([PIECES]).read(file, on_bytes).digests()[PIECES] == entry.pieces:
-                    return entry._replace(mtime_ns=mtime_ns)
-            elif (found := entry_of_file(root, entry.path, on_bytes)).sha256 == entry.sha256:
-                return found._replace(offset=entry.offset)
-    return entry
 
 
 def _listed_in(catalog: Path, items: Mapping[str, Item]) -> Iterator[Listing]:

@@ -1,33 +1,28 @@
 """The journal: once it is flushed, a publish will happen, in this run or the next.
 
 It has two stages, and each can be repeated after a crash. The clearing moves or removes what is in
-the way. Then each work tree is merged into the destination by renames, a whole folder at a time
-where the destination has none.
+the way. Then each work tree is merged into the destination by renames.
 """
 
 import errno
 import json
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.durable import (
-    MOST_SINGLE_FLUSHES,
     flush,
-    flush_all,
     flush_file_system,
     free_each,
     write_atomically,
 )
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
+from stagein.destination.merging import merge_trees
 from stagein.errors import NotReady
-from stagein.tree import is_folder, lstat, walk
 
 # Appends a step to the list of what must go before the merge: ("remove", file), ("rmdir", folder)
 # for one that is then empty, or ("move", path, to). Nothing happens until `commit`.
@@ -69,6 +64,7 @@ def replay(destination: Destination) -> None:
         _carry_out(destination, trees)
         write_atomically(destination.journal, encode_state(journal | {"trees": []}))
     work.tidy(destination, journal.get("spared", ()))
+    work.hide(destination)
     work.clear_if_empty(destination)
     destination.journal.unlink()
     flush(destination.state)
@@ -78,52 +74,7 @@ def _carry_out(destination: Destination, trees: Sequence[Path]) -> None:
     if not all(tree.is_dir() for tree in trees):
         raise DamagedState(destination.work)
     _clear_the_way(destination)
-    root, merged = destination.root, {""}
-    is_on_a_disk = hasattr(os, "O_PATH") and os.major(root.stat().st_dev) != 0
-    for tree in trees:
-        replace = partial(_replace, str(tree), str(root), is_on_a_disk)
-        free_each(replace, _merge(tree, str(root), merged))
-    flush_all((root / folder for folder in merged), on=root)
-
-
-def _merge(tree: Path, root: str, merged: set[str]) -> Iterator[str]:
-    """Renames what is new into place, and yields the files that would free an old one.
-
-    `merged` gets the folders that were there already, until they are too many to flush singly.
-    """
-    entered: deque[str] = deque(maxlen=1)
-    for path, child in walk(tree, descend=entered.__contains__):
-        target = f"{root}/{path}"
-        if not child.is_dir(follow_symlinks=False):
-            if (found := lstat(target)) and found.st_ino != child.inode():
-                yield path
-                continue
-            os.rename(child.path, target)
-            if found:  # two names of one file, and a rename leaves both
-                with suppress(FileNotFoundError):
-                    os.unlink(child.path)
-        elif is_folder(target):
-            entered.append(path)
-            if len(merged) <= MOST_SINGLE_FLUSHES:
-                merged.add(path)
-        else:
-            os.rename(child.path, target)
-
-
-def _replace(tree: str, root: str, is_on_a_disk: bool, path: str) -> None:
-    """Holds the old file open, or the kernel would free it under the one lock of all renames.
-
-    Not on a network file system, which would keep an open file under another name.
-    """
-    target, held = f"{root}/{path}", None
-    if is_on_a_disk:
-        with suppress(OSError):
-            held = os.open(target, os.O_PATH | os.O_NOFOLLOW)
-    try:
-        os.rename(f"{tree}/{path}", target)
-    finally:
-        if held is not None:
-            os.close(held)
+    merge_trees(trees, destination.root)
 
 
 def _clear_the_way(destination: Destination) -> None:

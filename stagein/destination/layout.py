@@ -12,6 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from stagein.destination.hidden import HIDDEN
 from stagein.errors import DestinationError, UsageError
 from stagein.model import STATE_FOLDER
 
@@ -54,7 +55,10 @@ class Destination:
     catalog = _in_state("catalog")
     marks: ClassVar[Path] = _renamed("damaged")
     indexed: ClassVar[Path] = _renamed("indexed")
-    first = _in_state("first")
+    originals = _in_state("originals")
+    first = _in_state(f"first-part/{HIDDEN}")
+    former_first = _in_state("first")  # in format 1: the view itself
+    aside = _in_state("aside")
     previous = _in_state("previous")
     history: ClassVar[Path] = _renamed("history")
     last_use = _in_state("used")
@@ -75,6 +79,12 @@ class Destination:
         if not text or "://" in text:
             raise UsageError("The destination must be a folder on this machine, such as /data/x.")
         return cls(Path(os.path.realpath(os.path.expanduser(text))))
+
+    @property
+    def kept(self) -> "Destination":
+        """The version that --keep-previous has kept. In format 1 its tree was not hidden."""
+        is_plain = (self.previous / STATE_FOLDER).is_dir()
+        return Destination(self.previous if is_plain else self.previous / HIDDEN)
 
     def table(self, name: str) -> Path:
         """The catalog of `files`, `shards` or `samples`."""

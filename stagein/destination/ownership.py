@@ -100,11 +100,6 @@ class Ownership:
         """Notes that the next version has these paths: at most PATHS_AT_ONCE."""
         self._run(f"update owners set superseded = 1 where {_among(paths)}", paths)
 
-    def supersede_outgoing(self, paths: Sequence[str]) -> bool:
-        """Like `supersede`, for files of data that does not stay. Tells whether all are such."""
-        query = f"update owners set superseded = 1 where standing = {_DATA} and not is_folder"
-        return self._run(f"{query} and {_among(paths)}", paths).rowcount == len(paths)
-
     def with_outgoing(
         self, entries: Iterable[FileEntry]
     ) -> Iterator[tuple[FileEntry, FileEntry | None]]:

@@ -1,25 +1,29 @@
 """Publishing: from verified work to a ready destination, all or nothing."""
 
 import logging
-import os
 import time
 from array import array
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import accumulate, chain, groupby
+from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from stagein.destination import journal, work
+from stagein.destination.aside import discard_aside
 from stagein.destination.collisions import Collisions
-from stagein.destination.durable import flush_tree, remove_tree
+from stagein.destination.content import rotten_links
+from stagein.destination.departures import Departures
+from stagein.destination.durable import flush_tree
 from stagein.destination.first_part import only_adds
+from stagein.destination.first_view import drop_first_part
 from stagein.destination.history import Abandoned, difference, next_history
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.lock import Lease
-from stagein.destination.ownership import Ownership, unmodified
+from stagein.destination.originals import read_originals, write_originals
+from stagein.destination.ownership import Ownership
 from stagein.destination.previous import Keeper
 from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import (
@@ -30,12 +34,12 @@ from stagein.destination.receipt import (
     read_receipt,
     stream_records,
 )
-from stagein.destination.records import EntryList, Record, read_records, version_from
+from stagein.destination.records import Record, read_records, version_from
 from stagein.destination.upgrade import drop_what_jobs_had
 from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import bullets
-from stagein.model import FileEntry
-from stagein.spool import Spool, Subset, sorted_spool
+from stagein.spool import Keys, Spool, Subset
+from stagein.tree import lstat
 
 _log = logging.getLogger(__name__)
 
@@ -50,13 +54,12 @@ class Version:
     shards: int
     samples: int
     warnings: list[str]
-    spare: Sequence[Record] = ()  # leftovers that come back with it, from the work area
 
 
 class Published(NamedTuple):
     receipt: Receipt
     pruned: int = 0
-    left_over: int = 0  # files that --prune would remove
+    left_over: int = 0  # files that were set aside
     displaced: Sequence[str] = ()
 
 
@@ -88,20 +91,21 @@ def publish(
     overwrite: bool = False,
     prune: bool = False,
     unselected: Collection[str] = (),
+    sources: Set[str] = frozenset(),
     wait: Wait = NO_WAIT,
     keep_previous: bool = False,
     left: Abandoned | None = None,
 ) -> Published:
-    """Makes `version` the destination's. The items that --only leaves `unselected` are kept.
+    """Makes `version` the destination's. --prune spares the items that are `unselected`.
 
+    `sources` are the paths in the destination at which the source's own files lie.
     Jobs that hold the destination are waited for, unless this only adds the rest to a first part.
     A rollback gives the version that it has `left`.
     """
     contents, last = _Contents(version, destination.root), read_receipt(destination)
     fresh, digest, old = contents.fresh, contents.digest, _old_records(destination, last)
     mutable, indexes = version.origin.mutable, added_indexes(destination)
-    was_mutable = last.origin.mutable if last else ()
-    marks = read_marks(destination)
+    marks, originals = read_marks(destination), Keys(chain(read_originals(destination), sources))
     staged = Destination(version.derived.root)
     staged.state.mkdir(exist_ok=True)
     pruned = left_over = 0
@@ -115,10 +119,11 @@ def publish(
             has_waited = stack.enter_context(without_holders(destination, undone, wait, digest))
             if has_waited and not all(
                 is_intact(record, {}, mutable if left else ())
+                and (left or not any(rotten_links(record)))
                 for record in chain(fresh, [version.derived])
             ):
                 raise work.missing_work(destination)
-        trees = [*work.keep_only(destination, chain(fresh, version.spare)), staged.root]
+        trees = [*work.keep_only(destination, fresh), staged.root]
         with journal.clearing(destination) as clear, staged.records.open("wb") as out:
             keeper = Keeper(destination, owners, clear)
             if not last or last.version != digest:
@@ -126,10 +131,11 @@ def publish(
             collisions = Collisions(
                 destination.root,
                 owners,
-                keeper.clear,
+                clear,
                 mutable,
-                was_mutable,
                 indexes,
+                originals,
+                sources,
                 keeper.replace,
             )
             displaced = collisions.resolve(trees, overwrite)
@@ -137,22 +143,19 @@ def publish(
                 stale = [p for p in indexes if not (owners.of(p) or (staged.root / p).exists())]
                 _drop_stale_indexes(stale, clear)
             for record in version.records:
-                (record.with_role("data") if record.header.role == "spare" else record).copy_to(out)
-            for record in (version.derived, *version.spare):
-                record.copy_to(out)
-
-            leftovers = _Leftovers(destination, owners, keeper.clear)
+                record.with_role("data").copy_to(out)
+            version.derived.copy_to(out)
+            departures = Departures(destination, staged, owners, keeper, clear, originals, marks)
             for record, entries in owners.left_behind():
                 if record.header.role == "derived":
-                    leftovers.prune(entries)  # a stale index would mislead a loader
-                elif record.header.item in unselected:
-                    leftovers.remember(record, entries, marks, mutable, out)
-                elif prune:
-                    pruned += leftovers.prune(entries)
+                    departures.delete(entries)
+                elif prune and record.header.item not in unselected:
+                    pruned += departures.delete(entries)
                 else:
-                    left_over += leftovers.remember(record, entries, marks, mutable, out)
-            leftovers.prune_folders()
-
+                    left_over += departures.set_aside(record, entries)
+            departures.remove_folders(collisions.folders_in_the_way)
+            if originals:
+                write_originals(staged, _staying(destination, originals, displaced))
             _carry_marks_over(marks, owners, staged, clear)
 
         receipt = Receipt(
@@ -174,10 +177,18 @@ def publish(
         flush_tree(staged.root.parent)
         lease.renew()
         if not is_rest:
-            remove_tree(destination.first, ignore_errors=True)
+            drop_first_part(destination)
             drop_what_jobs_had(destination)
         journal.commit(destination, trees, work.folders_for(destination, unselected))
-    return Published(receipt, pruned, left_over, displaced)
+    if prune or not last or last.version != digest:
+        discarded = discard_aside(destination, unselected, departures.batch)
+        pruned += discarded * prune
+    return Published(receipt, pruned, left_over, displaced + departures.displaced)
+
+
+def _staying(destination: Destination, paths: Set[str], displaced: Sequence[str]) -> Iterator[str]:
+    moved = set(displaced)
+    return (path for path in paths if path not in moved and lstat(destination.root / path))
 
 
 def _old_records(destination: Destination, last: Receipt | None) -> Sequence[Record]:
@@ -206,65 +217,3 @@ def _drop_stale_indexes(paths: Sequence[str], clear: journal.Clearing) -> None:
             "Run it again:%s",
             bullets(paths),
         )
-
-
-class _Leftovers:
-    """Files of earlier versions that the next does not name: pruned, or remembered for later.
-
-    One that someone has changed since is theirs now, and neither.
-    """
-
-    def __init__(
-        self, destination: Destination, owners: Ownership, clear: journal.Clearing
-    ) -> None:
-        self._destination, self._owners, self._clear = destination, owners, clear
-        self._emptied, self._last_emptied = Spool[str](), ""
-
-    def prune(self, entries: Iterable[FileEntry]) -> int:
-        """Returns the number of files that will be removed."""
-        count = 0
-        for entry in unmodified(self._destination.root, entries):
-            folder = entry.path
-            if entry.kind != "folder":
-                self._clear(("remove", entry.path))
-                folder = entry.path.rpartition("/")[0]
-                count += 1
-            if folder and folder != self._last_emptied:
-                self._emptied.extend(accumulate(folder.split("/"), os.path.join))
-                self._last_emptied = folder
-        return count
-
-    def prune_folders(self) -> None:
-        for folder, _ in groupby(reversed(sorted_spool(self._emptied))):
-            if not self._is_taken(folder):
-                self._clear(("rmdir", folder))
-
-    def remember(
-        self,
-        record: Record,
-        entries: Iterable[FileEntry],
-        marks: Mapping[str, str],
-        mutable: Sequence[str],
-        out: IO[bytes],
-    ) -> int:
-        """Writes what is left of it as a spare record. Returns the number of its files."""
-        untaken = 0
-
-        def counted() -> Iterator[FileEntry]:
-            nonlocal untaken
-            for entry in entries:
-                untaken += entry.kind != "folder"
-                yield entry
-
-        with closing(EntryList(self._destination.work, unmodified(record.root, counted()))) as ours:
-            files = sum(entry.kind != "folder" for entry in ours.entries())
-            if files and untaken == record.header.files and is_intact(record, marks, mutable):
-                record.with_role("spare").copy_to(out)  # whole, so it can be a cache hit again
-            elif files:
-                ours.write_record(record.header._replace(identity="", role="spare"), out)
-        return files
-
-    def _is_taken(self, path: str) -> bool:
-        """Whether the next version has this path."""
-        owner = self._owners.of(path)
-        return owner is not None and (owner.kept or owner.superseded)

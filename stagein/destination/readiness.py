@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from stagein.destination.activity import why_not_staged
 from stagein.destination.durable import disk_errors
+from stagein.destination.hidden import location
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.part import Part
 from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt, stream_records
@@ -23,11 +24,12 @@ from stagein.paths import matches
 from stagein.tree import stamp_of
 from stagein.units import counted
 
+MISSING = "missing"
 MODIFIED = "modified since it was staged"  # as its mtime says, while its size is right
 LEFT_OVER = "left over from another version or part"
 _DRAINING = "an update goes first, once the jobs that hold it have ended"
 _ADVICE = {
-    LEFT_OVER: "`stagein sync --prune` removes what the manifest no longer names.",
+    LEFT_OVER: "`stagein sync` takes those out of the folder, and fetches nothing for that.",
     _DRAINING: "Give it a longer --wait.",
 }
 _SHORTEST_PREFIX = 4  # a version's first few digits are enough, as with a git commit
@@ -53,7 +55,7 @@ class Readiness:
     receipt: Receipt | None
     problems: list[Problem]
     changed_mutable: list[Problem] = field(default_factory=list)
-    leftovers: list[str] = field(default_factory=list)  # stagein's files of other versions
+    leftovers: list[str] = field(default_factory=list)  # that format 1 has left in the tree
     waiting: WaitingUpdate | None = None
 
     @property
@@ -83,10 +85,12 @@ class Readiness:
 
     @property
     def path(self) -> str:
-        """The folder to give a loader. The indexes of a first part lie in one of their own."""
-        view = Destination(self.dest).first
-        is_first = self.receipt and self.receipt.origin.is_first
-        return str(view if is_first and view.is_dir() else self.dest)
+        """The folder to give a loader. A first part has one of its own, with its indexes."""
+        if not (self.receipt and self.receipt.origin.is_first):
+            return str(self.dest)
+        from stagein.destination.first_view import first_view
+
+        return str(first_view(Destination(self.dest), self.receipt))
 
     @property
     def error(self) -> NotReady | None:
@@ -119,17 +123,17 @@ def require_version(given: object) -> None:
         )
 
 
-def entry_problem(root: object, entry: FileEntry) -> str | None:
-    location = f"{root}/{entry.path}"
+def entry_problem(root: Path | str, entry: FileEntry) -> str | None:
+    file = location(root, entry.path)
     try:
-        found = os.lstat(location)
+        found = os.lstat(file)
     except (FileNotFoundError, NotADirectoryError):
-        return "missing"
+        return MISSING
     except OSError as error:
         return f"unreadable: {error.strerror}"
     if not _IS_KIND[entry.kind](found.st_mode):
         return f"no longer a {entry.kind}"
-    if entry.kind == "link" and (target := os.readlink(location)) != entry.link_target:
+    if entry.kind == "link" and (target := os.readlink(file)) != entry.link_target:
         return f"links to {target}, not to {entry.link_target}"
     if entry.kind == "file":
         if found.st_size != entry.size:
@@ -158,14 +162,14 @@ def is_intact(record: Record, marks: Mapping[str, str], mutable: Sequence[str]) 
 def is_as_recorded(destination: Destination, receipt: Receipt) -> bool:
     """Whether nothing is marked, and every file of the version is as its record says.
 
-    Mutable files and leftovers do not count. It is as quick as `check`, and stops at the first
-    problem. The caller holds the lock.
+    Mutable files do not count. It is as quick as `check`, and stops at the first problem. The
+    caller holds the lock.
     """
     if read_marks(destination):
         return False
-    records = stream_records(destination, receipt).having("data", "derived")
-    with closing(_differences(records, {})) as found:
-        return all(matches(each.path, receipt.origin.mutable) for each in found)
+    with closing(_differences(stream_records(destination, receipt), {})) as found:
+        mutable = receipt.origin.mutable
+        return all(each.problem != LEFT_OVER and matches(each.path, mutable) for each in found)
 
 
 def leftovers_in(records: Iterable[Record]) -> Iterator[str]:

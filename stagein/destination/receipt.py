@@ -42,6 +42,12 @@ class Origin:
     def part(self) -> Part:
         return Part.of(self.only, self.exclude, self.split)
 
+    @property
+    def selection(self) -> dict[str, Any]:
+        """The options by which one source gives different files."""
+        names = ("only", "exclude", "split", "extract", "decompress", "keep_compressed")
+        return {name: getattr(self, name) for name in names}
+
     def names_same_version(self, other: "Origin") -> bool:
         return (self.host, self.created) == (other.host, other.created)
 

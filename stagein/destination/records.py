@@ -25,7 +25,7 @@ _decode = json.JSONDecoder().raw_decode
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 # data: an item of this version. derived: its indexes and catalogs.
-# spare: written by stagein, but no part of this version.
+# spare: no part of this version, but left in the tree by format 1. The next publish takes it out.
 Role = Literal["data", "derived", "spare"]
 
 

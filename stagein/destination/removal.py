@@ -15,14 +15,17 @@ from tempfile import TemporaryDirectory
 
 from stagein.destination import journal
 from stagein.destination.access import Access
+from stagein.destination.aside import discard_aside
 from stagein.destination.disk_space import bytes_freed_by, bytes_under
+from stagein.destination.displaced import is_edited
 from stagein.destination.durable import disk_errors, flush, flush_file_system, remove_tree
+from stagein.destination.first_view import drop_first_part
 from stagein.destination.hold import require_no_holder, without_holders
-from stagein.destination.inventory import Inventory, with_proven_mtime
+from stagein.destination.inventory import Inventory
 from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
-from stagein.destination.previous import drop_previous
-from stagein.destination.readiness import entry_problem
+from stagein.destination.originals import list_originals_of_format_1, read_originals
+from stagein.destination.previous import drop_previous, kept_bytes
 from stagein.destination.receipt import added_indexes
 from stagein.destination.records import Record, Records
 from stagein.model import STATE_FOLDER
@@ -69,6 +72,8 @@ def remove(destination: Destination, if_free: bool = False) -> Removal:
             without_holders(destination, _UNDONE),
         ):
             journal.replay(destination)
+            list_originals_of_format_1(destination)
+            drop_first_part(destination)
             with _records_of(destination) as records:
                 _delete_data(destination, records, removal, lease.confirm)
             _delete_state(destination, removal)
@@ -80,15 +85,16 @@ def remove(destination: Destination, if_free: bool = False) -> Removal:
 
 
 def remove_previous(destination: Destination, if_free: bool = False, dry_run: bool = False) -> int:
-    """Deletes only the kept version, which no job reads. Returns the bytes that it took."""
-    if dry_run or not is_folder(destination.previous):
-        return bytes_under(destination.previous)
+    """Deletes only the kept version and what was set aside. Returns the bytes that they took."""
+    if dry_run or not (is_folder(destination.previous) or is_folder(destination.aside)):
+        return kept_bytes(destination)
     with (
         locked(destination, if_free=if_free, to_delete=True),
         disk_errors(f"Cannot remove {destination.previous}"),
     ):
         journal.replay(destination)
-        size = bytes_under(destination.previous)
+        size = kept_bytes(destination)
+        discard_aside(destination)
         drop_previous(destination)
     return size
 
@@ -151,6 +157,7 @@ def _take_files(
 ) -> None:
     """Calls `take` for each file that is still as stagein wrote it, and notes the others."""
     root, is_inside = destination.root, lru_cache(1024)(has_no_link)
+    originals = read_originals(destination)
 
     def unchanged() -> Iterator[str]:
         for entry in (entry for record in records for entry in record.entries()):
@@ -158,11 +165,14 @@ def _take_files(
             is_data = entry.kind != "folder" and not entry.path.startswith(f"{STATE_FOLDER}/")
             if not (is_data and is_inside(os.path.dirname(f"{root}/{entry.path}"))):
                 continue
-            problem = entry_problem(root, entry)
-            if not problem or not entry_problem(root, with_proven_mtime(root, entry)):
-                yield entry.path
-            elif problem != "missing" and not is_folder(root / entry.path):
+            if not lstat(root / entry.path) or is_folder(root / entry.path):
+                continue
+            if entry.path in originals:
+                removal.left[entry.path] = "the source's own file"
+            elif is_edited(root, entry):
                 removal.left[entry.path] = "changed since it was staged"
+            else:
+                yield entry.path
         yield from added_indexes(destination)
 
     for path in unchanged():
@@ -173,7 +183,8 @@ def _take_files(
 
 def _state_of(destination: Destination) -> list[Path]:
     """In the order of their deletion: the locks go last, and the records just before."""
-    last = [destination.records, destination.hold, destination.owner, destination.lock]
+    last = [destination.records, destination.originals]
+    last += [destination.hold, destination.owner, destination.lock]
     found = (path for path in destination.state.iterdir() if not _stays(destination, path))
     return sorted(found, key=lambda path: last.index(path) if path in last else -1)
 

@@ -9,17 +9,24 @@ from typing import NamedTuple
 
 from stagein.destination import journal, work
 from stagein.destination.activity import why_not_staged
+from stagein.destination.content import with_proven_mtime
 from stagein.destination.durable import disk_errors, flush_tree, link_or_copy
+from stagein.destination.hidden import location
 from stagein.destination.history import abandoned_version, abandoning
-from stagein.destination.inventory import with_proven_mtime
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.lock import Lease
 from stagein.destination.ownership import Ownership
 from stagein.destination.previous import previous_receipt
 from stagein.destination.publish import Version, publish
 from stagein.destination.readiness import Problem, entry_problem, is_intact
-from stagein.destination.receipt import Receipt, published_records, read_marks, read_receipt
-from stagein.destination.records import EntryList, Record, version_of
+from stagein.destination.receipt import (
+    Receipt,
+    published_records,
+    read_marks,
+    read_receipt,
+    stream_records,
+)
+from stagein.destination.records import Record, version_of
 from stagein.destination.upgrade import writable
 from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import NotReady, bullets
@@ -96,7 +103,7 @@ class _KeptVersion:
     def __init__(
         self, destination: Destination, receipt: Receipt, published: list[Record], owners: Ownership
     ) -> None:
-        self._destination, self._kept = destination, Destination(destination.previous)
+        self._destination, self._kept = destination, destination.kept
         self._receipt, self._owners = receipt, owners
         self._published = {_key(record): record for record in published}
         self._marks = {place.root: read_marks(place) for place in (destination, self._kept)}
@@ -106,7 +113,7 @@ class _KeptVersion:
     def assemble(self) -> Version:
         receipt = self._receipt
         try:
-            old = published_records(self._kept, receipt)
+            old = list(stream_records(self._kept, receipt).having("data", "derived"))
         except DamagedState:
             raise self._not_whole([Problem(".", "its records are damaged or missing")]) from None
         unchanged = [self._unchanged(record) for record in old]
@@ -115,8 +122,7 @@ class _KeptVersion:
         [indexes] = self._tree_of([record for record in changed if record.header.role == "derived"])
         if self._problems:
             raise self._not_whole(self._problems)
-        spare = [record for record in linked if record.header.role == "spare"]
-        others = (record for record in linked if record.header.role == "data")
+        others = iter(linked)
         pairs = zip(old, unchanged, strict=True)
         records = [same or next(others) for record, same in pairs if record.header.role == "data"]
         if version_of(records) == receipt.version:  # its indexes do not count
@@ -124,7 +130,7 @@ class _KeptVersion:
         if version_of([*records, indexes]) != receipt.version:
             raise self._not_whole([Problem(".", "its records are those of another version")])
         facts = receipt.shards, receipt.samples, receipt.warnings
-        return Version(receipt.origin, records, indexes, *facts, spare=spare)
+        return Version(receipt.origin, records, indexes, *facts)
 
     def _unchanged(self, record: Record) -> Record | None:
         """The published record of the same files, which then stay where they are."""
@@ -143,12 +149,7 @@ class _KeptVersion:
         return linked
 
     def _link(self, record: Record, attempt: work.Attempt) -> None:
-        header, known = record.header, len(self._problems)
-        with closing(EntryList(attempt.folder, self._linked(record, attempt))) as entries:
-            if header.role == "spare" and self._problems[known:]:  # the version does without them
-                del self._problems[known:]
-                header = header._replace(identity="")
-            attempt.record(header, entries)
+        attempt.record_files(record.header, self._linked(record, attempt))
 
     def _linked(self, record: Record, attempt: work.Attempt) -> Iterator[FileEntry]:
         for entry in record.entries():
@@ -161,22 +162,23 @@ class _KeptVersion:
             if problem and not matches(entry.path, self._receipt.origin.mutable):
                 self._problems.append(Problem(entry.path, problem))
                 continue
-            if not problem or self._is_file(root / entry.path):  # a job's version stands
-                link_or_copy(root / entry.path, Path(attempt.place_for(entry.path)))
+            if not problem or self._has(root, entry):  # a job's version stands
+                link_or_copy(Path(location(root, entry.path)), Path(attempt.place_for(entry.path)))
             yield found
 
     def _find(self, entry: FileEntry) -> tuple[Path, FileEntry, str | None]:
         """Where it lies, its entry with that file's mtime, and what is wrong with the file."""
         root = self._kept.root
-        if not self._is_file(root / entry.path):
+        if not self._has(root, entry):
             root, owner = self._destination.root, self._owners.of(entry.path)
-            if not (owner and owner.has_content_of(entry) and self._is_file(root / entry.path)):
+            if not (owner and owner.has_content_of(entry) and self._has(root, entry)):
                 return root, entry, "missing"
             entry = entry._replace(mtime_ns=owner.entry.mtime_ns)
         entry = with_proven_mtime(root, entry)
         return root, entry, entry_problem(root, entry) or self._marks[root].get(entry.path)
 
-    def _is_file(self, path: Path) -> bool:
+    def _has(self, root: Path, entry: FileEntry) -> bool:
+        path = Path(location(root, entry.path))
         return self._has_no_link(path.parent) and bool(lstat(path)) and not is_folder(path)
 
     def _not_whole(self, problems: list[Problem]) -> NothingKept:

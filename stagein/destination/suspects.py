@@ -12,6 +12,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from stagein.destination.durable import opened
+from stagein.destination.hidden import disguised, is_hidden
 from stagein.destination.layout import DamagedState
 from stagein.destination.records import Record, Records, Role
 from stagein.destination.sections import Section, sections_of
@@ -68,23 +69,25 @@ def _from_children(sections: Iterator[Section], records: Records, width: int) ->
 def _suspects_of(section: Section, records: Records, marked: Collection[str] = ()) -> list[Suspect]:
     """One loop with no call of its own, since it runs for each of millions of files."""
     suspects, lstat, is_file = [], os.lstat, stat.S_ISREG
+    is_disguised = is_hidden(records.root)
     try:
         with opened(records.root, _FOLDER) as root:
             for role, entries in section.lines():
                 for entry in () if role in records.without else entries:
                     path, kind, size, mtime_ns, _, _, target, _ = entry
+                    name = disguised(path) if is_disguised else path
                     try:
                         if kind == "file":
-                            found = lstat(path, dir_fd=root)
+                            found = lstat(name, dir_fd=root)
                             is_same = (
                                 found.st_mtime_ns == mtime_ns
                                 and found.st_size == size
                                 and is_file(found.st_mode)
                             )
                         elif kind == "link":
-                            is_same = os.readlink(path, dir_fd=root) == target
+                            is_same = os.readlink(name, dir_fd=root) == target
                         else:
-                            is_same = stat.S_ISDIR(lstat(path, dir_fd=root).st_mode)
+                            is_same = stat.S_ISDIR(lstat(name, dir_fd=root).st_mode)
                     except OSError:
                         is_same = False
                     if not is_same or role == "spare" or path in marked:

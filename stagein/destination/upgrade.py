@@ -2,7 +2,7 @@
 
 Every step is a rename that can be repeated, and readers accept either name of each file. So an
 upgrade may be killed anywhere, and a destination that nobody can write stays readable as it is.
-The catalogs keep their former names too for as long as a job holds the destination.
+What jobs read, the catalogs and a first part's view, stays for as long as one holds the data.
 """
 
 import os
@@ -10,8 +10,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from stagein.destination import journal
-from stagein.destination.durable import disk_errors, flush, link_or_copy, remove_tree, temporary_in
+from stagein.destination import journal, work
+from stagein.destination.content import as_read
+from stagein.destination.displaced import displaced_name, displaced_path
+from stagein.destination.durable import (
+    disk_errors,
+    flush,
+    link_or_copy,
+    make_folders,
+    remove_tree,
+    temporary_in,
+)
+from stagein.destination.hidden import location
 from stagein.destination.hold import if_not_held
 from stagein.destination.layout import (
     CATALOG_ENDING,
@@ -22,8 +32,13 @@ from stagein.destination.layout import (
     Destination,
 )
 from stagein.destination.lock import Lease, locked
+from stagein.destination.merging import merge_trees
+from stagein.destination.originals import list_originals_of_format_1
+from stagein.destination.previous import drop_previous
 from stagein.destination.receipt import read_marks, read_receipt, rewriting_records, write_marks
 from stagein.destination.records import EntryList, read_records
+from stagein.spool import Spool
+from stagein.tree import bottom_up, walk
 
 _FORMER_CATALOGS = "*.parquet"
 _REPORTS = {f"report.{form}": f"report-{form}" for form in ("html", "md", "json")}
@@ -35,6 +50,8 @@ def writable(destination: Destination, *, if_free: bool = False) -> Iterator[Lea
     with locked(destination, if_free=if_free) as lease:
         with disk_errors(f"Cannot upgrade {destination.root}"):
             _upgrade(destination)
+            if not destination.journal.exists():
+                work.hide(destination)
         yield lease
 
 
@@ -44,19 +61,19 @@ def _upgrade(destination: Destination) -> None:
     if destination.journal.suffix:
         journal.replay(destination)
     if _has_former_names(destination):
-        kept = Destination(destination.previous)
-        _name_catalogs_anew(kept)
-        drop_what_jobs_had(kept)
-        _name_state_anew(kept)
+        list_originals_of_format_1(destination)
+        _hide_kept_version(destination)
+        _rename_displaced_files(destination)
         _name_catalogs_anew(destination)
         _name_state_anew(destination)
     for folder in destination.work.glob("*1-*"):
         _upgrade_work(folder)
-    if any(destination.catalog.glob(_FORMER_CATALOGS)):
+    if destination.former_first.is_dir() or any(destination.catalog.glob(_FORMER_CATALOGS)):
         if not destination.records.exists():  # as in a folder that was only indexed
             _name_catalogs_anew(destination)
         with if_not_held(destination) as is_free:
             if is_free:
+                _hide_first_indexes(destination)
                 drop_what_jobs_had(destination)
 
 
@@ -64,6 +81,48 @@ def drop_what_jobs_had(destination: Destination) -> None:
     """Deletes what format 1 gave jobs to read. The caller keeps jobs out."""
     for file in destination.catalog.glob(_FORMER_CATALOGS):
         file.unlink()
+    if destination.former_first.is_dir():
+        remove_tree(destination.former_first)
+
+
+def _hide_kept_version(destination: Destination) -> None:
+    plain = destination.previous.with_name("previous-1")
+    if (kept := destination.kept).root == destination.previous:
+        _name_catalogs_anew(kept)
+        drop_what_jobs_had(kept)
+        _name_state_anew(kept)
+        kept.root.rename(plain)
+        flush(destination.state)
+    if plain.is_dir():
+        make_folders(destination.kept.root)
+        merge_trees([plain], destination.kept.root)
+        remove_tree(plain)
+    elif not destination.kept.state.is_dir():  # its deletion was cut off
+        drop_previous(destination)
+
+
+def _rename_displaced_files(destination: Destination) -> None:
+    top = destination.displaced
+    for path, is_a_folder in Spool(bottom_up(top) if top.is_dir() else ()):
+        if is_a_folder:
+            with suppress(OSError):
+                (top / path).rmdir()
+        elif displaced_name(path) != path:
+            make_folders(
+                (target := destination.root / displaced_path(destination.root, path)).parent
+            )
+            (top / path).rename(target)
+
+
+def _hide_first_indexes(destination: Destination) -> None:
+    """Keeps what a first part's view had besides links: its indexes and its catalogs."""
+    view = destination.former_first
+    for path, child in walk(view) if view.is_dir() else ():
+        target = Path(location(destination.first, _present_path(path)))
+        if child.is_file(follow_symlinks=False) and not target.exists():
+            make_folders(target.parent)
+            link_or_copy(view / path, target)
+            flush(target.parent)
 
 
 def _upgrade_work(folder: Path) -> None:
@@ -74,6 +133,10 @@ def _upgrade_work(folder: Path) -> None:
     for former in ("records.jsonl", "checkpoint.json"):
         with suppress(FileNotFoundError):
             (folder / former).rename((folder / former).with_suffix(""))
+    for record in work.records_in(folder):  # a repair may have left a reused file's rot here
+        for entry in (entry for entry in record.entries() if entry.kind == "file"):
+            if not as_read(record.root, entry):
+                (record.root / entry.path).unlink(missing_ok=True)
     remove_tree(renamed := folder.with_name(f"{kind}{FORMAT}-{name}"), ignore_errors=True)
     folder.rename(renamed)
 

@@ -15,7 +15,7 @@ from stagein.destination.holders import Holder, holders_of
 from stagein.destination.last_use import last_use
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
-from stagein.destination.previous import previous_receipt
+from stagein.destination.previous import kept_bytes, previous_receipt
 from stagein.destination.readiness import check
 from stagein.destination.receipt import read_receipt
 from stagein.errors import DestinationError
@@ -77,7 +77,7 @@ def _usage_of(destination: Destination) -> Usage:
         published_at=receipt.published_at if receipt else None,
         unfinished_bytes=bytes_under(destination.work),
         previous_version=previous.version if previous else None,
-        previous_bytes=bytes_under(destination.previous),
+        previous_bytes=kept_bytes(destination),
         rolled_back_from=abandoned.version if abandoned else None,
     )
 

@@ -1,4 +1,8 @@
-"""The work area. Each attempt writes a folder of its own, and commits it by one rename."""
+"""The work area. Each attempt writes a folder of its own, and commits it by one rename.
+
+While the destination holds a version, the attempts' trees are hidden. A first stage writes plain
+ones, whose folders can be published whole.
+"""
 
 import os
 import secrets
@@ -18,38 +22,42 @@ from stagein.destination.durable import (
     remove_temporaries,
     remove_tree,
 )
+from stagein.destination.hidden import HIDDEN, PLAIN, location, spelled_in, tree_in
 from stagein.destination.layout import FORMAT, DamagedState, Destination, read_state
+from stagein.destination.merging import merge_trees
 from stagein.destination.records import EntryList, Record, RecordHeader, read_records
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
-from stagein.tree import walk
+from stagein.tree import is_folder, walk
 
 _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
 _REMEMBERED_FOLDERS = 10_000
-_DATA, _NOTES, _RECORDS, _PIECES = "data", "notes", "records", "pieces"
+RECORDS, _NOTES, _PIECES = "records", "notes", "pieces"
 _MEMBERS, _CHECKPOINT = "members", "checkpoint"
 
 
 class Attempt:
-    def __init__(self, work: Path, resumes: str | None = None) -> None:
+    def __init__(self, work: Path, resumes: str | None = None, is_plain: bool = False) -> None:
         """With an identity in `resumes`, it goes on from that item's last attempt."""
         self.resumable = resumes is not None
         name = f"{_PARTIAL}{resumes}" if resumes else f"attempt-{secrets.token_hex(8)}"
         self.folder = work / name
-        self.data = self.folder / _DATA  # stands for the destination
+        has_version = not is_plain and Destination(work.parents[1]).receipt.exists()
+        self.data = self.folder / HIDDEN if has_version else tree_in(self.folder)  # stands for DEST
         self.notes = self.folder / _NOTES
         self.piece_log = self.folder / _PIECES
         self.member_log, self.checkpoint = self.folder / _MEMBERS, self.folder / _CHECKPOINT
         for folder in (work, self.folder, self.data):  # never a destination that was removed
             folder.mkdir(exist_ok=True)
-        self._records = (self.folder / _RECORDS).open("wb")
+        self._records = (self.folder / RECORDS).open("wb")
         self._mutex = threading.Lock()
         self._folders: set[str] = set()
         self.recorded: list[str] = []  # identities
 
     def place_for(self, path: str) -> str:
         """Where the file `path` goes, with its folder made."""
+        path = spelled_in(self.data, path)
         if (folder := path.rpartition("/")[0]) not in self._folders:
             for part in accumulate(folder.split("/"), os.path.join):
                 (self.data / part).mkdir(exist_ok=True)
@@ -77,10 +85,13 @@ class Attempt:
         remove_tree(self.data)
         self.data.mkdir()
 
+    def hide(self) -> None:
+        self.data = _hide(self.folder)
+
     def seal(self) -> list[Record]:
         """Ends the recording, for a tree that is published by this run or not at all."""
         self._records.close()
-        return list(read_records(self.folder / _RECORDS, self.data))
+        return list(read_records(self.folder / RECORDS, self.data))
 
     def commit(self) -> Path:
         """Returns where its tree lies from now on."""
@@ -88,7 +99,7 @@ class Attempt:
         flush_tree(self.folder)
         os.rename(self.folder, done := self.folder.with_name(f"{_DONE}{secrets.token_hex(8)}"))
         flush(self.folder.parent)
-        return done / _DATA
+        return done / self.data.name
 
     def close(self) -> None:
         """Removes what is neither committed nor resumable."""
@@ -116,7 +127,7 @@ def finished_folders(destination: Destination) -> list[Path]:
 def records_in(folder: Path) -> list[Record]:
     """Those of a finished folder; none if it is damaged or gone."""
     with suppress(FileNotFoundError, DamagedState):
-        return list(read_records(folder / _RECORDS, folder / _DATA))
+        return list(read_records(folder / RECORDS, tree_in(folder)))
     return []
 
 
@@ -127,7 +138,7 @@ def finished_records(destination: Destination) -> Iterator[Record]:
 def partial_paths(destination: Destination, identity: str) -> tuple[Path, Path]:
     """The folder in which an unfinished file lies, and the log of its pieces."""
     folder = destination.work / f"{_PARTIAL}{identity}"
-    return folder / _DATA, folder / _PIECES
+    return tree_in(folder), folder / _PIECES
 
 
 def partial_bytes(destination: Destination, identity: str, path: str) -> int:
@@ -137,7 +148,7 @@ def partial_bytes(destination: Destination, identity: str, path: str) -> int:
         offset = _checkpoint_in(data.parent).get("offset")
         return offset if isinstance(offset, int) else 0
     try:
-        return (data / path).stat().st_size
+        return os.stat(location(data, path)).st_size
     except OSError:
         return 0
 
@@ -170,9 +181,9 @@ def folders_for(destination: Destination, items: Collection[str]) -> list[str]:
     ]
     return names + [
         data.parent.name
-        for data in destination.work.glob(f"{_PARTIAL}*/{_DATA}")
+        for data in filter(is_folder, map(tree_in, destination.work.glob(f"{_PARTIAL}*")))
         if _checkpoint_in(data.parent).get("item", "") in items
-        or holds_only_those(path for path, child in walk(data) if child.is_file())
+        or holds_only_those(spelled_in(data, p) for p, child in walk(data) if child.is_file())
     ]
 
 
@@ -188,6 +199,32 @@ def tidy(destination: Destination, spared: Collection[str]) -> None:
     remove_temporaries(destination.state)
 
 
+def hide(destination: Destination) -> None:
+    """Hides the work that began before the destination had a version. The caller holds the lock."""
+    has_version = destination.receipt.exists()
+    for tree in list(destination.work.glob(f"*/{PLAIN}")):
+        if has_version or tree.with_name(HIDDEN).exists():  # or else hiding it was cut off
+            _hide(tree.parent)
+
+
+def _hide(folder: Path) -> Path:
+    (hidden := folder / HIDDEN).mkdir(exist_ok=True)
+    if (plain := folder / PLAIN).is_dir():
+        merge_trees([plain], hidden)
+        remove_tree(plain)
+    return hidden
+
+
+def drop_links_to(destination: Destination, paths: Collection[str]) -> None:
+    """Deletes the work area's second names of these staged files, so that they are fetched."""
+    for tree in map(tree_in, destination.work.glob("*/")):
+        for path in paths:
+            with suppress(OSError):
+                file = location(tree, path)
+                if os.path.samestat(os.lstat(file), os.lstat(destination.root / path)):
+                    os.unlink(file)
+
+
 def keep_only(destination: Destination, wanted: Iterable[Record]) -> list[Path]:
     """The trees that hold `wanted`, less the files of other items that were staged with them."""
     wanted_bytes = Counter[Path]()
@@ -196,11 +233,12 @@ def keep_only(destination: Destination, wanted: Iterable[Record]) -> list[Path]:
         wanted_bytes[record.root] += record.stored_bytes
         wanted_offsets[record.root].append(record.list_offset)
     for tree, size in wanted_bytes.items():
-        if size < (list_file := tree.with_name(_RECORDS)).stat().st_size:  # rarely
+        if size < (list_file := tree.with_name(RECORDS)).stat().st_size:  # rarely
             offsets = set(wanted_offsets[tree])
             for record in read_records(list_file, tree):
                 for entry in record.entries() if record.list_offset not in offsets else ():
-                    remove_with_empty_parents(tree, entry.path)
+                    if entry.kind != "folder":
+                        remove_with_empty_parents(tree, spelled_in(tree, entry.path))
     return list(wanted_bytes)
 
 

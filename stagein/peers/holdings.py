@@ -20,6 +20,7 @@ from typing import NamedTuple, TypeVar
 
 from stagein.destination import work
 from stagein.destination.activity import writer_of
+from stagein.destination.hidden import location
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
 from stagein.destination.readiness import check
@@ -203,7 +204,7 @@ class Holdings:
         if entry.kind != "file" or (root == published and entry.path in self._known.marks):
             return None
         for folder in dict.fromkeys((root, published)):  # a publish moves it from one to the other
-            place = f"{folder}/{entry.path}"
+            place = location(folder, entry.path)
             with suppress(OSError), ExitStack() as unless_used:
                 if is_real(os.path.dirname(place)):
                     file = unless_used.enter_context(_open_plain(place))
@@ -239,7 +240,7 @@ class Holdings:
 
     def _member(self, known: KnownRecord, entry: FileEntry, first_names: dict[int, str]) -> Member:
         roots = (known.record.root, self.destination.root)
-        if not (found := next(filter(None, (lstat(f"{r}/{entry.path}") for r in roots)), None)):
+        if not (found := next(filter(None, (lstat(location(r, entry.path)) for r in roots)), None)):
             return Member(entry, None)
         is_linked = entry.kind == "file" and found.st_nlink > 1
         first = first_names.setdefault(found.st_ino, entry.path) if is_linked else entry.path

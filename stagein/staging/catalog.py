@@ -9,6 +9,7 @@ from pathlib import Path
 
 from stagein.destination.durable import disk_errors
 from stagein.destination.first_part import indexes_set_apart
+from stagein.destination.hidden import location, spelled_in
 from stagein.destination.inventory import Listing
 from stagein.destination.layout import Destination
 from stagein.destination.publish import Version
@@ -55,7 +56,7 @@ def catalog(
     from stagein.shards.found import index_found  # pyarrow is slow to import
     from stagein.shards.indexes import index_stated
 
-    attempt = Attempt(destination.work)
+    attempt = Attempt(destination.work, is_plain=True)
     try:
         files, own_indexes = _shard_candidates(destination, origin, manifest, records)
         with disk_errors("The catalog"), closing(Processes()) as processes:
@@ -67,7 +68,8 @@ def catalog(
                 )
         for warning in indexed.warnings:
             _log.warning("%s", warning)
-        with indexes_set_apart(attempt.data, origin, records):
+        attempt.hide()
+        with indexes_set_apart(attempt.data, origin):
             return finish_version(attempt, origin, records, indexed)
     except BaseException:
         attempt.close()
@@ -79,7 +81,10 @@ def finish_version(
 ) -> Version:
     """Adds the catalog of files to the indexes and catalogs in `attempt`, and records them all."""
     header = RecordHeader(DERIVED_ITEM, "", "derived", "generated", int(time.time()))
-    made = [entry_of_file(attempt.data, path) for path in files_under(attempt.data)]
+    made = [
+        entry_of_file(attempt.data, path)._replace(path=spelled_in(attempt.data, path))
+        for path in files_under(attempt.data)
+    ]
     indexes = [entry for entry in made if not entry.path.startswith(f"{STATE_FOLDER}/")]
     listings = chain(((record.header, record.entries()) for record in records), [(header, indexes)])
     file = Destination(attempt.data).table("files")
@@ -112,7 +117,9 @@ def _shard_candidates(
             for path, kind, size, _, sha256, *_ in named:
                 is_candidate = kind == "file" and (is_stated or is_shard_candidate(path, origin))
                 if is_candidate or is_index(path):
-                    file = StagedFile(path, record.root / path, size, str(sha256), *facts)
+                    file = StagedFile(
+                        path, Path(location(record.root, path)), size, str(sha256), *facts
+                    )
                     indexes.extend([file] if is_index(path) else ())
                     yield from [file] if is_candidate else ()
 

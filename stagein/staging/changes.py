@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 from stagein.destination.ownership import unmodified
 from stagein.destination.readiness import record_problems
 from stagein.destination.receipt import read_marks
-from stagein.model import Untar
+from stagein.model import BY_ALL, Untar
 from stagein.spool import Index, Keys
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan
+from stagein.staging.proofs import is_proven_in_segments
 
 
 class Change(NamedTuple):
@@ -32,6 +33,8 @@ def fetches(job: Job, plan: Plan) -> Iterator[Change]:
             reason = "changed at the source"
         elif found := next(record_problems(record, marks), None):
             reason = found.problem if found.path == item.path else f"{found.path}: {found.problem}"
+        elif job.options.verify == BY_ALL and is_proven_in_segments(record):
+            reason = "not yet proven by its whole hash"
         else:
             reason = "forced" if job.options.force else "the source cannot show it unchanged"
         yield Change("replace", item.path, reason, item.size)

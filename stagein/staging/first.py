@@ -64,7 +64,8 @@ def first_part_of(job: Job, plan: Plan, source: Source, inventory: Inventory) ->
         job.with_options(only=globs, exclude=(), split=None), chosen, source, inventory
     )
     origin = replace(plan.origin, only=list(Part.of(first).only), is_first=True)
-    return replace(part, origin=origin, unselected=Keys(chain(part.unselected, plan.unselected)))
+    unselected = Keys(chain(part.unselected, plan.unselected))
+    return replace(part, origin=origin, unselected=unselected, sources=plan.sources)
 
 
 def first_then_rest(job: Job, run: Callable[[Job], "SyncResult"]) -> "SyncResult":

@@ -32,7 +32,7 @@ from stagein.staging.steps import MOST_SINGLE_STEPS
 # The options that cannot turn a sync with nothing to do into one with work.
 _OF_NO_EFFECT = {
     *("allow_older", "dask", "drain", "expect", "force", "keep_previous", "limit_rate"),
-    *("min_free", "overwrite", "retry_for", "stall_timeout", "verify", "wait"),
+    *("min_free", "overwrite", "retry_for", "stall_timeout", "wait"),
 }
 
 

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
@@ -19,13 +19,14 @@ from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, StageinError
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.lists import require_no_fallback
-from stagein.model import Copy, FileEntry, Item, Manifest
+from stagein.model import BY_ALL, Copy, FileEntry, Item, Manifest
 from stagein.sources import Source, redact
 from stagein.spool import Index, Keys, Spool, batched
+from stagein.staging.in_place import source_files_in_dest
 from stagein.staging.job import Job
-from stagein.staging.proofs import require_hashes
+from stagein.staging.proofs import is_proven_in_segments, require_hashes
 from stagein.staging.selection import disk_estimate, select
-from stagein.staging.staged_source import at_origin, manifest_digest
+from stagein.staging.staged_source import at_origin, manifest_digest, original_of
 from stagein.staging.survey import Survey
 from stagein.transfer.reuse import LocalCopy
 from stagein.transfer.unzip import may_be_zip, zip_sizes
@@ -68,6 +69,7 @@ class Plan:
     # Each item is in one of these two, in its order. A record is published or in the work area.
     present: Sequence[Record]
     pending: Spool[Pending]
+    sources: Set[str] = frozenset()  # the paths in DEST at which the source's own files lie
 
     @cached_property
     def named(self) -> Set[str]:
@@ -135,15 +137,20 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     published, intact = inventory.published(known)
     names_content = whole.kind not in ("urls", "wids", "folder")  # a list of names outlives data
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
-    intact, finished = ((), ()) if job.options.force else (intact, inventory.finished())
+    intact, finished = ((), ()) if job.options.force else (intact, inventory.finished_earlier())
+    aside = cache(lambda: by_identity(() if job.options.force else inventory.aside()))
     same_version &= names_content
-    here = _Here(job.destination.root, by_identity(intact), by_identity(finished), same_version)
+    here = _Here(
+        job.destination.root, by_identity(intact), by_identity(finished), aside, same_version
+    )
 
     survey, zips = Survey(source), dict[int, Pending]()
     items, present, pending = Spool[Item](), Spool[Record](), Spool[Pending]()
     for stated in batched(manifest.items, _SURVEYED_AT_ONCE):
         batch = survey.complete(list(map(here.with_staged_size, stated)))
         records = list(map(here.record_for, batch))
+        if job.options.verify == BY_ALL and not original_of(whole):
+            records = [None if r and is_proven_in_segments(r) else r for r in records]
         absent = [item for item, record in zip(batch, records, strict=True) if not record]
         survey.look_at(at_origin(whole, absent))
         for item, record in zip(batch, records, strict=True):
@@ -166,6 +173,7 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
         published=published,
         present=present,
         pending=pending,
+        sources=source_files_in_dest(job, whole),
     )
     if job.options.require_hashes:
         require_hashes(plan.with_records(), source)
@@ -178,11 +186,12 @@ def by_identity(records: Sequence[Record]) -> Index[Record]:
 
 @dataclass(frozen=True)
 class _Here:
-    """The intact records, published and in the work area, by identity."""
+    """The intact records, published, in the work area and set aside, by identity."""
 
     root: Path
     published: Index[Record]
     finished: Index[Record]
+    aside: Callable[[], Index[Record]]
     same_version: bool
 
     def record_for(self, item: Item) -> Record | None:
@@ -191,9 +200,11 @@ class _Here:
         if is_sure and (record := self.finished.get(item.identity)):
             return record
         # Mutable or not, a shard that the manifest counts on must be there to be indexed.
-        if item.shard and not os.path.exists(self.root / item.path):
-            return None
-        return self.published.get(item.identity) if is_sure or self.same_version else None
+        is_lost = item.shard and not os.path.exists(self.root / item.path)
+        is_trusted = not is_lost and (is_sure or self.same_version)
+        if is_trusted and (record := self.published.get(item.identity)):
+            return record
+        return self.aside().get(item.identity) if is_sure else None
 
     def with_staged_size(self, item: Item) -> Item:
         """Spares the request for the size of a hashed file that is here already."""
@@ -228,7 +239,7 @@ def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
         data += role == "data"
         if role == "derived" and not is_intact(record, {}, asked.mutable):
             return False
-        if role == "spare" and job.options.prune and record.header.item not in plan.unselected:
+        if role == "spare":
             return False
     root = job.destination.root
     return data == len(plan.present) and all(

@@ -7,17 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
 from stagein.destination.access import Access
 from stagein.destination.collisions import Collisions, in_the_way
-from stagein.destination.disk_space import DiskSpace, bytes_under, free_bytes
+from stagein.destination.disk_space import DiskSpace, free_bytes
 from stagein.destination.durable import disk_errors, opened
 from stagein.destination.hold import without_holders
+from stagein.destination.originals import read_originals
 from stagein.destination.ownership import Ownership, unmodified
-from stagein.destination.previous import make_room
+from stagein.destination.previous import kept_bytes, make_room
+from stagein.destination.readiness import entry_problem
 from stagein.destination.receipt import added_indexes, read_marks, write_marks
 from stagein.destination.waiting import Wait
 from stagein.errors import DestinationError, StageinError
@@ -30,6 +32,7 @@ from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
 from stagein.spool import Keys, Spool, Subset, batched
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
+from stagein.staging.proofs import is_proven_in_segments
 from stagein.staging.selection import top_folder
 from stagein.staging.versions import final_digests, is_unconfirmed
 from stagein.tree import is_folder, lstat, walk
@@ -64,6 +67,7 @@ class _Preflight:
         self._destination, self._options, self._plan = job.destination, job.options, plan
         self._root, self._owners = job.destination.root, owners
         self._indexes = added_indexes(job.destination)
+        self._originals = _originals(job, plan)
         self._blocked: dict[str, None] = {}  # the paths that are in the way, each once
 
     def run(self, reads_files: bool) -> Spool[Pending]:
@@ -86,6 +90,7 @@ class _Preflight:
             current_progress().start("verify", size)
             judged = cpu_map(self._compared, candidates)
         pending = pending.patched(self._noting_differences(judged))
+        collisions.require_no_source(self._blocked)
         if self._blocked and not self._options.overwrite:
             raise in_the_way(self._root, self._blocked)
 
@@ -104,21 +109,29 @@ class _Preflight:
         return present
 
     def _noting_differences(self, judged: Iterable[_Candidate]) -> Iterator[tuple[int, Pending]]:
+        """Also marks a staged file that has just read wrong, in case no update replaces it."""
+        disproven = {}
         for position, todo, is_foreign, differs in judged:
             if is_foreign and differs:
                 self._blocked[todo.item.path] = None
+            owner = self._owners.of(todo.item.path) if differs else None
+            is_same_item = owner and owner.record.header.identity == todo.item.identity
+            if owner and is_same_item and not entry_problem(self._root, owner.entry):
+                disproven[todo.item.path] = "content is not what the manifest's hash says"
             yield position, todo
+        if disproven:
+            write_marks(self._destination, read_marks(self._destination) | disproven)
 
     def _collisions(self) -> Collisions:
         mutable = self._options.mutable_globs
-        return Collisions(self._root, self._owners, lambda step: None, mutable, (), self._indexes)
+        others = self._indexes, self._originals, self._plan.sources
+        return Collisions(self._root, self._owners, lambda step: None, mutable, *others)
 
     def _state_folders(self) -> Iterator[str]:
         """Those that files will be renamed into."""
-        yield f"{STATE_FOLDER}/catalog"
-        yield f"{STATE_FOLDER}/{self._destination.previous.name}"
-        if self._options.overwrite:
-            yield f"{STATE_FOLDER}/displaced"
+        state = self._destination
+        for folder in (state.catalog, state.previous, state.aside, state.displaced):
+            yield f"{STATE_FOLDER}/{folder.name}"
 
     def _folders_in_use(
         self, tarballs: Sequence[tuple[int, Pending]], access: Access
@@ -139,15 +152,14 @@ class _Preflight:
                 access.require_removable(path)
 
     def _outgoing(self, tarballs: Set[str]) -> Iterator[tuple[str, bool, str]]:
-        """Each file to be replaced or pruned: its folder, if it is of `tarballs`, and its path."""
+        """Each file that is to go: its folder, if it is of `tarballs`, and its path."""
         yield STATE_FOLDER, False, f"{STATE_FOLDER}/{self._destination.receipt.name}"
         plan = self._plan
         pending = Keys(todo.item.path for todo in (plan.pending if plan.published else ()))
         for record in plan.published:
             item, role = record.header.item, record.header.role
             is_replaced = role == "data" and item in pending
-            is_pruned = self._options.prune and (role == "spare" or plan.drops(item))
-            if role == "derived" or is_replaced or is_pruned:
+            if role != "data" or is_replaced or item not in plan.named:
                 is_unpacked = is_replaced and item in tarballs
                 for entry in record.entries():
                     yield entry.path.rpartition("/")[0], is_unpacked, entry.path
@@ -172,9 +184,11 @@ class _Preflight:
                 item, owner = todo.item, self._owners.of(path)
                 # Our own file is worth hashing only if it has changed: else its record tells.
                 is_unchanged = owner and owner.entry.mtime_ns == found.st_mtime_ns
-                is_known = owner and is_unchanged and owner.record.header.identity
+                is_known = bool(owner and is_unchanged and owner.record.header.identity)
                 if item.executable:  # the file may lack only its execute bit
                     is_known = False
+                if owner and owner.record.header.identity == item.identity:
+                    is_known = is_known and not is_proven_in_segments(owner.record)
                 adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
                 if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
                     self._blocked |= {path: None} if is_foreign else {}
@@ -228,7 +242,7 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
                 "shows only once it is fetched."
             ) from None
         gain = sum(entry.size for entry, _ in _outdated(job, plan))
-        room = free_bytes(destination.root) + bytes_under(destination.previous)
+        room = free_bytes(destination.root) + kept_bytes(destination)
         if room + gain < needed + job.options.min_free:
             raise  # deleting would not be enough, so the old version stays whole
         _log.warning("Deleting %s of outdated files to make room.", format_size(gain))
@@ -243,11 +257,17 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
 
 
 def _outdated(job: Job, plan: Plan) -> Iterator[tuple[FileEntry, bool]]:
-    """The old files of changed items; with --prune, of dropped items too, which get True."""
+    """The old files of changed items, and of dropped ones, which get True."""
     changed = Keys(todo.item.path for todo in plan.pending if not todo.adoptable)
+    originals, mutable = _originals(job, plan), job.options.mutable_globs
     for record in plan.published:
         item, role = record.header.item, record.header.role
-        if role != "derived" and (item in changed or (job.options.prune and plan.drops(item))):
+        if role != "derived" and (item in changed or plan.drops(item)):
             for entry in unmodified(record.root, record.entries()):
-                if entry.kind == "file" and not matches(entry.path, job.options.mutable_globs):
+                is_ours = entry.path not in originals and not matches(entry.path, mutable)
+                if entry.kind == "file" and is_ours:
                     yield entry, item not in changed
+
+
+def _originals(job: Job, plan: Plan) -> Set[str]:
+    return Keys(chain(read_originals(job.destination), plan.sources))

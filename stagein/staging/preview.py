@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,6 +13,7 @@ from stagein.destination.disk_space import bytes_under, free_bytes
 from stagein.destination.durable import disk_errors
 from stagein.destination.inventory import Inventory
 from stagein.destination.journal import require_no_journal
+from stagein.destination.previous import kept_bytes
 from stagein.destination.waiting import WaitingUpdate, waiting_update
 from stagein.errors import DestinationError
 from stagein.model import Kind, Manifest, Untar
@@ -21,10 +23,11 @@ from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.plan import is_up_to_date
 from stagein.staging.preflight import preflight
+from stagein.staging.pruning import is_judged_early, require_related
 from stagein.staging.reading import read_source
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import disk_estimate, select
-from stagein.staging.sync import read_manifest
+from stagein.staging.sync import plan_anew, read_manifest
 from stagein.staging.versions import allowed_plan, foreseen_version
 from stagein.staging.whole import plan_keeping_whole
 from stagein.transfer.unzip import may_be_zip, zip_sizes
@@ -94,7 +97,8 @@ def preview(job: Job) -> Preview:
         TemporaryDirectory() as scratch,
     ):
         inventory = Inventory(job.destination, job.options.mutable_globs, Path(scratch))
-        plan = allowed_plan(job, plan_keeping_whole(job, manifest, source, inventory))
+        plan = plan_keeping_whole(job, manifest, source, inventory)
+        plan = allowed_plan(job, plan, partial(plan_anew, inventory))
         free = free_bytes(job.destination.root)
         problems = [str(todo.refusal) for todo in plan.pending if todo.refusal]
         try:
@@ -104,21 +108,23 @@ def preview(job: Job) -> Preview:
             raise
         except DestinationError as error:  # someone who can only read may still plan
             problems.append(str(error))
+        if is_judged_early(job, plan):
+            require_related(job.with_options(prune=False), plan)
         plan = with_reuse(job, plan)
         is_current = is_up_to_date(job, plan, read_only=True)
         version = foreseen_version(plan.manifest, plan.with_records())
         changes, dropped = Spool(fetches(job, plan)), Spool(leftovers(job, plan))
         changes.extend(dropped if job.options.prune else ())
     missing = plan.disk_needed + job.options.min_free - free if plan.pending else 0
-    if missing > 0 and missing > bytes_under(job.destination.previous):
+    if missing > 0 and missing > kept_bytes(job.destination):
         problems.append("The destination's disk has too little room.")
     waiting = waiting_update(job.destination)
     notes = [str(waiting)] if waiting else []
-    if missing > 0 and missing <= bytes_under(job.destination.previous):
+    if bytes_under(job.destination.aside) < missing <= kept_bytes(job.destination):
         notes.append("It would delete the kept previous version, to make room.")
     if dropped and not job.options.prune:
         left = counted(len(dropped), "file")
-        notes.append(f"It would keep {left} that the manifest no longer names; see --prune.")
+        notes.append(f"It would set aside {left} that this version lacks; --prune deletes those.")
     tarballs = (todo for todo in plan.pending if isinstance(todo.item.sink, Untar))
     if job.options.prune and plan.receipt and any(tarballs):
         notes.append("What a new tarball has dropped, or brings back, shows only once it is read.")

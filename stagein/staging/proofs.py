@@ -20,6 +20,11 @@ def is_unproven(record: Record) -> bool:
     return record.header.verified_by.startswith(UNPROVEN)
 
 
+def is_proven_in_segments(record: Record) -> bool:
+    """Whether its pieces or parts were checked, and the hash of the whole was taken on trust."""
+    return record.header.verified_by.partition("@")[0].endswith(("-pieces", "-parts"))
+
+
 def unproven_files(records: Iterable[Record]) -> int:
     return sum(record.header.files for record in records if is_unproven(record))
 

@@ -1,10 +1,12 @@
-"""A guard for --prune: a source that has no path in common with DEST is most likely a slip."""
+"""A guard against a slip: a source that has no path in common with what DEST holds."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import islice
 
 from stagein.confirmation import confirm
 from stagein.destination.records import Record
+from stagein.errors import UsageError
 from stagein.model import FileEntry
 from stagein.paths import printable
 from stagein.spool import MOST_IN_MEMORY, Keys, Subset
@@ -18,8 +20,14 @@ def is_judged_early(job: Job, plan: Plan) -> bool:
     return job.options.replace or not any(todo.item.verb == "extract" for todo in plan.pending)
 
 
-def confirm_unless_related(job: Job, plan: Plan, finished: Sequence[Record] | None = None) -> None:
-    """Judges by the `finished` records of the new version, or else by its items' names."""
+def require_related(job: Job, plan: Plan, finished: Sequence[Record] | None = None) -> None:
+    """Judges by the `finished` records of the new version, or else by its items' names.
+
+    Another SOURCE needs --replace. With --prune, a person is asked even about the same one.
+    """
+    is_other = not job.options.replace and _is_other_source(plan)
+    if not (is_other or job.options.prune):
+        return
     old = Subset.where(plan.published, lambda record: record.header.role == "data")
     names = plan.named if finished is None else Keys()
     if not old or any(r.header.item in names or r.header.item in plan.unselected for r in old):
@@ -28,11 +36,25 @@ def confirm_unless_related(job: Job, plan: Plan, finished: Sequence[Record] | No
     if _has_any(old, names) or _have_a_file_in_common(old, records):
         return
     files, size = (sum(getattr(r.header, key) for r in old) for key in ("files", "size"))
-    confirm(
-        f"{job.shown_source} has no path in common with {printable(str(job.destination.root))}, "
-        f"so --prune deletes all that is staged there: {counted(files, 'file')}, "
-        f"{format_size(size)}."
-    )
+    slip = f"{job.shown_source} has no path in common with {printable(str(job.destination.root))}"
+    staged = f"{counted(files, 'file')}, {format_size(size)}"
+    if is_other and plan.receipt:
+        raise UsageError(
+            f"{slip}, which holds {staged} from {plan.receipt.origin.source}. Choose another "
+            "destination, or add --replace to have this data set take that one's place."
+        )
+    confirm(f"{slip}, so --prune deletes all that is staged there: {staged}.")
+
+
+def _is_other_source(plan: Plan) -> bool:
+    """A manifest and its folder are one source, and so are two copies of one manifest."""
+    if not plan.receipt:
+        return False
+    old, new = plan.receipt.origin, plan.origin
+    one, other = old.source.rstrip("/"), new.source.rstrip("/")
+    is_in_folder = one == os.path.dirname(other) or other == os.path.dirname(one)
+    is_same = one == other or (is_in_folder and (old.kind, old.host) == (new.kind, new.host))
+    return not (is_same or old.manifest_digest == new.manifest_digest)
 
 
 def _have_a_file_in_common(old: Iterable[Record], new: Iterable[Record]) -> bool:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from stagein.destination.durable import ChildDied, disk_errors
+from stagein.destination.hidden import location
 from stagein.destination.layout import Destination
 from stagein.destination.work import Attempt, missing_work
 from stagein.errors import ItemsFailed, StageinError
@@ -86,7 +87,7 @@ class StepRunner:
         """Points an item at the finished file that has its bytes. If that failed, it is fetched."""
         original = todo.same_as
         tree = self.committed.get(original.identity) if original else None
-        local = copies_in(f"{tree}/{original.path}", todo.item) if original and tree else {}
+        local = copies_in(location(tree, original.path), todo.item) if original and tree else {}
         return replace(todo, same_as=None, local=local)
 
     def _uncommitted(self, pending: Sequence[Pending]) -> list[Pending]:
@@ -149,7 +150,7 @@ class StepRunner:
         def advance(count: int) -> None:
             self._progress.advance(count, bar)
             for folder, error in todo.obstacles if count > 0 else ():
-                if is_folder(attempt.data / folder):
+                if is_folder(location(attempt.data, folder)):
                     raise error
 
         if todo.refusal:

@@ -56,7 +56,7 @@ def sync_report(root: Path, result: SyncResult) -> Report:
         said.append(f"Pruned {counted(result.pruned, 'file')}.")
     if result.left_over:
         left = counted(result.left_over, "file")
-        said.append(f"Kept {left} that the manifest no longer names; --prune removes those.")
+        said.append(f"Set aside {left} that this version lacks; --prune deletes those.")
     more = max(0, result.staged + result.failed - len(result.changes))
     tables = [
         changes_table("To fetch" if result.error else "Fetched", result.changes, more),

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from stagein.destination import journal, work
+from stagein.destination.aside import bring_back, discard_aside
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import NoAccess, disk_errors
 from stagein.destination.hold import make_holdable
@@ -43,10 +44,10 @@ from stagein.staging.first import first_part_of, first_then_rest, require_first_
 from stagein.staging.idle import Idle, idle_state, is_worth_a_note, leave_note, with_source_digest
 from stagein.staging.job import Job
 from stagein.staging.peering import Peering
-from stagein.staging.plan import Plan, by_identity, is_up_to_date
+from stagein.staging.plan import Plan, by_identity, is_up_to_date, make_plan
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
-from stagein.staging.pruning import confirm_unless_related, is_judged_early
+from stagein.staging.pruning import is_judged_early, require_related
 from stagein.staging.reading import read_source, require_same_listing
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.reuse import with_reuse
@@ -115,7 +116,7 @@ class SyncRun:
         self._second_listing: Future[None] | None = None
         self._idle: SyncResult | None = None
         self._published: Published | None = None
-        self._deleted = 0  # files of dropped items that --replace has pruned early
+        self._deleted = 0  # files of dropped items that have gone without a publish
 
     def __enter__(self) -> Self:
         return self
@@ -134,8 +135,8 @@ class SyncRun:
         if not self.is_up_to_date:
             with self._guard("Cannot publish"):
                 self.plan = with_reuse(self.job, preflight(self.job, self.plan))
-                if self.job.options.prune and is_judged_early(self.job, self.plan):
-                    confirm_unless_related(self.job, self.plan)
+                if is_judged_early(self.job, self.plan):
+                    require_related(self.job, self.plan)
         with disk_errors(self.job.destination.root):
             steps = steps_of(self.job, self.plan)
             if self.plan.receipt and self.plan.pending:
@@ -174,12 +175,17 @@ class SyncRun:
             manifest = read_manifest(job)
         with self._guard(destination.root):
             self._make_plan(manifest)
+            if bring_back(destination, self.plan.present):
+                self._inventory.offers_aside = False
+                self._make_plan(manifest)
             self.is_up_to_date = is_up_to_date(job, self.plan)
             self._resources.callback(work.clear_if_empty, destination)
             self._resources.callback(self._space.release)
             self._resources.callback(self._transferring.close)
             self._tidy_work_area()
             if self.is_up_to_date and self.plan.receipt:
+                if job.options.prune:
+                    self._deleted = discard_aside(destination, self.plan.unselected)
                 self._leave_note(self.plan.receipt, self.plan.present)
 
     def transfer(self, step: Step) -> None:
@@ -251,9 +257,9 @@ class SyncRun:
         with self._guard("Cannot publish"):
             if not may_publish(self.job, self.plan, version_of(records)):
                 return
-        if options.prune and not is_judged_early(self.job, self.plan):
+        if not is_judged_early(self.job, self.plan):
             with self._guard("Cannot publish"):
-                confirm_unless_related(self.job, self.plan, self._version.records)
+                require_related(self.job, self.plan, self._version.records)
         self.progress.start("publish")
         raise_if_cancelled()
         with self._guard("Cannot publish"):
@@ -264,6 +270,7 @@ class SyncRun:
                 overwrite=options.overwrite,
                 prune=options.prune,
                 unselected=self.plan.unselected,
+                sources=self.plan.sources,
                 wait=Wait(options.wait, options.drain),
                 keep_previous=options.keep_previous,
             )
@@ -332,7 +339,7 @@ class SyncRun:
         source = open_source(manifest.data_urls, self._data_policy)
         self._source = self._resources.enter_context(closing(source))
         plan = plan_keeping_whole(self.job, manifest, self._source, self._inventory)
-        self.plan = allowed_plan(self.job, plan)
+        self.plan = allowed_plan(self.job, plan, partial(plan_anew, self._inventory))
         if not is_unconfirmed(self.job, self.plan):  # or a part of any version would be published
             self.plan = first_part_of(self.job, self.plan, self._source, self._inventory)
 
@@ -375,6 +382,13 @@ def read_manifest(job: Job) -> Manifest:
     named_items(manifest, job.options)  # so that a mistyped glob creates no destination
     require_first_items(manifest, job.options)
     return with_source_digest(manifest)
+
+
+def plan_anew(inventory: Inventory, job: Job) -> Plan:
+    """Reads the source for a job with other options, since its items depend on those."""
+    manifest = read_manifest(job)
+    with closing(open_source(manifest.data_urls, job.options.read_policy())) as source:
+        return make_plan(job, manifest, source, inventory)
 
 
 def _idle_result(job: Job, manifest: Manifest | None = None) -> SyncResult | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from stagein.destination.activity import sharing_progress
 from stagein.destination.disk_space import DiskSpace
+from stagein.destination.receipt import read_marks
 from stagein.manifests import piece_list
-from stagein.model import BY_PIECES, PIECE_BYTES
+from stagein.model import BY_ALL, BY_PIECES, PIECE_BYTES
 from stagein.progress import Progress, Tally
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import io_threads
@@ -73,4 +74,6 @@ class Transferring:
         options, file = self.job.options, plan.manifest.piece_list
         is_wanted = file and any(step.size > PIECE_BYTES for step in steps)
         listed = piece_list.read(file, options.read_policy()) if file and is_wanted else {}
+        if read_marks(self.job.destination):  # the damage may be what a quicker way let pass
+            return Proofs(BY_ALL, listed)
         return Proofs(options.verify or BY_PIECES, listed)

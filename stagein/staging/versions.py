@@ -1,17 +1,17 @@
 """Which version a sync may publish: that of --expect, and not one that a rollback has left."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from stagein.destination.history import (
     Abandoned,
     abandoned_version,
     fingerprint,
-    staged_fingerprint,
 )
 from stagein.destination.readiness import is_version
 from stagein.destination.records import Record, entry_digest, version_from
-from stagein.errors import DataError, NotReady
+from stagein.errors import DataError, NotReady, UsageError
 from stagein.manifests.created import is_older
 from stagein.manifests.version import known_version
 from stagein.model import Copy, Decompress, FileEntry, Item, Manifest
@@ -19,6 +19,8 @@ from stagein.shards.files import STATED_KINDS
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date
 from stagein.staging.whole import idle_plan
+
+_FORM = ("extract", "decompress", "keep_compressed")
 
 _log = logging.getLogger(__name__)
 
@@ -54,15 +56,18 @@ def is_unconfirmed(job: Job, plan: Plan) -> bool:
     )
 
 
-def allowed_plan(job: Job, plan: Plan) -> Plan:
-    """`plan`, or after a rollback one that changes nothing. Raises for an unexpected version."""
+def allowed_plan(job: Job, plan: Plan, plan_for: Callable[[Job], Plan]) -> Plan:
+    """`plan`, or after a rollback one that changes nothing. Raises for an unexpected version.
+
+    `plan_for` plans the same source with other options.
+    """
     left = _left(job)
     if not left and job.options.expect is None:
         return plan
     version = foreseen_version(plan.manifest, plan.with_records())
     if plan.receipt and is_up_to_date(job, plan, read_only=True):
         version = plan.receipt.version
-    elif left and (version == left.version or _offers_nothing_newer(job, plan, left)):
+    elif left and (version == left.version or _offers_nothing_newer(job, plan, left, plan_for)):
         return _staying(job, plan, left)
     if version:
         _require_expected(job, version)
@@ -81,39 +86,64 @@ def may_publish(job: Job, plan: Plan, version: str) -> bool:
 def _left(job: Job) -> Abandoned | None:
     """The version that a rollback has left, unless this run asks for it."""
     left, options = abandoned_version(job.destination), job.options
-    if not left or options.force or not job.destination.receipt.exists():
-        return None
-    return None if options.expect and is_version(options.expect, left.version) else left
+    return None if left and options.expect and is_version(options.expect, left.version) else left
 
 
-def _offers_nothing_newer(job: Job, plan: Plan, left: Abandoned) -> bool:
-    assert plan.receipt
-    new, staged = plan.origin, plan.receipt.origin
+def _offers_nothing_newer(
+    job: Job, plan: Plan, left: Abandoned, plan_for: Callable[[Job], Plan]
+) -> bool:
+    """Versions can be compared only within one selection, so it judges by the one that was left."""
+    staged = plan.receipt.origin if plan.receipt else None
+    selection = left.selection or (staged or plan.origin).selection
+    if plan.origin.selection != selection:
+        if job.options.expect and not is_version(job.options.expect, _version_of(plan)):
+            return False  # it names this selection's own version, or will be refused
+        try:
+            plan = plan_for(_selecting(job, selection))
+        except UsageError:
+            return False  # the source no longer has what those options name
+        if foreseen_version(plan.manifest, plan.with_records()) == left.version:
+            return True
+    new = plan.origin
     offered = fingerprint(new, (item.identity for item in plan.manifest.items))
-    if offered == staged_fingerprint(staged, plan.published):
-        return False  # the source has gone back too
     if offered == left.fingerprint:
         return True
-    if new.manifest_digest == staged.manifest_digest:
-        return False
-    if new.manifest_digest == left.manifest_digest:  # a list of names outlives its data
-        return new.part.flags != left.part
+    if staged and new.manifest_digest == staged.manifest_digest:
+        return False  # the source has gone back too, or a list of names has outlived its data
+    if new.manifest_digest == left.manifest_digest and new.part.flags != left.part:
+        return True  # format 1 kept no selection by which to judge
     is_earlier = new.host == left.host and is_older(new.created, than=left.created)
     return is_earlier and not (job.options.allow_older or job.options.expect)
 
 
+def _version_of(plan: Plan) -> str:
+    return plan.receipt.version if plan.receipt else ""
+
+
+def _selecting(job: Job, selection: Mapping[str, Any]) -> Job:
+    options = {k: tuple(v) if isinstance(v, list) else v for k, v in selection.items()}
+    return job.with_options(**options, first=(), force=False, require_hashes=False)
+
+
 def _staying(job: Job, plan: Plan, left: Abandoned) -> Plan:
-    assert plan.receipt
-    version, expect = plan.receipt.version, job.options.expect
+    root, version, expect = job.destination.root, _version_of(plan), job.options.expect
     why = (
-        f"{job.destination.root} was rolled back from version {left.version} to {version}, "
-        "and the source has nothing newer."
+        f"{root} was rolled back from version {left.version}"
+        + f" to {version}" * bool(version)
+        + ", and the source has nothing newer."
     )
     override = f"To go to {left.version} again, add --expect {left.version}."
+    if not plan.receipt:
+        raise NotReady(f"{why} But its receipt is gone: sync it from a copy. {override}")
     if expect and not is_version(expect, version):
         raise DataError(f"{why} Neither is version {expect}, which is expected. {override}")
-    if not plan.receipt.origin.part.covers(plan.origin.part):
-        raise NotReady(f"{why} The part that is asked for is not staged in {version}. {override}")
+    staged, asked = plan.receipt.origin, plan.origin
+    is_same_form = all(staged.selection[key] == asked.selection[key] for key in _FORM)
+    if not (staged.part.covers(asked.part) and is_same_form):
+        raise NotReady(
+            f"{why} These options ask for other files than {version} has. To take them from the "
+            "source all the same, add --expect with the version that they give there."
+        )
     if not (unchanged := idle_plan(job, plan, set())):
         raise NotReady(
             f"{why} But {version} is damaged: mend it from a copy, with "

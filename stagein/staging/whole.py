@@ -14,6 +14,7 @@ from stagein.errors import UsageError, bullets
 from stagein.model import Manifest
 from stagein.sources import Source
 from stagein.spool import Keys, Spool, Subset, sorted_spool
+from stagein.staging.in_place import require_no_part_in_place
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan, is_up_to_date, make_plan
 from stagein.staging.selection import named_items
@@ -31,7 +32,10 @@ def plan_keeping_whole(job: Job, whole: Manifest, source: Source, inventory: Inv
     part = Part.of(options.only, options.exclude, options.split)
     is_whole = receipt and receipt.origin.part == Part(split=part.split)
     if not (is_whole and (part.only or part.exclude)) or options.replace:
-        return make_plan(job, whole, source, inventory)
+        plan = make_plan(job, whole, source, inventory)
+        if plan.origin.part:
+            require_no_part_in_place(job, whole, plan.manifest)
+        return plan
 
     asked = Keys(item.path for item in named_items(whole, options))
     plan = make_plan(job.with_options(only=(), exclude=(), force=False), whole, source, inventory)

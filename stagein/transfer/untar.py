@@ -257,7 +257,7 @@ class _Extraction:
         if self._holes >> 30:
             _log.info("%s: hashing %s of holes.", self._stream.name, format_size(self._holes))
         unhashed = (e for e in entries.entries() if e.kind == "file" and not e.sha256)
-        by_inode = sorted_spool(((self._tree.root / e.path).stat().st_ino, e) for e in unhashed)
+        by_inode = sorted_spool((os.stat(self._tree.location(e.path)).st_ino, e) for e in unhashed)
         for _, names in groupby(by_inode, itemgetter(0)):  # hard links are hashed once
             checksums = None
             for _, entry in names:
@@ -267,7 +267,7 @@ class _Extraction:
 
     def _checksums_of(self, entry: FileEntry) -> Checksums:
         checksums = Checksums()
-        for chunk in _read_sparse(self._tree.root / entry.path, entry.size):
+        for chunk in _read_sparse(Path(self._tree.location(entry.path)), entry.size):
             self._checkpoint()
             checksums.update(chunk)
         return checksums

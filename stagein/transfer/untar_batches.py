@@ -10,6 +10,7 @@ from functools import partial
 
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import write_all
+from stagein.destination.hidden import location
 from stagein.destination.records import EntryBlock
 from stagein.hashing import entry_of_bytes
 from stagein.model import FileEntry
@@ -44,19 +45,19 @@ def fill(descriptor: int, file: SmallFile) -> FileEntry:
     return entry_of_bytes(path, content, mtime_ns, offset)
 
 
-def write_batch(prefix: str, batch: Sequence[SmallFile], earlier: Earlier | None) -> EntryBlock:
+def write_batch(tree: str, batch: Sequence[SmallFile], earlier: Earlier | None) -> EntryBlock:
     """Writes files up to a name that is taken, or any fault, and leaves the rest to the caller."""
-    entries, linker = [], earlier and Linker(earlier, prefix)
+    entries, linker = [], earlier and Linker(earlier, tree)
     with suppress(OSError):
         for file in batch:
             if linker and (mtime_ns := linker.link(*file[:4])) is not None:
                 entries.append(entry_of_bytes(file[0], file[1], mtime_ns, file[4]))
                 continue
-            descriptor = os.open(prefix + file[0], NEW_FILE, file[2])
+            descriptor = os.open(place := location(tree, file[0]), NEW_FILE, file[2])
             try:
                 entries.append(fill(descriptor, file))
             except OSError:
-                os.unlink(prefix + file[0])
+                os.unlink(place)
                 raise
     return EntryBlock.of(entries)
 
@@ -65,10 +66,10 @@ class Batches:
     """Files that wait to be written. They come back in the order in which they were added."""
 
     def __init__(
-        self, prefix: str, processes: Processes | None, space: DiskSpace, earlier: Earlier | None
+        self, tree: str, processes: Processes | None, space: DiskSpace, earlier: Earlier | None
     ) -> None:
         self.paths: set[str] = set()
-        self._write = partial(write_batch, prefix, earlier=earlier)
+        self._write = partial(write_batch, tree, earlier=earlier)
         self._processes, self._space = processes, space
         self._open: list[SmallFile] = []
         self._open_bytes = self._closed = 0

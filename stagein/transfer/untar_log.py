@@ -21,6 +21,7 @@ from stagein.destination.durable import (
     write_all,
     write_atomically,
 )
+from stagein.destination.hidden import location, spelled_in
 from stagein.destination.layout import encode_state, read_state
 from stagein.destination.readiness import entry_problem
 from stagein.destination.records import EntryBlock
@@ -219,7 +220,9 @@ class UnpackLog:
     def _is_whole(self) -> bool:
         """Removes what was written after the checkpoint, and looks at the rest."""
         root = str(self._root)
-        known = Keys(entry.path for block in self.earlier_entries() for entry in block)
+        known = Keys(
+            spelled_in(root, entry.path) for block in self.earlier_entries() for entry in block
+        )
         later = Spool(found for found in bottom_up(root) if found[0] not in known)
         free_each(os.unlink, (f"{root}/{path}" for path, is_folder in later if not is_folder))
         for path in (path for path, is_folder in later if is_folder):
@@ -233,7 +236,7 @@ class UnpackLog:
 
     def _read_file(self, path: str, offset: int, buffer: memoryview) -> None:
         try:
-            descriptor = os.open(f"{self._root}/{path}", os.O_RDONLY)
+            descriptor = os.open(location(self._root, path), os.O_RDONLY)
             try:
                 is_short = os.preadv(descriptor, [buffer], offset) < len(buffer)
             finally:

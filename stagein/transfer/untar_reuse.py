@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from stagein.destination.hidden import location
 from stagein.paths import matcher
 from stagein.tree import has_no_link
 
@@ -24,10 +25,10 @@ class Earlier(NamedTuple):
 
 
 class Linker:
-    """For one batch of files, which are to lie under `prefix`."""
+    """For one batch of files, which are to lie in `tree`."""
 
-    def __init__(self, earlier: Earlier, prefix: str) -> None:
-        self._root, self._prefix, self._keep_mtimes = earlier.root, prefix, earlier.keep_mtimes
+    def __init__(self, earlier: Earlier, tree: str) -> None:
+        self._root, self._tree, self._keep_mtimes = earlier.root, tree, earlier.keep_mtimes
         self._is_mutable = matcher(earlier.mutable)
         # Behind a link to a folder lies someone's copy.
         self._is_real = cache(lambda folder: has_no_link(earlier.root / folder))
@@ -48,7 +49,7 @@ class Linker:
                 and not self._is_mutable(path)
             )
             if is_alike and _holds(file, content):
-                os.link(file, self._prefix + path, follow_symlinks=False)
+                os.link(file, location(self._tree, path), follow_symlinks=False)
                 return found.st_mtime_ns
         except OSError:
             pass

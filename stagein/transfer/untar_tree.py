@@ -5,11 +5,13 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import flush_file_system
+from stagein.destination.hidden import location
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
 from stagein.paths import printable
@@ -56,11 +58,11 @@ class TreeWriter:
         processes: Processes | None,
         earlier: Earlier | None = None,
     ) -> None:
-        self.root, self._prefix = root, f"{root}/"
+        self.root, self.location = root, partial(location, str(root))
         self.space, self.index = space, index
         self._real_folders = {""}
         self._inodes = self._unflushed = 0
-        self._batches = Batches(self._prefix, processes, space, earlier)
+        self._batches = Batches(str(root), processes, space, earlier)
 
     def folder(self, path: str, mtime_ns: int = 0, is_member: bool = False) -> None:
         if path in self._real_folders:
@@ -93,7 +95,7 @@ class TreeWriter:
     ) -> None:
         """`write` writes and hashes the file, and takes the room for it."""
         os.close(self._create(path, lambda file: os.open(file, NEW_FILE, mode | stat.S_IWUSR)))
-        file = self._prefix + path
+        file = self.location(path)
         entry = write(file)
         if not mode & stat.S_IWUSR:
             os.chmod(file, os.stat(file).st_mode & mode)
@@ -102,20 +104,20 @@ class TreeWriter:
     def link(self, path: str, target: str, mtime_ns: int) -> None:
         self.space.take(DISK_BLOCK)
         self._create(path, lambda file: os.symlink(target, file))
-        mtime_ns = _set_mtime(self._prefix + path, mtime_ns)
+        mtime_ns = _set_mtime(self.location(path), mtime_ns)
         self._list(FileEntry(path, "link", mtime_ns=mtime_ns, link_target=target))
 
     def hard_link(self, path: str, original: FileEntry) -> None:
         if path != original.path:
             self.space.take(DISK_BLOCK)
-            self._create(path, lambda file: os.link(self._prefix + original.path, file))
+            self._create(path, lambda file: os.link(self.location(original.path), file))
             self._list(original._replace(path=path))
 
     def finish(self) -> None:
         """Gives folders their modes and times: last, since writing in one changes its time."""
         self.index.settle()
         for path, mode, mtime_ns in self.index.described_folders():
-            folder = self._prefix + os.fsdecode(path)
+            folder = self.location(os.fsdecode(path))
             present = stat.S_IMODE(os.stat(folder).st_mode)
             if (wanted := present & (mode | stat.S_IRWXU | stat.S_ISGID)) != present:
                 os.chmod(folder, wanted)
@@ -129,7 +131,7 @@ class TreeWriter:
             self.drain()
         self.space.take(DISK_BLOCK)
         self._take_inode()
-        folder = self._prefix + path
+        folder = self.location(path)
         try:
             os.mkdir(folder)
         except FileExistsError:
@@ -171,19 +173,19 @@ class TreeWriter:
     def _take_name(self, path: str, make: Callable[[str], _T]) -> _T:
         """Creates `path` by `make`, which must fail if the name exists, so as to follow no link."""
         try:
-            return make(self._prefix + path)
+            return make(self.location(path))
         except FileExistsError:
             self._clear(path)
-            return make(self._prefix + path)
+            return make(self.location(path))
 
     def _clear(self, path: str) -> None:
         """Removes an earlier member of the same name, since the later one wins."""
-        if stat.S_ISDIR(os.lstat(self._prefix + path).st_mode):
+        if stat.S_ISDIR(os.lstat(self.location(path)).st_mode):
             raise ValueError("has the name of a folder")
         if not self.index.forget(path):
             raise ValueError("has the same path as another file of the manifest")
         self.index.give_up_resuming()  # the earlier bytes can no longer be rebuilt
-        os.unlink(self._prefix + path)
+        os.unlink(self.location(path))
 
     def _list(self, entry: FileEntry) -> None:
         self.index.add(entry)

@@ -76,7 +76,7 @@ def test_foreign_and_mutable_files_are_listed_and_are_no_failure(staged):
 def test_files_of_an_earlier_version_are_neither_audited_nor_foreign(staged):
     files = {name: data for name, data in small_files().items() if name != "plain/d.bin"}
     stage(write_source(staged.source, files, created="2026-02-01T00:00:00"), staged.dest)
-    flip(staged.dest / "plain/d.bin")
+    flip(next(staged.dest.glob(".stagein/aside/*/hidden/plain/d^bin")))
     result = staged.audit()
     assert (result.ok, result.foreign) == (True, [])
 

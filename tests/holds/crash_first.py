@@ -36,9 +36,9 @@ class First:
         assert not check(destination) or tree_of(dest) == whole, "ready, not whole"
         # A job that began on the first part may live through any later crash.
         hold = take_hold(destination)
-        if check(destination, FIRST):
-            assert (destination.first / "shardindex.json").is_file()
-            assert (destination.first / FIRST).samefile(dest / FIRST)
+        if (part := check(destination, FIRST)) and part.only:
+            assert Path(part.path, "shardindex.json").is_file()
+            assert Path(part.path, FIRST).samefile(dest / FIRST)
         victim.run(*self.command(dest))
         assert check(destination)
         assert tree_of(dest) == whole

@@ -74,9 +74,8 @@ def test_a_folder_of_tars_has_indexes_of_the_first_part_within_its_share(sync, d
     done = sync(*flags, "--first", mine[0], "--first", theirs, url=folder)
     assert done["version"] == share["version"]
     assert tree_of(dest) == tree_of(tmp_path / "share")
-    view = dest / ".stagein/first"
-    [listed] = json.loads((view / "shardindex.json").read_text())["shardlist"]
-    assert (view / listed["url"]).samefile(dest / mine[0])
+    index = dest / ".stagein/first-part/hidden/shardindex^json"
+    assert [listed["url"] for listed in json.loads(index.read_text())["shardlist"]] == mine[:1]
 
 
 @pytest.fixture

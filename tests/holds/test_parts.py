@@ -11,6 +11,7 @@ from stagein.fleet.overview import NodeReport, Overview
 from stagein.fleet.report import as_text
 from stagein.fleet.status import read_status
 from stagein.staging.job import Job
+from tests.staging.formats.leftovers import leave_over
 from tests.support.make_shards import tar_of
 from tests.support.trees import tree_of
 
@@ -101,25 +102,27 @@ def test_a_job_holds_several_data_sets_and_is_told_their_versions(
 
 
 @pytest.mark.slow
-def test_leftovers_are_reported_and_fail_only_an_exact_check(stagein, stage, source, dest):
+def test_leftovers_of_format_1_are_reported_and_fail_only_an_exact_check(
+    stagein, stage, source, dest
+):
     source.file("0.tar", shard(0)).file("1.tar", shard(1)).file("2.tar", shard(2))
     stage()
     source.drop("1.tar").drop("2.tar")
-    stage()
+    leave_over(dest, "1.tar", "2.tar")
     (dest / "2.tar").unlink()
     (dest / "mine").touch()
     assert "1 file left over" in stagein("check", dest).stdout
     exact = stagein("check", dest, "--exact", "--json", expect=1).json
     assert [found["path"] for found in exact["problems"]] == exact["leftovers"] == ["1.tar"]
     refused = stagein("hold", dest, "--exact", "--", "true", expect=1)
-    assert "--prune" in refused.stderr
+    assert "stagein sync" in refused.stderr
     patient = stagein("hold", dest, "--exact", "--wait", 0.1, "--", "true", expect=1)
     assert "Waiting for" in patient.stderr
     assert "1 file left over" in stagein("audit", dest, "--no-prefect").stdout
     report = json.loads((dest / ".stagein/report-json").read_text())
     assert (report["leftovers"], report["foreign"]) == (["1.tar"], ["mine"])
     assert "Leftovers" in (dest / ".stagein/report-html").read_text()
-    stage(prune=True)
+    assert stage().left_over == 1
     assert package.check(dest, exact=True)
 
 
@@ -162,16 +165,16 @@ def test_a_sync_of_a_part_leaves_a_whole_destination_whole(stage, source, dest, 
 
 
 def test_fleet_status_reports_leftovers_and_compares_versions_within_a_share(stage, source, dest):
-    def node(name, split):
+    def node(name, split, *left):
         job = Job.from_keywords(source.folder, dest / name, split=split)
         stage(dest / name, split=split)
+        leave_over(dest / name, *left)
         return NodeReport(name, "ready", None, 0, None, [read_status(Dataset("set", job))])
 
     source.file("0.tar", shard(0)).file("1.tar", shard(1)).file("dropped", b"d")
     outdated = node("outdated", "0/2")
-    node("untidy", "0/2")
     source.drop("dropped")
-    nodes = [node("untidy", "0/2"), node("tidy", "0/2"), node("other", "1/2")]
+    nodes = [node("untidy", "0/2", "0.tar", "1.tar"), node("tidy", "0/2"), node("other", "1/2")]
     assert all(one.datasets[0].ready for one in nodes)
     text = as_text(Overview("status", 0, nodes))
     assert "set has leftovers on untidy;" in text

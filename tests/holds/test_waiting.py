@@ -112,7 +112,7 @@ def test_work_that_is_purged_during_the_wait_is_not_published(
     stagein, sync, source, dest, outdated, start_job, start_sync
 ):
     job, update = start_job(dest), start_sync()
-    next(dest.glob(".stagein/work/done*/data/a")).unlink()
+    next(dest.glob(".stagein/work/done*/hidden/a")).unlink()
     stagein.finish(job)
     assert "Finished work is missing" in stagein.finish(update, expect=5).json["error"]
     assert package.check(dest).version == outdated

@@ -52,8 +52,8 @@ def test_an_update_tells_each_file_apart_among_many(stagein, sync, source, dest)
     assert "t/theirs" in sync("--prune", expect=5)["log"]
     assert tree_of(dest) == old | {"t/theirs": sha256(b"theirs")}
     result = sync("--prune", "--overwrite", "--keep-previous")
-    assert result["pruned"] == 700
-    assert tree_of(dest / ".stagein/displaced") == {"t/theirs": sha256(b"theirs")}
+    assert result["pruned"] == 1400
+    assert tree_of(dest / ".stagein/displaced") == {"t/theirs.displaced": sha256(b"theirs")}
     assert tree_of(dest) == source.expected
     assert not (dest / "t/gone").exists()
     assert not (dest / ".stagein/work").exists()
@@ -64,15 +64,17 @@ def test_an_update_tells_each_file_apart_among_many(stagein, sync, source, dest)
     assert tree_of(dest) == old
 
 
-def test_leftovers_among_many_are_remembered_and_pruned_later(stagein, sync, source, dest):
+def test_many_dropped_members_are_set_aside_and_pruned_later(sync, source, dest):
     source.tar("t.tar", numbered(1500, b"old"))
     sync()
     (dest / "t/1400").write_bytes(b"now a job's")
     source.tar("t.tar", numbered(700, b"new"))
-    sync()
-    assert len(stagein("check", dest, "--json").json["leftovers"]) == 799
+    done = sync()
+    assert (done["left_over"], done["displaced"]) == (799, ["t/1400"])
+    assert tree_of(dest) == source.expected
     assert sync("--prune")["pruned"] == 799
-    assert tree_of(dest) == source.expected | {"t/1400": sha256(b"now a job's")}
+    assert not (dest / ".stagein/aside").exists()
+    assert (dest / ".stagein/displaced/t/1400.displaced").read_bytes() == b"now a job's"
 
 
 def test_two_tarballs_may_share_a_large_folder_but_no_file(sync, source, dest):

@@ -25,7 +25,7 @@ def test_plan_lists_all_that_sync_then_does(stagein, sync, source, dest):
         "new", b"n"
     )
 
-    assert "would keep 3 files" in stagein("plan", source.folder, dest).stdout
+    assert "would set aside 3 files" in stagein("plan", source.folder, dest).stdout
     plan = stagein("plan", source.folder, dest, "--prune", "--json").json
     assert (plan["add"], plan["replace"]) == (["new"], ["changed", "lost"])
     assert sorted(plan["delete"]) == ["dropped", "t/a", "t/b"]
@@ -39,7 +39,8 @@ def test_plan_lists_all_that_sync_then_does(stagein, sync, source, dest):
     reasons = {change["path"]: change["reason"] for change in sync("--prune")["changes"]}
     assert reasons == {"changed": "changed at the source", "lost": "missing", "new": "new"}
     assert {str(path.relative_to(dest)) for path in before if not path.exists()} == {
-        *plan["delete"]
+        *plan["delete"],
+        "edited",
     }
 
 

@@ -165,7 +165,9 @@ def test_a_touch_hides_no_change_and_spoils_no_prune(sync, source, dest):
     touch_all(dest)
     source.drop("dropped.tar")
     assert sync("--prune")["staged"] == 1
-    assert tree_of(dest) == source.expected | {"old/edited": sha256(b"E")}
+    assert tree_of(dest) == source.expected
+    edits = {"t/a.displaced": sha256(b"A"), "old/edited.displaced": sha256(b"E")}
+    assert tree_of(dest / ".stagein/displaced") == edits
 
 
 def test_a_touch_costs_an_unpublished_update_nothing(stagein, sync, source, dest):

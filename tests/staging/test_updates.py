@@ -46,11 +46,9 @@ def test_prune_removes_only_what_stagein_wrote(sync, source, dest):
     (dest / "edited").write_bytes(b"now mine")
     source.drop("gone/a").drop("edited").tar("t.tar", {"t/empty": None, "t/keep": b"4"})
 
-    sync()
-    assert {"gone/a", "t/old", "t/sub/old"} < tree_of(dest).keys()
-    sync("--prune")
-    mine = {"t/mine": sha256(b"mine"), "edited": sha256(b"now mine")}
-    assert tree_of(dest) == source.expected | mine
+    assert sync("--prune")["pruned"] == 3
+    assert tree_of(dest) == source.expected | {"t/mine": sha256(b"mine")}
+    assert tree_of(dest / ".stagein/displaced") == {"edited.displaced": sha256(b"now mine")}
     assert sorted(os.listdir(dest / "t")) == ["empty", "keep", "mine"]
     assert not (dest / "gone").exists()
 
@@ -139,7 +137,7 @@ def test_someones_other_file_is_in_the_way_until_overwrite(sync, source, dest, p
 
     sync("--overwrite")
     assert tree_of(dest) == source.expected
-    assert (dest / ".stagein/displaced" / path).read_bytes() == content
+    assert (dest / ".stagein/displaced" / f"{path}.displaced").read_bytes() == content
 
 
 def test_a_displaced_file_is_not_lost_to_the_next_one(sync, source, dest):
@@ -189,7 +187,7 @@ def test_mutable_files_are_reported_and_not_restored(stagein, sync, source, dest
     sync()
     assert tree_of(dest) == source.expected
     jobs = {REF: sha256(b"the job's"), "state.json": sha256(b'{"step": 1}')}
-    assert tree_of(dest / ".stagein/displaced") == jobs
+    assert tree_of(dest / ".stagein/displaced") == {f"{p}.displaced": jobs[p] for p in jobs}
 
 
 def test_prune_does_not_follow_someones_link_to_a_folder(sync, source, dest, tmp_path):

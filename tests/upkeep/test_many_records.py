@@ -12,6 +12,7 @@ from stagein.destination import sections, suspects
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import LEFT_OVER, MODIFIED, is_as_recorded, record_problems
 from stagein.destination.receipt import read_receipt, stream_records, write_marks
+from tests.staging.formats.leftovers import leave_over
 from tests.support.handmade import Handmade
 
 COUNT = 2500
@@ -64,13 +65,12 @@ def test_check_finds_each_kind_of_change_in_any_section(many, small_sections, de
     assert not as_recorded(dest)
 
 
-def test_a_record_keeps_its_role_across_sections(many, small_sections, source, update, dest):
-    source.drop("m.tar")
-    update(prune=False, keep_previous=False)
+def test_a_record_keeps_its_role_across_sections(many, small_sections, dest):
+    leave_over(dest, "m.tar")
     (dest / "m/2400").unlink()
     found = package.check(dest)
     assert found
-    assert as_recorded(dest)
+    assert not as_recorded(dest)
     assert len(found.leftovers) == COUNT + 1
     assert {why for _, why in package.check(dest, exact=True).problems} == {LEFT_OVER}
 

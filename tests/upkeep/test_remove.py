@@ -39,7 +39,7 @@ def test_only_what_stagein_wrote_is_removed(stagein, source, dest, stage, tmp_pa
     assert (done["files"], done["left"]) == (planned["files"], planned["left"])
     assert sorted(os.listdir(dest)) == [".stagein", "deep", "edited", "linked"]
     assert (os.listdir(dest / "deep"), done["files"]) == (["mine"], 6)
-    assert list(tree_of(dest / ".stagein")) == ["displaced/in-the-way"]
+    assert list(tree_of(dest / ".stagein")) == ["displaced/in-the-way.displaced"]
     assert (tmp_path / "elsewhere/file").exists()
     assert package.remove(dest).files == 0
     assert package.datasets(tmp_path) == []

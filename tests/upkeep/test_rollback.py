@@ -61,17 +61,19 @@ def test_mds_shards_come_back_with_their_index(tmp_path, dest):
     assert package.sync(second.source, dest, no_prefect=True).version == old.version
 
 
-def test_leftovers_come_back_as_leftovers_and_a_later_prune_is_kept(source, dest, stage, update):
+def test_dropped_files_are_kept_with_their_version_whatever_is_pruned_later(
+    source, dest, stage, update
+):
     source.file("a", b"1").file("left", b"left").file("b", b"b")
     stage()
     source.drop("left")
     old, tree = update(prune=False), tree_of(dest)
     source.file("a", b"2").drop("b")
     update("2026-03-03 00:00:00", prune=False)
-    assert stage(prune=True).pruned == 2
+    assert stage(prune=True).pruned == 0
     package.rollback(dest)
     assert_back(dest, old.version, tree)
-    assert package.check(dest).leftovers == ["left"]
+    assert tree.keys() == {"a", "b"}
 
 
 def test_what_jobs_wrote_is_not_lost(source, dest, stage, update):
@@ -83,11 +85,17 @@ def test_what_jobs_wrote_is_not_lost(source, dest, stage, update):
         (dest / name).write_bytes(b"a job's")
     with pytest.raises(package.DestinationError, match=r"(?s)--overwrite.*gone"):
         package.rollback(dest)
-    assert sorted(package.rollback(dest, overwrite=True).displaced) == ["gone", "state/both"]
+    assert sorted(package.rollback(dest, overwrite=True).displaced) == [
+        "added",
+        "gone",
+        "state/both",
+    ]
     ours, theirs = sha256(b"1"), sha256(b"a job's")
-    tree = {"state/same": theirs, "added": theirs, "state/both": ours, "a": ours, "gone": ours}
+    tree = {"state/same": theirs, "state/both": ours, "a": ours, "gone": ours}
     assert_back(dest, old.version, tree)
-    assert tree_of(dest / ".stagein/displaced") == {"gone": theirs, "state/both": theirs}
+    assert tree_of(dest / ".stagein/displaced") == {
+        f"{path}.displaced": theirs for path in ("added", "gone", "state/both")
+    }
 
 
 def test_touching_and_staging_again_do_not_cost_the_kept_version(source, dest, stage, update):
@@ -96,13 +104,13 @@ def test_touching_and_staging_again_do_not_cost_the_kept_version(source, dest, s
     source.file("a", b"2")
     update()
     stage(force=True)
-    for file in (dest / "same", dest / ".stagein/previous/a"):
+    for file in (dest / "same", dest / ".stagein/previous/hidden/a"):
         os.utime(file, (1e9, 1e9))
     package.rollback(dest)
     assert_back(dest, old.version, tree)
 
 
-@pytest.mark.parametrize("lost", ["same", ".stagein/previous/a"])
+@pytest.mark.parametrize("lost", ["same", ".stagein/previous/hidden/a"])
 def test_a_kept_version_that_is_not_whole_is_refused(source, dest, stage, update, lost):
     source.file("a", b"1").file("same", b"same")
     stage()

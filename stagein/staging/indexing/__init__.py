@@ -53,10 +53,10 @@ def _index(destination: Destination, lease: Lease, overwrite: bool) -> tuple[Ind
 @contextmanager
 def _work_folder(destination: Destination) -> Iterator[work.Attempt]:
     """An attempt under a fixed name, so that the next run clears what a killed one left."""
-    attempt = work.Attempt(destination.work, resumes="index")
+    shutil.rmtree(work.partial_paths(destination, "index")[0].parent, ignore_errors=True)
+    attempt = work.Attempt(destination.work, resumes="index", is_plain=True)
     try:
         with closing(attempt):
-            attempt.empty()
             yield attempt
     finally:
         shutil.rmtree(attempt.folder, ignore_errors=True)

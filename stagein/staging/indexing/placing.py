@@ -6,7 +6,7 @@ import os
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
-from stagein.destination.collisions import displaced_path
+from stagein.destination.displaced import displaced_path
 from stagein.destination.durable import make_folders, write_atomically
 from stagein.destination.layout import Destination
 from stagein.destination.receipt import added_indexes, write_added_indexes

@@ -1,0 +1,112 @@
+"""What becomes of the published files that the next version lacks. They all leave the tree.
+
+the source's own file      stays where it is, and is no longer stagein's
+edited by someone          moves to displaced/
+with --keep-previous       moves to the kept version
+with --prune, or an index  is deleted
+any other                  is set aside
+"""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import accumulate, groupby
+from pathlib import Path
+
+from stagein.destination import work
+from stagein.destination.displaced import displaced_path, is_edited
+from stagein.destination.hidden import HIDDEN, location
+from stagein.destination.journal import Clearing
+from stagein.destination.layout import Destination
+from stagein.destination.ownership import Ownership
+from stagein.destination.previous import Keeper
+from stagein.destination.records import EntryList, Record
+from stagein.model import FileEntry
+from stagein.spool import Spool, sorted_spool
+from stagein.tree import has_no_link, is_folder, lstat
+
+
+@dataclass
+class Departures:
+    """Adds those steps to a publish. `staged` is the tree that arrives with the next receipt."""
+
+    _destination: Destination
+    _staged: Destination
+    _owners: Ownership
+    _keeper: Keeper
+    _clear: Clearing
+    _originals: Set[str]
+    _marks: Mapping[str, str]
+    displaced: list[str] = field(default_factory=list)
+    batch: str = field(default_factory=lambda: secrets.token_hex(8))  # its folder in aside/
+
+    def __post_init__(self) -> None:
+        self._root = self._destination.root
+        self._emptied, self._last_emptied = Spool[str](), ""
+
+    def delete(self, entries: Iterable[FileEntry]) -> int:
+        """Returns the number of files that go."""
+        count = 0
+        for entry in self._leaving(entries):
+            count += 1
+            if not self._keeper.keep(entry.path):
+                self._clear(("remove", entry.path))
+        return count
+
+    def set_aside(self, record: Record, entries: Iterable[FileEntry]) -> int:
+        """For those `entries` of a record that go. Returns the number of its files among them."""
+        tree, count = self._destination.aside / self.batch / HIDDEN, 0
+        with closing(EntryList(self._destination.work)) as moved:
+            files = 0
+            for entry in self._leaving(entries):
+                count += 1
+                if self._keeper.keep(entry.path):
+                    continue
+                if entry.path in self._marks:
+                    self._clear(("remove", entry.path))
+                    continue
+                target = location(tree, entry.path).removeprefix(f"{self._root}/")
+                self._clear(("move", entry.path, target))
+                moved.add(entry)
+                files += 1
+            if files:
+                (folder := self._staged.aside / self.batch).mkdir(parents=True, exist_ok=True)
+                with (folder / work.RECORDS).open("ab") as out:
+                    if files == record.header.files:  # whole, so it can be a cache hit again
+                        record.copy_to(out)
+                    else:
+                        moved.write_record(record.header._replace(identity=""), out)
+        return count
+
+    def remove_folders(self, in_the_way: Iterable[str]) -> None:
+        """Those folders, and the ones that the files leave empty."""
+        self._emptied.extend(in_the_way)
+        for folder, _ in groupby(reversed(sorted_spool(self._emptied))):
+            owner = self._owners.of(folder)
+            if not (owner and (owner.kept or owner.superseded)):
+                self._clear(("rmdir", folder))
+
+    def _leaving(self, entries: Iterable[FileEntry]) -> Iterator[FileEntry]:
+        """The files that are still as stagein wrote them. It displaces the edited ones."""
+        for folder, group in groupby(entries, lambda entry: entry.path.rpartition("/")[0]):
+            if not has_no_link(self._root / folder):  # behind a link lies someone's copy
+                continue
+            self._may_be_emptied(folder)
+            for entry in group:
+                file = Path(self._root, entry.path)
+                if entry.kind == "folder":
+                    self._may_be_emptied(entry.path)
+                elif entry.path in self._originals or not lstat(file) or is_folder(file):
+                    continue
+                elif is_edited(self._root, entry):
+                    self._clear(("move", entry.path, displaced_path(self._root, entry.path)))
+                    self.displaced.append(entry.path)
+                else:
+                    yield entry
+
+    def _may_be_emptied(self, folder: str) -> None:
+        if folder and folder != self._last_emptied:
+            self._emptied.extend(accumulate(folder.split("/"), os.path.join))
+            self._last_emptied = folder
