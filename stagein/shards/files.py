@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stagein.errors import DataError
-from stagein.model import Item, Manifest, ShardSpec
+from stagein.model import Manifest, ShardSpec
 from stagein.spool import Keys, Spool
 
 if TYPE_CHECKING:
@@ -42,7 +42,6 @@ class StagedFile(NamedTuple):
     sha256: str
     spec: ShardSpec | None
     notes: Path | None  # the folder that `check_shard` was given for it
-    is_vouched_for: bool = True
 
 
 class StagedFiles(Mapping[str, StagedFile]):
@@ -139,11 +138,6 @@ def is_mds_file(path: str) -> bool:
 def gets_indexes(manifest: Manifest) -> bool:
     """Whether `sync` writes the loaders' indexes. A transfer manifest has to ask for them."""
     return manifest.kind != "transfer" or manifest.wants_indexes
-
-
-def is_vouched_for(item: Item, manifest: Manifest) -> bool:
-    """Whether its publisher gave its hash. A store's checksum fits an upload that was cut short."""
-    return item.is_hashed and manifest.kind != "folder"
 
 
 def split_name(name: str) -> tuple[str, str] | None:

@@ -29,7 +29,6 @@ from stagein.shards.files import (
     STREAM_ENDING,
     StagedFiles,
     is_index,
-    is_vouched_for,
 )
 from stagein.spool import Spool
 from stagein.tree import files_under
@@ -110,7 +109,7 @@ def _shard_candidates(
             may_matter = not isinstance(item.sink, Copy) or item.path.endswith(endings)
             if not (with_stated if is_stated else may_matter):
                 continue  # without parsing its record
-            facts = item.shard, notes_of(record, destination), is_vouched_for(item, manifest)
+            facts = item.shard, notes_of(record, destination)
             named = (
                 entry for entry in record.entries() if is_stated or entry.path.endswith(endings)
             )

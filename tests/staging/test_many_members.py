@@ -33,8 +33,8 @@ def test_names_like_those_of_shards_cost_no_memory(source, tmp_path):
 
 
 def test_the_receipt_names_the_first_damaged_shards_and_counts_the_rest(sync, source, dest):
-    source.tar("t.tar", numbered(MOST_NAMED + 7, b"no shard", "t/{}.mds"))
-    *named, last = sync()["warnings"]
+    source.tar("t.tar", numbered(MOST_NAMED + 7, bytes([1, 0, 0, 0, 99, 0, 0, 0]), "t/{}.mds"))
+    *named, last = sync("--allow-damage")["warnings"]
     assert [warning.split()[0] for warning in named] == [f"t/{n}.mds" for n in range(MOST_NAMED)]
     assert last == "7 more findings of this kind."
     assert tree_of(dest) == source.expected
