@@ -1,0 +1,63 @@
+"""Only --expect, or a newer version at the source, undoes a rollback."""
+
+import shutil
+
+import pytest
+
+from tests.support.handmade import tarball
+from tests.support.trees import tree_of
+
+pytestmark = pytest.mark.slow
+SELECTIONS = [("--split", "0/2"), ("--extract", "*.tar"), ("--only", "0.tar", "--replace")]
+
+
+@pytest.fixture(params=["manifest", "folder"])
+def edition(request, source, sync):
+    """Gives the source its nth edition, whose files have the same names and sizes as the others."""
+
+    def write(number):
+        for name in ("0", "1"):
+            source.file(f"{name}.tar", tarball({f"{name}.txt": b"%d" % number}))
+        source.save(created=f"2026-0{number}-01 00:00:00")
+        if request.param == "folder":
+            (source.folder / "manifest.json").unlink()
+
+    flags = ["--no-manifest"] * (request.param == "folder")
+    return write, lambda *more, **options: sync(*flags, *more, **options)
+
+
+@pytest.fixture
+def rolled_back(edition, stagein, dest):
+    write, sync = edition
+    write(1)
+    sync()
+    old = tree_of(dest)
+    write(2)
+    left = sync("--keep-previous")["version"]
+    stagein("rollback", dest)
+    return old, left
+
+
+@pytest.mark.parametrize("flags", [*SELECTIONS, ("--force",)], ids=" ".join)
+def test_no_other_option_undoes_it(rolled_back, edition, dest, flags):
+    assert "was rolled back" in edition[1](*flags, expect=None)["log"]
+    assert tree_of(dest) == rolled_back[0]
+
+
+@pytest.mark.parametrize("flags", SELECTIONS, ids=" ".join)
+@pytest.mark.parametrize("way", ["expect", "newer"])
+def test_expect_or_a_newer_version_does(rolled_back, edition, dest, tmp_path, flags, way):
+    write, sync = edition
+    if way == "newer":
+        write(3)
+    version = sync(*flags, to=tmp_path / "fresh")["version"]
+    assert sync(*flags, *["--expect", version] * (way == "expect"))["version"] == version
+    assert tree_of(dest) == tree_of(tmp_path / "fresh")
+
+
+def test_a_purge_of_the_receipt_does_not(rolled_back, edition, dest):
+    next(dest.glob(".stagein/receipt*")).unlink()
+    assert "was rolled back" in edition[1](expect=1)["error"]
+    assert tree_of(dest) == rolled_back[0]
+    shutil.rmtree(dest)
+    assert edition[1]()["version"] == rolled_back[1]
