@@ -6,7 +6,6 @@ A step fails only after each of its ranges has been retried. It is then retried 
 
 import logging
 import math
-import random
 import time
 from collections.abc import Callable
 from itertools import chain, islice, repeat
@@ -14,7 +13,7 @@ from typing import TypeVar
 
 from stagein.errors import StageinError
 from stagein.progress import Progress
-from stagein.runtime.retry import retry
+from stagein.runtime.retry import jittered, retry
 
 T = TypeVar("T")
 RETRIES = 100_000  # days of them, so that it is the time that ends them
@@ -51,5 +50,5 @@ class RetryPolicy:
     def call(self, title: str, action: Callable[[], T]) -> T:
         """Calls `action`, and retries it as a task would."""
         pauses = islice(chain(DELAYS, repeat(DELAYS[-1])), RETRIES)
-        delays = (pause * random.uniform(1 - JITTER, 1 + JITTER) for pause in pauses)
+        delays = (jittered(pause, JITTER) for pause in pauses)
         return retry(action, delays, lambda error: self.should_retry(title, error))

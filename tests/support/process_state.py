@@ -8,6 +8,7 @@ import logging
 import multiprocessing
 import os
 import pickle
+import random
 import resource
 import signal
 import socket
@@ -51,6 +52,7 @@ def snapshot() -> dict[str, Any]:
         "cwd": os.getcwd(),
         "locale": locale.setlocale(locale.LC_ALL),
         "socket timeout": socket.getdefaulttimeout(),
+        "random": hash(random.getstate()),
         "numpy.random": hash(pickle.dumps(numpy.random.get_state())),
         "numpy": (numpy.geterr(), numpy.get_printoptions()),
         "start method": multiprocessing.get_start_method(allow_none=True),
