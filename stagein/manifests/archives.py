@@ -13,6 +13,7 @@ from stagein.impostors import name_impostor
 from stagein.manifests import archives_names as names
 from stagein.manifests.archives_content import Content, sized, starts_anew
 from stagein.manifests.archives_names import Numbered, Series
+from stagein.manifests.cross_checked import cross_checked, further_of
 from stagein.model import Copy, Extract, Item, Manifest, Untar
 from stagein.paths import matches
 from stagein.runtime.threads import parallel_map
@@ -109,7 +110,8 @@ class _Chooser:
         sink = Extract(path.rpartition("/")[0])
         if len(paths) == 1:  # a join keeps its own hash
             return replace(self._items[path], sink=sink, shard=None, executable=False)
-        return Item(path, objects, sink)
+        further = further_of([self._items[each] for each in paths])
+        return cross_checked(Item(path, objects, sink), further)
 
     def _is_named(self, archive: _Archive, globs: Sequence[str]) -> bool:
         paths = [file.path for file in archive.files]

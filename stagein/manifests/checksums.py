@@ -7,6 +7,7 @@ import logging
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from urllib.parse import unquote
 from stagein.errors import ManifestError
 from stagein.manifests import fields, lines, text
 from stagein.manifests.context import ReadContext
+from stagein.manifests.cross_checked import cross_checked
 from stagein.model import Item, Manifest, SourceObject
 from stagein.spool import Spool, sorted_spool
 
@@ -69,20 +71,13 @@ def has_list_name(name: str) -> bool:
 
 def parse(chunks: Iterable[bytes], list_path: str) -> Sequence[Checksum]:
     """The lines of the list at `list_path`, with their paths from the same folder as that."""
-    folder, list_name = posixpath.split(list_path)
-    written = _entries(_without_signature(lines.numbered(chunks)), list_name)
-    if not (first := list(islice(written, 2))):
-        raise ManifestError("it names no files")
-    if len(first) == 1 and (sidecar := SIDECAR.fullmatch(list_name)):
-        name = first[0].path  # as it was called from wherever the list was made
-        if name in _STANDARD_INPUT or posixpath.basename(name) == sidecar[1]:
-            first = [first[0]._replace(path=sidecar[1])]
     entries, spaced = Spool[Checksum](), None
-    for count, entry in enumerate(chain(first, written), 1):
+    for count, entry in enumerate(_written(_without_signature(chunks), list_path), 1):
         text.require_room(entries=count)
         spaced = spaced or (entry if entry.path[-1:] in (" ", "\t") else None)
-        path = fields.path(entry.path, entry.where)
-        entries.append(Checksum(f"{folder}/{path}" if folder else path, *entry[1:]))
+        entries.append(_placed(entry, list_path))
+    if not entries:
+        raise ManifestError("it names no files")
     if spaced:
         _log.warning(
             "%s, %s: the name %r ends in a space, which is part of it, as for `sha256sum -c`.",
@@ -93,8 +88,18 @@ def parse(chunks: Iterable[bytes], list_path: str) -> Sequence[Checksum]:
     return entries
 
 
+def usable_lines(chunks: Iterable[bytes], list_path: str) -> Sequence[Checksum]:
+    """As `parse`, for a file that need not be a list: what is no checksum of a path is skipped."""
+    entries = Spool[Checksum]()
+    with suppress(ManifestError):
+        for entry in _written(_without_signature(chunks), list_path, is_strict=False):
+            with suppress(ManifestError):
+                entries.append(_placed(entry, list_path))
+    return entries
+
+
 def read(lists: Mapping[str, Sequence[Checksum]], context: ReadContext) -> Manifest:
-    """Every file that any of the lists names, each with the best of its digests."""
+    """Every file that any of the lists names, each with all its digests, the best first."""
     listed = (
         (path, algorithm, digest, f"{where} of {list_path}" if len(lists) > 1 else where)
         for list_path, entries in lists.items()
@@ -115,14 +120,33 @@ def _item(path: str, entries: Iterable[tuple[str, str, str, str]]) -> Item:
         first, first_at = known.setdefault(algorithm, (digest, where))
         if first != digest:
             raise ManifestError(f"{first_at} and {where} give {path!r} different checksums")
-    best = next(name for name in fields.DIGITS if name in known)
-    return Item(path, (SourceObject(path, None, ((best, known[best][0]),)),)).identified()
+    digests = tuple([(name, known[name][0]) for name in fields.DIGITS if name in known])
+    return cross_checked(Item(path, (SourceObject(path, None, digests),)), digests[1:]).identified()
 
 
-def _without_signature(numbered: Iterator[tuple[str, str]]) -> Iterator[tuple[str, str]]:
-    """The text of a list that `gpg --clearsign` has wrapped. The signature is not checked."""
+def _written(
+    numbered: Iterable[tuple[str, str]], list_path: str, is_strict: bool = True
+) -> Iterator[Checksum]:
+    """A list of one file is for the file beside it, whatever that was called where it was made."""
+    list_name = posixpath.basename(list_path)
+    written = _entries(numbered, list_name, is_strict)
+    first = list(islice(written, 2))
+    if len(first) == 1 and (sidecar := SIDECAR.fullmatch(list_name)):
+        name = first[0].path
+        if name in _STANDARD_INPUT or posixpath.basename(name) == sidecar[1]:
+            first = [first[0]._replace(path=sidecar[1])]
+    return chain(first, written)
+
+
+def _placed(entry: Checksum, list_path: str) -> Checksum:
+    folder, path = list_path.rpartition("/")[0], fields.path(entry.path, entry.where)
+    return Checksum(f"{folder}/{path}" if folder else path, *entry[1:])
+
+
+def _without_signature(chunks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
+    """The lines of a list that `gpg --clearsign` has wrapped. The signature is not checked."""
     is_signed = False
-    for where, line in numbered:
+    for where, line in lines.numbered(chunks):
         if line == _SIGNED:
             is_signed = True
         elif is_signed and line == _SIGNATURE:
@@ -131,12 +155,16 @@ def _without_signature(numbered: Iterator[tuple[str, str]]) -> Iterator[tuple[st
             yield where, line
 
 
-def _entries(numbered: Iterable[tuple[str, str]], list_name: str) -> Iterator[Checksum]:
+def _entries(
+    numbered: Iterable[tuple[str, str]], list_name: str, is_strict: bool
+) -> Iterator[Checksum]:
     """Each line's path is as it is written."""
     is_bag = _BAGIT.fullmatch(list_name)
     by_digits = _BY_DIGITS | ({128: "blake2b"} if _BLAKE2.search(list_name) else {})
     has_marks = None  # whether " " or "*" precedes each name; the first line decides
-    for where, line in numbered:
+
+    def entry(where: str, line: str) -> Checksum:
+        nonlocal has_marks
         bare = line.lstrip(" \t")
         is_escaped, bare = bare.startswith("\\"), bare.removeprefix("\\")
         if untagged := _UNTAGGED.fullmatch(bare):
@@ -158,7 +186,14 @@ def _entries(numbered: Iterable[tuple[str, str]], list_name: str) -> Iterator[Ch
         else:
             raise ManifestError(f"{where} is not a checksum and a name, as `sha256sum` writes them")
         name = _unescaped(name, where) if is_escaped else name
-        yield Checksum(name, algorithm, digest.lower(), where)
+        return Checksum(name, algorithm, digest.lower(), where)
+
+    for where, line in numbered:
+        try:
+            yield entry(where, line)
+        except ManifestError:
+            if is_strict:
+                raise
 
 
 def _bagit_name(written: str) -> str:

@@ -1,7 +1,6 @@
 """DataComp's merged_info.json: folders of Parquet files, each with its range of global indexes."""
 
 import json
-import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +11,6 @@ from stagein.model import Item, Manifest, ShardSpec, SourceObject
 from stagein.sources import Source, join_url
 from stagein.sources.failures import Unconfirmed
 from stagein.units import counted
-
-log = logging.getLogger(__name__)
 
 
 class _Folder(NamedTuple):
@@ -32,14 +29,17 @@ def read(document: dict[str, Any], context: ReadContext) -> Manifest:
     for key, found in (("num_shards", len(folders)), ("total_examples", total)):
         if key in document and (stated := fields.count(document[key], key)) != found:
             raise ManifestError(f"{key} is {stated:,}, but shards_info adds up to {found:,}")
-    urls, items = context.data_urls, list[Item]()
+    urls, items, files = context.data_urls, list[Item](), list[SourceObject]()
     if context.open_source:
         urls, listings = _locate(folders, urls, context.open_source)
         for folder, listing in zip(folders, listings, strict=True):
             items += _items(folder, listing)
+            files += listing
     complete = context.open_source is not None
     return Manifest(
-        "datacomp", context.host, context.created, tuple(items), urls, total, complete=complete
+        *("datacomp", context.host, context.created, tuple(items), urls, total),
+        complete=complete,
+        listing=files,
     )
 
 
@@ -127,9 +127,6 @@ def _is_shard(stored: SourceObject) -> bool:
 
 def _items(folder: _Folder, listing: Sequence[SourceObject]) -> Iterator[Item]:
     shards = sorted(filter(_is_shard, listing), key=lambda stored: stored.name)
-    if others := [stored.name for stored in listing if not _is_shard(stored)]:
-        more = f" and {len(others) - 1:,} more" if others[1:] else ""
-        log.warning("Not staged, as only Parquet files are: %s%s", others[0], more)
     details = {"start_index": folder.start_index, "samples": folder.samples, "files": len(shards)}
     spec = ShardSpec("datacomp", None, folder.path or None, json.dumps(details))
     for stored in shards:

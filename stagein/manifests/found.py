@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +27,7 @@ class Found:
     name: str  # for errors
     read: Callable[[ReadContext], Manifest]
     file_digest: FileDigest | None = None  # if this one file was read, at the first place tried
+    lists: Sequence[str] = ()  # the checksum lists that it is made of
 
 
 def only_one(url: str, source: Source, documents: dict[str, dict[str, Any]]) -> Found | None:

@@ -33,5 +33,5 @@ def _lines(windows: Iterator[str]) -> Iterator[str]:
 
 def created_of(items: Iterable[Item], places: Iterable[object] = ()) -> str:
     """Stands in for `created`: a digest of what a list says, whatever its spelling."""
-    said = json_list((item.path, item.objects[0].digests) for item in items)
+    said = json_list((item.path, item.objects[0].digests[:1]) for item in items)
     return created_from(chain(["["], said, [", "], json_list(places), ["]"]))

@@ -9,7 +9,8 @@ from functools import cache, partial
 from typing import Any
 
 from stagein.errors import ManifestError, SourceError, SourceUnavailable
-from stagein.manifests import checksums, fields, kinds, lists, mds, patterns, text, url_list, wids
+from stagein.manifests import checksums, fields, kinds, lists, patterns, text, url_list, wids
+from stagein.manifests.beside import Place
 from stagein.manifests.context import OpenSource, ReadContext, host_of, names_at
 from stagein.manifests.found import (
     FileDigest,
@@ -38,9 +39,17 @@ def load(
     alone: bool = False,
 ) -> Manifest:
     """Finds and reads the manifest. With `alone`, it looks at nothing that the manifest names."""
+    return locate(url, policy, mirrors, keep_compressed, alone)[0]
+
+
+def locate(
+    url: str, policy: ReadPolicy, mirrors: Sequence[str], keep_compressed: bool, alone: bool
+) -> tuple[Manifest, Place | None]:
+    """`load`, which also tells where the manifest lies. A pattern lies nowhere."""
     with _opener(policy) as open_once:
         if _is_pattern(url, open_once):
-            return url_list.read_pattern(url, ReadContext(url, host_label(url), "", tuple(mirrors)))
+            context = ReadContext(url, host_label(url), "", tuple(mirrors))
+            return url_list.read_pattern(url, context), None
         found = _find(url, open_once)
         revision = found.source.revision
         context = ReadContext(
@@ -55,8 +64,12 @@ def load(
             manifest = found.read(context)
     is_first_place = (found.folder_url, found.name) == _first_place(url)
     if is_first_place and manifest.kind in ("transfer", "checksums") and not revision:
-        return replace(manifest, source_digest=found.file_digest)
-    return manifest
+        manifest = replace(manifest, source_digest=found.file_digest)
+    is_above = manifest.kind == "datacomp" and not mirrors  # its folders may lie one level up
+    folder_url = manifest.data_urls[0] if is_above else context.base_url
+    return manifest, Place(
+        folder_url, found.lists or [found.name], is_source=found.folder_url != url
+    )
 
 
 def is_unchanged(url: str, policy: ReadPolicy, file_digest: FileDigest) -> bool:
@@ -186,8 +199,6 @@ def _in_folder(
         if stored := _stat(source, name, refusals):
             document, digest = _unless_foreign(source, stored)
             if document and not _is_wids(document):
-                if kinds.reader_for(document) is mds.read:
-                    lists.warn_of_others(source, name)
                 return Found(url, source, name, partial(kinds.read, document), digest)
             passed_over.append(stored)
             documents |= {name: document} if document else {}

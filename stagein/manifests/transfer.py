@@ -8,12 +8,14 @@ from typing import Any
 from stagein.errors import ManifestError
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext
+from stagein.manifests.cross_checked import cross_checked
 from stagein.manifests.piece_list import stated_piece_list
 from stagein.manifests.version import stated_version
 from stagein.model import Copy, Digests, Item, Manifest, Sink, SourceObject, Untar
 from stagein.spool import sorted_spool
 
 _COPY = Copy()
+_OTHER_DIGESTS = fields.DIGITS.keys() - {"sha256"}
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -74,12 +76,22 @@ def _part_names(joins: Any) -> set[str]:
 
 
 def _size_and_hash(entry: Any, where: str) -> tuple[int, Digests]:
+    """The best of its digests comes first."""
     size = fields.count(fields.mapping(entry, where).get("bytes"), f"{where}.bytes")
-    name = "sha256"
-    if entry.get(name) is None:
-        name = next((other for other in fields.DIGITS if entry.get(other) is not None), name)
-    digest = fields.digest(entry.get(name), f"{where}.{name}", name, fields.DIGITS[name])
-    return size, ((name, digest),)
+    if _OTHER_DIGESTS.isdisjoint(entry):  # nearly every entry
+        return size, (("sha256", fields.digest(entry.get("sha256"), f"{where}.sha256")),)
+    best, *others = [name for name in fields.DIGITS if entry.get(name) is not None] or ["sha256"]
+    return size, tuple(
+        (name, fields.digest(entry.get(name), f"{where}.{name}", name, fields.DIGITS[name]))
+        for name in (best, *(name for name in others if _is_hex(entry[name], name)))
+    )
+
+
+def _is_hex(value: Any, algorithm: str) -> bool:
+    """Beside a better digest, the key may also hold something else, such as an ETag or base64."""
+    with suppress(ManifestError):
+        return bool(fields.digest(value, "", algorithm, fields.DIGITS[algorithm]))
+    return False
 
 
 def _item(
@@ -98,7 +110,10 @@ def _item(
     if not isinstance(executable, bool):
         raise fields.invalid(f"{where}.executable", executable, "true or false")
     sha256, runs = dict(joined).get("sha256"), executable and isinstance(sink, Copy)
-    return Item(path, parts, sink, sha256, None, runs, joined_digests=() if sha256 else joined)
+    item = Item(path, parts, sink, sha256, None, runs, joined[1:] if sha256 else joined)
+    if len(parts) == 1:
+        return cross_checked(item, parts[0].digests[1:])
+    return cross_checked(item, tuple(pair for part in parts for pair in part.digests[1:]))
 
 
 def _join(name: str, entry: Any, objects: dict[str, SourceObject], part_bytes: int | None) -> Item:

@@ -1,30 +1,65 @@
 """From SOURCE and the options to the items that they mean."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
 from stagein.errors import UsageError
+from stagein.manifests.beside import Place, look_beside
 from stagein.manifests.folder import read_folder, require_unchanged
-from stagein.manifests.locate import load
+from stagein.manifests.listed_hashes import with_listed_hashes
+from stagein.manifests.lists import is_fallback
+from stagein.manifests.locate import digest_of, locate
+from stagein.manifests.unlisted import require_nothing_left_out
 from stagein.model import Manifest
 from stagein.paths import matches
+from stagein.sources import redact
 from stagein.spool import Keys
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.selection import is_chosen
-from stagein.staging.staged_source import original_of, with_staged_folders
+from stagein.staging.staged_source import _is_at, _origin_in, original_of, with_staged_folders
 
 
 def read_source(
-    source: str, options: SyncOptions, alone: bool = False, destination: Destination | None = None
+    source: str,
+    options: SyncOptions,
+    alone: bool = False,
+    destination: Destination | None = None,
+    is_repair: bool = False,
 ) -> Manifest:
-    """The whole manifest. With `alone`, nothing that it names is looked at."""
-    read = partial(_read_origin, source, alone=alone)
+    """The whole manifest. With `alone`, nothing that it names is looked at.
+
+    A repair wants the version that is staged, whatever has come to lie beside its manifest since.
+    """
+
+    def read(options: SyncOptions) -> Manifest:
+        given, place = _as_given(source, options, alone)
+        manifest, staged = _unpacked(given, options, alone), _origin_in(destination)
+        if not place:
+            return manifest
+        if is_repair and staged and staged.manifest_digest == digest_of(manifest):
+            return manifest
+        is_used = partial(_is_wanted, only=(), exclude=options.exclude)
+        beside = look_beside(given, place, options.read_policy(), is_used, alone)
+        # The plan refuses a list that stands in for a lost manifest, with better advice.
+        is_refused = staged and is_fallback(given.kind, redact(source_url(source)), staged)
+        # Staged in place, the folder also holds what was unpacked there.
+        if not (is_repair or is_refused or _is_at(place.folder_url, destination)):
+            is_wanted = partial(_is_wanted, only=options.only, exclude=options.exclude)
+            require_nothing_left_out(given, place, beside, is_wanted)
+        manifest = replace(manifest, listing=beside.files)
+        return with_listed_hashes(manifest, beside, partial(is_chosen, options=options))
+
     return with_staged_folders(source, options, destination, read)
 
 
-def _read_origin(source: str, options: SyncOptions, alone: bool) -> Manifest:
-    manifest = _as_given(source, options, alone)
+def _is_wanted(path: str, only: Sequence[str], exclude: Sequence[str]) -> bool:
+    return (not only or matches(path, only)) and not (exclude and matches(path, exclude))
+
+
+def _unpacked(manifest: Manifest, options: SyncOptions, alone: bool) -> Manifest:
     if options.decompress:
         from stagein.manifests.mds_decompressed import decompressed
 
@@ -46,13 +81,12 @@ def require_same_listing(job: Job, manifest: Manifest, part: Part) -> None:
     staged = cache(lambda: Keys(stored.name for item in manifest.items for stored in item.objects))
 
     def counts(name: str) -> bool:
-        is_chosen = not part.only or matches(name, part.only)
-        return name in staged() or (is_chosen and not matches(name, part.exclude))
+        return name in staged() or _is_wanted(name, part.only, part.exclude)
 
     require_unchanged(job.source, job.options.read_policy(), manifest, counts)
 
 
-def _as_given(source: str, options: SyncOptions, alone: bool) -> Manifest:
+def _as_given(source: str, options: SyncOptions, alone: bool) -> tuple[Manifest, Place | None]:
     mirrors = [source_url(url) for url in options.mirrors]
     if options.no_manifest:
         if mirrors:
@@ -60,5 +94,8 @@ def _as_given(source: str, options: SyncOptions, alone: bool) -> Manifest:
                 "--from needs a manifest, since nothing else shows that a mirror has the same "
                 "files. Write one with `stagein manifest`, or give the mirror as SOURCE."
             )
-        return read_folder(source_url(source), options.read_policy())
-    return load(source_url(source), options.read_policy(), mirrors, options.keep_compressed, alone)
+        folder = read_folder(source_url(source), options.read_policy())
+        return folder, Place(folder.data_urls[0], (), is_source=False)
+    return locate(
+        source_url(source), options.read_policy(), mirrors, options.keep_compressed, alone
+    )

@@ -94,8 +94,9 @@ def top_folder(sink: Untar) -> str:
 def _warn_of_unmatched(whole: Manifest, exclude: Sequence[str]) -> None:
     """No error, since a glob such as '*.tmp' is meant for files that come and go."""
     for glob in exclude:
-        names_index = any(matches(path, [glob]) for path, _ in whole.fitted_indexes)
-        if not names_index and not any(is_named(item, [glob]) for item in whole.items):
+        others = chain((path for path, _ in whole.fitted_indexes), (s.name for s in whole.listing))
+        names_item = any(is_named(item, [glob]) for item in whole.items)
+        if not names_item and not any(matches(path, [glob]) for path in others):
             _log.warning(
                 "--exclude %r matches no item. A glob starts at the top of SOURCE, and does not "
                 "look into archives.",

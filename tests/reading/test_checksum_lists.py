@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from stagein.errors import ManifestError, SourceError
+import stagein as api
+from stagein.errors import ManifestError, SourceError, UsageError
 from stagein.manifests.locate import load
 from stagein.sources import ReadPolicy
 from tests.support.command import require
@@ -146,19 +147,20 @@ def test_what_is_no_list_is_refused(tmp_path, content, cause):
             read(url)
 
 
-def test_several_lists_give_every_file_with_its_best_digest(tmp_path, nginx):
+def test_several_lists_give_every_file_with_all_its_digests(tmp_path, nginx):
     sums = f"{SUM}  a\n{SUM}  SHA256SUMS\n"
     write(tmp_path, {"SHA256SUMS": sums, "MD5SUMS": f"{MD5}  a\n{MD5}  b\n", "manifest.json": "[]"})
     for url in (tmp_path, nginx.serve(tmp_path)):
-        assert digests(url) == {"a": (("sha256", SUM),), "b": (("md5", MD5),)}
+        assert digests(url) == {"a": (("sha256", SUM), ("md5", MD5)), "b": (("md5", MD5),)}
     assert digests(tmp_path / "MD5SUMS")["a"] == (("md5", MD5),)
 
 
-def test_each_file_may_have_a_list_of_its_own(tmp_path, caplog):
+def test_each_file_may_have_a_list_of_its_own(tmp_path):
     lists = {"a.sha256": SUM, "b.md5": f"{MD5}  -\n", "sub/c.sha256": f"{SUM}  /build/sub/c\n"}
     write(tmp_path, lists | dict.fromkeys(["a", "b", "sub/c", "unlisted"], "x"))
     assert list(digests(tmp_path)) == ["a", "b", "sub/c"]
-    assert "Not staged, as no list names them: 1 file, such as unlisted" in caplog.text
+    with pytest.raises(UsageError, match=r"1 file beyond its checksum lists.*\n  unlisted$"):
+        api.plan(tmp_path)
 
 
 def test_a_bag_gives_its_payload(tmp_path):

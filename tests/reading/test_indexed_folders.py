@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import nullcontext
 
 import pytest
 
@@ -31,7 +32,7 @@ def indexed(folder, files):
 @pytest.mark.parametrize(
     "files", [PLAIN, COMPRESSED, PLAIN | COMPRESSED], ids=["tar", "gz", "both"]
 )
-def test_an_indexed_folder_is_staged_whole_and_proven(files, tmp_path, caplog):
+def test_an_indexed_folder_is_staged_whole_and_proven(files, tmp_path):
     source, dest = indexed(tmp_path / "source", files), tmp_path / "dest"
     with FileServer(source) as web:
         sync(web.url, dest, require_hashes=True)
@@ -39,11 +40,12 @@ def test_an_indexed_folder_is_staged_whole_and_proven(files, tmp_path, caplog):
     assert len(catalog(dest, "samples")) == 2 * len(files)
 
     put(source / "t/later.tar", pairs("e"))
-    assert sync(source, dest).bytes_fetched == 0
-    assert "such as t/later.tar" in caplog.text
+    with pytest.raises(api.UsageError, match=r"\n  t/later.tar"):
+        sync(source, dest)
+    assert sync(source, dest, exclude="t/later.tar").bytes_fetched == 0
     put(source / "README", b"WORDS")
     with pytest.raises(api.ItemsFailed, match="README has sha256"):
-        sync(source, tmp_path / "other")
+        sync(source, tmp_path / "other", exclude="t/later.tar")
 
 
 def test_a_damaged_catalog_is_named(tmp_path):
@@ -54,17 +56,18 @@ def test_a_damaged_catalog_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("others", [{}, PLAIN, COMPRESSED], ids=["none", "tar", "gz"])
-def test_an_mds_index_warns_of_the_shards_that_it_hides(others, tmp_path, caplog):
+def test_an_mds_index_is_refused_if_it_hides_other_shards(others, tmp_path):
     write_mds_set(tmp_path / "source/w", {"shard.00000.mds": small_mds([b"m"])})
-    sync(indexed(tmp_path / "source", others), tmp_path / "dest")
-    assert ("Only the MDS shards" in caplog.text) == bool(others)
+    with FileServer(indexed(tmp_path / "source", others)) as web:
+        for source in (tmp_path / "source", web.url):
+            with pytest.raises(api.UsageError, match=min(others)) if others else nullcontext():
+                sync(source, tmp_path / "dest")
 
 
-def test_an_mds_index_warns_of_the_checksum_list_that_it_hides(tmp_path, caplog):
+def test_an_mds_index_is_proven_by_the_checksum_list_beside_it(tmp_path):
     write_mds_set(source := tmp_path / "source", {"a.mds": small_mds([b"m"])})
     sums = put(source / "SHA256SUMS", f"{sha256_of(source / 'a.mds')}  a.mds\n".encode())
-    sync(source, tmp_path / "dest")
-    assert f"give {sums} as SOURCE" in caplog.text
+    sync(source, tmp_path / "dest", require_hashes=True)
     sync(sums, tmp_path / "proven", require_hashes=True)
     assert len(json.loads((tmp_path / "proven/index.json").read_text())["shards"]) == 1
 
@@ -84,7 +87,9 @@ def test_a_link_in_an_indexed_folder_is_staged_if_it_leads_to_a_file(tmp_path):
     (source := tmp_path / "source").mkdir()
     for name, target in {"file": "README", "folder": "t", "nothing": "gone"}.items():
         (source / name).symlink_to(target)
-    sync(indexed(source, PLAIN), dest := tmp_path / "dest")
+    with pytest.raises(api.UsageError, match=r"\n  folder\n.*\n.*\n  nothing$"):
+        sync(indexed(source, PLAIN), dest := tmp_path / "dest")
+    sync(source, dest, exclude=["folder", "nothing"])
     assert (dest / "file").read_text() == "words"
     assert not {"folder", "nothing"} & tree_of(dest).keys()
 

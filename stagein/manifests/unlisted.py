@@ -1,0 +1,114 @@
+"""Refuses a folder whose manifest leaves data out, unless the user has chosen that."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from itertools import groupby
+
+from stagein.errors import UsageError, bullets
+from stagein.manifests import checksums
+from stagein.manifests.beside import Beside, Place
+from stagein.model import STATE_FOLDER, Manifest
+from stagein.paths import printable
+from stagein.shards import mds_entries
+from stagein.shards.files import (
+    LENGTHS_ENDING,
+    TAR_ENDINGS,
+    WIDS_INDEX,
+    is_index,
+    is_mds_file,
+    name_of,
+)
+from stagein.sources import join_url, redact
+from stagein.spool import Keys, Spool, sorted_spool
+from stagein.units import counted
+
+_SIGNATURE = re.compile(r"(?s)(.+)\.(?:asc|gpg|sig|sign|minisig)")
+# What publishers put beside their data and leave out of its list. The last are a BagIt bag's.
+_NO_DATA = re.compile(
+    r"(?i)(?:readme|licen[cs]e|copying|notice|citation|changelog)\b.*|_success"
+    r"|(?:bagit|bag-info|fetch|tagmanifest-\w+)\.txt"
+)
+
+
+def require_nothing_left_out(
+    manifest: Manifest, place: Place, beside: Beside, is_wanted: Callable[[str], bool]
+) -> None:
+    """Raises for the files of the folder that would not be staged, though `is_wanted`."""
+    if not (others := Spool(filter(is_wanted, _data_in(manifest, place, beside)))):
+        return
+    staged = Keys(_names_in(manifest))
+    unnamed = sorted_spool(name for name in others if name not in staged)
+    if left_out := Spool(name for name, _ in groupby(unnamed)):
+        named_by = place.names[0] if len(place.names) == 1 else "its checksum lists"
+        raise UsageError(
+            f"{redact(place.folder_url)} has {counted(len(left_out), 'file')} beyond {named_by}, "
+            f"so the data set would be partial. {_way_to_all(place, beside, left_out[0])} To "
+            f"leave them out, add --exclude, as in --exclude {shlex.quote(printable(left_out[0]))}:"
+            + bullets(map(printable, left_out))
+        )
+
+
+def _data_in(manifest: Manifest, place: Place, beside: Beside) -> Iterator[str]:
+    """The names that should be staged. Who names a manifest as SOURCE asks for no more than it."""
+    kind = manifest.kind
+    names: Iterator[str] = (stored.name for stored in beside.files)
+    if kind == "datacomp":  # it names whole folders
+        names = (s.name for s in manifest.listing if name_of(s.name) not in place.names)
+        names = filter(_is_data, names)
+    elif place.is_source or kind not in ("checksums", "mds", "wids"):
+        return
+    elif kind == "checksums":
+        is_of_folder = checksums.FOLDER_LIST.fullmatch(place.names[0])
+        names = filter(_is_data, names) if is_of_folder else names
+    elif kind == "wids":
+        names = (name for name in names if name.endswith(TAR_ENDINGS))
+    else:
+        names = _beside_mds(beside)
+    # A folder that was staged here, as DEST may be, is a data set of its own.
+    states = (stored.name.partition(f"/{STATE_FOLDER}/") for stored in beside.files)
+    staged = tuple(
+        {f"{above}/" for above, _, name in states if name.startswith(("receipt", "lock"))}
+    )
+    yield from (n for n in names if not (n.startswith(staged) or _is_hidden_or_a_list(n)))
+
+
+def _beside_mds(beside: Beside) -> Iterator[str]:
+    """Other shards, and whatever a checksum list takes for a part of the data set."""
+    for stored in beside.files:
+        if _is_shard(stored.name) or (stored.name == WIDS_INDEX and not beside.is_listable):
+            yield stored.name
+    for line in beside.listed:
+        is_catalogued = line.list_path.startswith(STATE_FOLDER)
+        if _is_shard(line.path) or not (is_catalogued or is_index(line.path)):
+            yield from filter(_is_data, [line.path])
+
+
+def _is_shard(path: str) -> bool:
+    return is_mds_file(path) or path.endswith((*TAR_ENDINGS, LENGTHS_ENDING, ".parquet"))
+
+
+def _is_data(path: str) -> bool:
+    return not _NO_DATA.fullmatch(name_of(path))
+
+
+def _is_hidden_or_a_list(path: str) -> bool:
+    name = signed[1] if (signed := _SIGNATURE.fullmatch(name_of(path))) else name_of(path)
+    return "/." in f"/{path}" or checksums.has_list_name(name)
+
+
+def _names_in(manifest: Manifest) -> Iterator[str]:
+    """An MDS shard counts in both of its forms."""
+    for item in manifest.items:
+        yield item.path
+        if item.shard and item.shard.format == "mds":
+            yield from mds_entries.paths_of(mds_entries.unpack(item.shard)[0] or {})
+
+
+def _way_to_all(place: Place, beside: Beside, path: str) -> str:
+    if beside.is_listable:
+        return "To stage all, give the folder as SOURCE with --no-manifest."
+    lists = (line.list_path for line in beside.listed if line.path == path)
+    if (name := next(lists, STATE_FOLDER)).startswith(STATE_FOLDER):
+        return "To stage all, name the files in a URL list."
+    return f"To stage all, give {redact(join_url(place.folder_url, name))} as SOURCE."
