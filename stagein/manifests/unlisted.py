@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from stagein.errors import UsageError, bullets
@@ -23,6 +23,7 @@ from stagein.sources import join_url, redact
 from stagein.spool import Keys, Spool, sorted_spool
 from stagein.units import counted
 
+_OTHER_SHARDS = (*TAR_ENDINGS, LENGTHS_ENDING, ".parquet")
 _SIGNATURE = re.compile(r"(?s)(.+)\.(?:asc|gpg|sig|sign|minisig)")
 # What publishers put beside their data and leave out of its list. The last are a BagIt bag's.
 _NO_DATA = re.compile(
@@ -41,10 +42,11 @@ def require_nothing_left_out(
     unnamed = sorted_spool(name for name in others if name not in staged)
     if left_out := Spool(name for name, _ in groupby(unnamed)):
         named_by = place.names[0] if len(place.names) == 1 else "its checksum lists"
+        way_to_all = _way_to_all(manifest, place, beside, left_out)
         raise UsageError(
             f"{redact(place.folder_url)} has {counted(len(left_out), 'file')} beyond {named_by}, "
-            f"so the data set would be partial. {_way_to_all(place, beside, left_out[0])} To "
-            f"leave them out, add --exclude, as in --exclude {shlex.quote(printable(left_out[0]))}:"
+            f"so the data set would be partial. {way_to_all} To leave them out, use --only or "
+            f"--exclude, as in --exclude {shlex.quote(printable(left_out[0]))}:"
             + bullets(map(printable, left_out))
         )
 
@@ -74,18 +76,19 @@ def _data_in(manifest: Manifest, place: Place, beside: Beside) -> Iterator[str]:
 
 
 def _beside_mds(beside: Beside) -> Iterator[str]:
-    """Other shards, and whatever a checksum list takes for a part of the data set."""
+    """Shards of other formats, and whatever a checksum list takes for a part of the data set.
+
+    Which MDS shards belong to it is the index's to say: an update uploads new ones before it.
+    """
     for stored in beside.files:
-        if _is_shard(stored.name) or (stored.name == WIDS_INDEX and not beside.is_listable):
+        is_sign = stored.name == WIDS_INDEX and not beside.is_listable  # of tars that are unseen
+        if is_sign or stored.name.endswith(_OTHER_SHARDS):
             yield stored.name
     for line in beside.listed:
-        is_catalogued = line.list_path.startswith(STATE_FOLDER)
-        if _is_shard(line.path) or not (is_catalogued or is_index(line.path)):
-            yield from filter(_is_data, [line.path])
-
-
-def _is_shard(path: str) -> bool:
-    return is_mds_file(path) or path.endswith((*TAR_ENDINGS, LENGTHS_ENDING, ".parquet"))
+        if line.list_path.startswith(STATE_FOLDER):  # a catalog has every file
+            yield from [line.path] * line.path.endswith(_OTHER_SHARDS)
+        elif _is_data(line.path) and not is_index(line.path):
+            yield line.path
 
 
 def _is_data(path: str) -> bool:
@@ -105,10 +108,14 @@ def _names_in(manifest: Manifest) -> Iterator[str]:
             yield from mds_entries.paths_of(mds_entries.unpack(item.shard)[0] or {})
 
 
-def _way_to_all(place: Place, beside: Beside, path: str) -> str:
+def _way_to_all(manifest: Manifest, place: Place, beside: Beside, paths: Sequence[str]) -> str:
+    """An index that lacks shards of its own format must make way for one that has them all."""
+    is_stale = manifest.kind == "wids" or (manifest.kind == "mds" and any(map(is_mds_file, paths)))
+    without_index = f" --exclude {shlex.quote(place.names[0])}" * is_stale
     if beside.is_listable:
-        return "To stage all, give the folder as SOURCE with --no-manifest."
-    lists = (line.list_path for line in beside.listed if line.path == path)
+        return f"To stage all, use --no-manifest{without_index} on the folder."
+    lists = (line.list_path for line in beside.listed if line.path == paths[0])
     if (name := next(lists, STATE_FOLDER)).startswith(STATE_FOLDER):
         return "To stage all, name the files in a URL list."
-    return f"To stage all, give {redact(join_url(place.folder_url, name))} as SOURCE."
+    url = redact(join_url(place.folder_url, name))
+    return f"To stage all, give {url} as SOURCE{' with' * is_stale}{without_index}."

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 import os
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -117,17 +118,20 @@ def as_transfer(source):
 
 @pytest.mark.parametrize(
     ("describe", "other"),
-    [(as_sums, "b"), (as_mds, "b.mds"), (as_wids, "sub/b.tar"), (as_datacomp, "m/a.npz")],
+    [(as_sums, "b"), (as_mds, "sub/b.tar"), (as_wids, "b.tar"), (as_datacomp, "m/a.npz")],
 )
 def test_no_reader_stages_less_than_its_folder_holds(describe, other, source, s3, tmp_path):
     describe(source)
     for name in ("README.md", ".hidden", "SHA512SUMS.asc"):
         put(source / name, b"no data")
     sync(source, tmp_path / "whole")
-    put(source / other, WRONG)
+    put(source / other, pairs("b"))
     for url in (source, s3.upload(source)):
-        with pytest.raises(api.UsageError, match=f"1 file beyond .*:\n  {other}$"):
+        with pytest.raises(api.UsageError, match=f"1 file beyond .*:\n  {other}$") as refusal:
             sync(url, tmp_path / "whole")
+    to_exclude = re.findall(r"--no-manifest --exclude (\S+)", str(refusal.value))
+    sync(source, tmp_path / "all", no_manifest=True, exclude=to_exclude)
+    assert tree_of(tmp_path / "all").keys() >= tree_of(source).keys()
     sync(source, tmp_path / "part", exclude=other)
     assert tree_of(tmp_path / "part") == tree_of(tmp_path / "whole")
 
@@ -144,6 +148,13 @@ def test_a_web_folder_is_told_of_the_list_that_has_more(source, dest, tmp_path):
         sync(f"{web.url}/index.json", tmp_path / "shards")
     assert tree_of(dest).keys() == files.keys()
     assert tree_of(tmp_path / "shards").keys() == {"a.mds", "index.json"}
+
+
+def test_an_mds_index_says_which_shards_are_its_own(source, dest):
+    as_mds(source)
+    put(source / "next.mds", MDS)
+    sync(source, dest)
+    assert tree_of(dest).keys() == {"a.mds", "index.json"}
 
 
 def test_a_destination_in_the_folder_is_no_part_of_it(source):
