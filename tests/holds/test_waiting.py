@@ -13,8 +13,8 @@ import pytest
 
 import stagein as package
 from tests.holds.conftest import ask
-from tests.staging.test_hold import as_nobody
 from tests.support.trees import tree_of
+from tests.support.users import as_nobody
 
 pytestmark = pytest.mark.slow
 

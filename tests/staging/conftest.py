@@ -1,15 +1,14 @@
 import contextlib
 import os
-import tempfile
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
 from tests.support import faults
 from tests.support.faulty import FileServer
 from tests.support.handmade import Handmade
+from tests.support.users import public_folder
 
 
 @pytest.fixture
@@ -59,9 +58,8 @@ def stack():
 def open_folder():
     if os.geteuid():
         pytest.skip("only root can become another user")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        yield Path(folder)
+    with public_folder() as folder:
+        yield folder
 
 
 @pytest.fixture

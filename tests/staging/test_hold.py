@@ -11,24 +11,12 @@ from stagein.destination.hold import is_held
 from stagein.destination.layout import Destination
 from tests.staging.conftest import eventually
 from tests.support.trees import tree_of
+from tests.support.users import as_nobody
 
 pytestmark = pytest.mark.slow
 
 # It closes every descriptor that it was given, as ssh and sudo do.
 JOB = "import os, sys; os.closerange(3, 1024); print('running', flush=True); sys.stdin.read()"
-# The interpreter may lie in root's home, so it imports first and gives up root afterwards.
-AS_NOBODY = """
-import os, sys
-from stagein.cli.main import main
-from stagein.cli import hold, sync
-import stagein.staging.sync
-import stagein.parquet
-from stagein.shards import indexes
-import stagein.sources.local, stagein.sources.web, encodings.idna
-import encodings.utf_16, encodings.utf_8_sig
-os.setgid(65534), os.setuid(65534)
-main()
-"""
 
 
 def start_job(stagein, dest):
@@ -77,12 +65,6 @@ def test_a_job_that_is_missing_or_cannot_start(stagein, sync, source, dest):
     (dest / ".stagein/hold").unlink()  # as a scratch purge would
     assert "after `--`" in stagein("hold", dest, expect=2).stderr
     assert "no-such-job" in stagein("hold", dest, "--", "no-such-job", expect=2).stderr
-
-
-def as_nobody(*args, **options):
-    return subprocess.Popen(
-        [sys.executable, "-c", AS_NOBODY, *map(str, args)], text=True, **options
-    )
 
 
 def test_a_user_who_can_only_read_can_hold(sync, source, open_folder):

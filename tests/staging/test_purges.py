@@ -9,9 +9,10 @@ import sys
 import pytest
 
 from tests.staging.conftest import eventually
-from tests.staging.test_hold import as_nobody, start_job
+from tests.staging.test_hold import start_job
 from tests.support.handmade import MIB, noise, sha256
 from tests.support.trees import entries_of, tree_of
+from tests.support.users import as_nobody
 
 pytestmark = pytest.mark.slow
 LATER = "2026-02-01 00:00:00"

@@ -11,9 +11,9 @@ import stagein as package
 from stagein.destination import removal
 from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
-from tests.staging.test_hold import as_nobody
 from tests.support.handmade import MIB, noise
 from tests.support.trees import tree_of
+from tests.support.users import as_nobody
 
 
 @pytest.mark.slow
