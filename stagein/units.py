@@ -1,12 +1,14 @@
 """Sizes and counts as people write and read them."""
 
-import logging
 import re
 
 from stagein.errors import UsageError
 
-_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i)?)?b?(?:/s)?\s*", re.IGNORECASE)
-_LIKE_BITS = re.compile(r"[KMGT]i?b/s")
+_SIZE = re.compile(
+    r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i)?)?(?:(?:b|bits?)?(?:/s)?|bps)\s*", re.IGNORECASE
+)
+# In `10gb/s` or `50Gb`, a small b is as likely to be casual typing, so those are bytes.
+_IN_BITS = re.compile(r"(?i:bit)|[KMGTP]i?b/s|bps")
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(s|m|min|h)?\s*")
 _UNIT_SECONDS = {None: 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
@@ -19,20 +21,14 @@ def parse_duration(text: object) -> float:
 
 
 def parse_size(text: str | int) -> int:
-    """`50G` is 50 * 10**9 bytes, and `50GiB` is 50 * 2**30."""
+    """In bytes: `50G` is 50 * 10**9, `50GiB` is 50 * 2**30, and a link's `8Gb/s` is 10**9."""
     match = _SIZE.fullmatch(str(text))
     if not match:
         raise UsageError(f"{text!r} is not a size. Write it like 500M, 50G or 2GiB.")
-    if _LIKE_BITS.search(str(text)):
-        logging.getLogger(__name__).warning(
-            "%r is read as bytes a second. If you mean bits, divide it by 8. If not, write B/s.",
-            text,
-        )
     number, prefix, binary = match.groups()
     power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
-    return int(
-        (float(number) if "." in number else int(number)) * (1024 if binary else 1000) ** power
-    )
+    count = (float(number) if "." in number else int(number)) * (1024 if binary else 1000) ** power
+    return int(count) // (8 if _IN_BITS.search(str(text)) else 1)
 
 
 def format_size(size: float) -> str:

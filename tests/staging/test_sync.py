@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
+from stagein.staging.job import SyncOptions
 from tests.support.handmade import MIB, Handmade, noise
 from tests.support.mock_hub import MockHub
 from tests.support.trees import MANIFESTS, tree_of
@@ -228,7 +229,13 @@ def test_bad_arguments_get_one_message(sync, source, dest, flags, cause):
     assert not dest.exists()
 
 
-@pytest.mark.parametrize(("rate", "warns"), [("10Gb/s", True), ("10 GB/s", False), ("10g", False)])
-def test_a_rate_that_is_spelled_like_bits_gets_a_warning(sync, source, rate, warns):
-    source.file("a", b"a")
-    assert sync("--limit-rate", rate)["log"].count("is read as bytes a second") == warns
+@pytest.mark.parametrize(
+    ("rate", "limit"),
+    [
+        *((bits, 1_250_000_000) for bits in ("10Gb/s", "10 Gbit/s", "10gbit", "10Gbps")),
+        *((whole, 10_000_000_000) for whole in ("10 GB/s", "10GBps", "10gb/s", "10g", "10Gb")),
+        ("8Mib/s", 1 << 20),
+    ],
+)
+def test_a_rate_that_is_spelled_in_bits_is_read_as_bits(rate, limit):
+    assert SyncOptions.from_keywords(limit_rate=rate).limit_rate == limit
