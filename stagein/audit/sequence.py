@@ -191,6 +191,7 @@ def _open_target(job: AuditJob) -> Iterator[tuple[AuditTarget, Worklist]]:
 def open_audit(job: AuditJob) -> Iterator[AuditRun]:
     """Raises NotReady if there is no receipt to go by."""
     with _open_target(job) as (target, worklist):
+        job = replace(job, sha256=True) if target.has_lost_marks else job
         inspector = Inspector(job.destination.root, job.sha256, job.read_rate, target.marked)
         with closing(inspector):
             yield AuditRun(job, target, worklist, inspector)

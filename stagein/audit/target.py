@@ -33,6 +33,7 @@ class AuditTarget:
         self._lock = ExitStack()
         self._lease: Lease | None = None
         self._marks: dict[str, str] = {}
+        self.has_lost_marks = False  # then only the sha256 is sure to find again what they said
         self.unsaved: str | None = None  # why nothing can be saved
 
     @property
@@ -71,7 +72,7 @@ class AuditTarget:
         try:
             self._marks = read_marks(destination)
         except DamagedState:
-            self._marks = {}  # this audit finds again whatever they said
+            self._marks, self.has_lost_marks = {}, True
 
     def close(self) -> None:
         self._lease = None

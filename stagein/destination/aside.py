@@ -12,8 +12,8 @@ from pathlib import Path
 from stagein.destination import work
 from stagein.destination.content import as_read
 from stagein.destination.durable import link_or_copy, remove_tree
-from stagein.destination.hidden import is_state, location
-from stagein.destination.layout import Destination
+from stagein.destination.hidden import location, tree_in
+from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.readiness import entry_problem
 from stagein.destination.receipt import read_marks
 from stagein.destination.records import Record, Records
@@ -21,12 +21,13 @@ from stagein.errors import DestinationError
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
 from stagein.spool import Spool
+from stagein.tree import bottom_up
 
 
 def records_aside(destination: Destination) -> Iterator[Record]:
     """Those of the items that were set aside, and of the kept version's that have left the tree."""
     for folder in _folders(destination):
-        yield from filter(_is_all_there, work.records_in(folder))
+        yield from filter(_is_all_there, _records_in(folder))
     with suppress(OSError, DestinationError):
         kept = destination.kept
         marks = read_marks(kept)
@@ -64,10 +65,11 @@ def discard_aside(destination: Destination, but: Collection[str] = (), new: str 
     """Deletes all `but` these items and the `new` folder. Returns the number of files."""
     count = 0
     for folder in (folder for folder in _folders(destination) if folder.name != new):
-        records = work.records_in(folder)
-        going = [record for record in records if record.header.item not in but]
-        count += sum(map(_delete, going))
-        if len(going) == len(records) or not any(map(_is_all_there, records)):
+        if any(r.header.item in but and _is_all_there(r) for r in _records_in(folder)):
+            count += sum(_delete(r) for r in _records_in(folder) if r.header.item not in but)
+        else:
+            found = bottom_up(tree_in(folder), guard=lambda _: suppress(OSError))
+            count += sum(not is_folder for _, is_folder in found)
             remove_tree(folder, ignore_errors=True)
     with suppress(OSError):
         destination.aside.rmdir()
@@ -76,6 +78,11 @@ def discard_aside(destination: Destination, but: Collection[str] = (), new: str 
 
 def _folders(destination: Destination) -> list[Path]:
     return sorted(destination.aside.glob("*"))
+
+
+def _records_in(folder: Path) -> Iterator[Record]:
+    with suppress(FileNotFoundError, DamagedState):
+        yield from Records(folder / work.RECORDS, tree_in(folder))
 
 
 def _is_all_there(record: Record) -> bool:
@@ -105,7 +112,7 @@ def _link(record: Record, attempt: work.Attempt) -> None:
 def _delete(record: Record) -> int:
     count = 0
     for entry in record.entries():
-        if entry.kind != "folder" and not is_state(entry.path):
+        if entry.kind != "folder":
             with suppress(FileNotFoundError):
                 os.unlink(location(record.root, entry.path))
                 count += 1

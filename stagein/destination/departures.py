@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby
-from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.displaced import displaced_path, is_edited
@@ -22,10 +21,11 @@ from stagein.destination.journal import Clearing
 from stagein.destination.layout import Destination
 from stagein.destination.ownership import Ownership
 from stagein.destination.previous import Keeper
+from stagein.destination.readiness import MODIFIED, entry_problem
 from stagein.destination.records import EntryList, Record
 from stagein.model import FileEntry
 from stagein.spool import Spool, sorted_spool
-from stagein.tree import has_no_link, is_folder, lstat
+from stagein.tree import has_no_link
 
 
 @dataclass
@@ -95,15 +95,16 @@ class Departures:
                 continue
             self._may_be_emptied(folder)
             for entry in group:
-                file = Path(self._root, entry.path)
                 if entry.kind == "folder":
                     self._may_be_emptied(entry.path)
-                elif entry.path in self._originals or not lstat(file) or is_folder(file):
+                elif entry.path in self._originals:
                     continue
+                elif not (problem := entry_problem(self._root, entry)):
+                    yield entry
                 elif is_edited(self._root, entry):
                     self._clear(("move", entry.path, displaced_path(self._root, entry.path)))
                     self.displaced.append(entry.path)
-                else:
+                elif problem == MODIFIED:  # it was only touched
                     yield entry
 
     def _may_be_emptied(self, folder: str) -> None:

@@ -112,7 +112,7 @@ class KnownRecords:
         files = (destination.records, destination.receipt, destination.marks)
         with self._mutex, suppress(OSError, DestinationError):
             stamps = [*map(stamp_of, files)]
-            if stamps == self._stamps or destination.journal.exists():
+            if (files, stamps) == self._stamps or destination.journal.exists():
                 return
             receipt, marks = read_receipt(destination), read_marks(destination)
             published = _published(destination, receipt, stamps[0]) if receipt else ByIdentity()
@@ -120,7 +120,7 @@ class KnownRecords:
                 self.receipt, self.marks, self.published = receipt, marks, published
                 everything = map(KnownRecord.entries, published.records)
                 self.by_path = EntryIndex(chain.from_iterable(everything)).find
-                self._stamps = stamps
+                self._stamps = files, stamps  # an upgrade changes only their names
                 self._listed, self._folders, self._finished = (None, 0), set(), ByIdentity()
 
     def _list_work(self) -> None:

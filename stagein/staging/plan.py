@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stagein.destination import work
+from stagein.destination.history import read_history
 from stagein.destination.hold import is_held
 from stagein.destination.inventory import Inventory
 from stagein.destination.part import Part, parse_split
@@ -129,8 +130,8 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     receipt = read_receipt(job.destination)
     if receipt:
         require_no_fallback(origin, receipt.origin)
-    if receipt and not job.options.allow_older:
-        _require_not_older(origin, receipt.origin)
+    if not job.options.allow_older and (staged := _staged_origin(job, receipt, origin)):
+        _require_not_older(origin, staged)
     is_same = receipt is not None and receipt.origin.manifest_digest == origin.manifest_digest
     is_lost = is_same and not job.destination.records.exists()
     known = Index(whole.items if is_lost else (), lambda i: i.path if i.is_hashed else None)
@@ -266,6 +267,14 @@ def _origin(job: Job, whole: Manifest, part: Part) -> Origin:
         extract=list(job.options.extract),
         decompress=job.options.decompress,
     )
+
+
+def _staged_origin(job: Job, receipt: Receipt | None, new: Origin) -> Origin | None:
+    """If a purge has taken the receipt, the history still tells this source's last `created`."""
+    if receipt:
+        return receipt.origin
+    last = read_history(job.destination)[-1:]
+    return next((replace(new, created=e.created) for e in last if e.source == new.source), None)
 
 
 def _require_not_older(new: Origin, staged: Origin) -> None:

@@ -88,3 +88,10 @@ def test_verify_all_proves_from_the_disk(sync, source, dest, others):
     [catalog] = dest.glob(".stagein/catalog/files.*")
     assert set(pq.read_table(catalog)["verified_by"].to_pylist()) == {"sha256"}
     assert sync("--verify", "all")["staged"] == 0
+
+
+def test_unreadable_marks_are_found_again_by_the_sha256(wrong_order, stagein, dest):
+    stagein("audit", dest, "--no-prefect", "--sha256", expect=1)
+    next(dest.glob(".stagein/damaged*")).write_text("{")
+    stagein("audit", dest, "--no-prefect", expect=1)
+    stagein("check", dest, expect=1)

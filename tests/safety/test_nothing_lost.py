@@ -146,3 +146,10 @@ def test_the_same_source_may_rename_everything(staged, sync, source, dest):
     source.drop("d/a").drop("stays").drop("t.tar").file("renamed", b"r")
     sync(url=source.folder / "manifest.json")
     assert tree_of(dest) == source.expected
+
+
+def test_an_older_manifest_is_noticed_after_a_purge_of_the_receipt(staged, sync, source, dest):
+    next(dest.glob(".stagein/receipt*")).unlink()
+    source.file("d/a", b"stale").save(created="2025-01-01 00:00:00")
+    assert "--allow-older" in sync(expect=2)["error"]
+    assert (dest / "d/a").read_bytes() == b"a"
