@@ -22,6 +22,7 @@ FAILED = dict.fromkeys(("host", "created", "files", "bytes", "bytes_read"))
 _FLAGS = {
     "--force": "read every file, also those that an earlier run has read",
     "--overwrite": "replace a FILE that this command did not write",
+    "--allow-damage": "describe what is there, even a page or a pointer in the data's place",
     "--requester-pays": "accept the charges of a requester-pays S3 bucket",
 }
 
@@ -37,7 +38,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    options = SyncOptions(limit_rate=args.limit_rate, requester_pays=args.requester_pays)
+    options = SyncOptions(
+        limit_rate=args.limit_rate,
+        requester_pays=args.requester_pays,
+        allow_damage=args.allow_damage,
+    )
     result = describe(
         source_url(args.source),
         args.output,

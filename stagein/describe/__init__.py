@@ -54,7 +54,7 @@ def describe(
         return lambda path: not (is_own(path) or matches(path, exclude))
 
     progress.start("list")
-    host, data_url, items, require_unchanged = subject_at(source, policy, wanted_in)
+    host, data_url, items, require_unchanged = subject_at(source, policy, exclude, wanted_in)
     _require_describable(items, source)
     tally = Tally(progress)
     with open_log(file.url, "manifest") as log:

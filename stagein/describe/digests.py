@@ -1,6 +1,5 @@
 """The hashes of objects where they lie, read as `sync` reads them and then dropped."""
 
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -16,8 +15,7 @@ from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.retry import retry
 from stagein.runtime.threads import io_threads, parallel_map
-from stagein.sources import ReadPolicy, open_source, redact, source_errors
-from stagein.sources.urls import LOCAL, protocol_of
+from stagein.sources import ReadPolicy, open_source, redact
 from stagein.spool import Spool, sorted_spool
 from stagein.transfer.context import TransferContext
 from stagein.transfer.digests import BadParts, StreamDigests
@@ -40,7 +38,7 @@ def hashes_of_each(
         """One file's hash cannot be hurried. Small ones keep their order, which is the disk's."""
         return -size if (size := stamped[0].size or 0) > SMALL_BYTES else 0
 
-    stamped = ((item, _stamp(item, data_url)) for item in items)
+    stamped = ((item, _stamp(item, data_url, policy)) for item in items)
     unread = sorted_spool((each for each in stamped if not is_logged(*each)), rank)
     current_progress().start("read", sum(item.size or 0 for item, _ in unread))
     source = open_source([data_url], replace(policy, on_bytes=tally.add))
@@ -63,13 +61,9 @@ def hashes_of_each(
     return Spool(log.objects[item.path] for item in items)
 
 
-def _stamp(item: Item, data_url: str) -> str:
-    """With the tag, it tells one version of an object. A local file's mtime can be set back."""
-    changed_at = 0
-    if protocol_of(data_url) == LOCAL:
-        with source_errors(path := os.path.join(data_url, item.path)):
-            changed_at = os.stat(path).st_ctime_ns
-    return f"{redact(data_url)}:{item.size}:{changed_at}"
+def _stamp(item: Item, data_url: str, policy: ReadPolicy) -> str:
+    """With the tag, it tells one version of an object, and whether that was judged to be data."""
+    return f"{redact(data_url)}:{item.size}:{'taken' if policy.allow_damage else 'judged'}"
 
 
 def _hashes(item: Item, context: TransferContext) -> tuple[str, str]:
@@ -78,8 +72,9 @@ def _hashes(item: Item, context: TransferContext) -> tuple[str, str]:
     Also checks the store's own checksum, so that a damaged download is never vouched for.
     """
     [stored] = item.objects
-    stated = replace(stored, digests=stored.digests or context.source.stated_digests(stored))
-    digests = StreamDigests(replace(item, objects=(stated,)))
+    if not stored.digests:
+        stored = replace(stored, digests=context.source.stated_digests(stored), is_listed=True)
+    digests = StreamDigests(replace(item, objects=(stored,)))
     listed = Checksums([PIECE_DIGESTS] if (item.size or 0) > PIECE_BYTES else [])
     digests.updaters.append(lambda piece: listed.update(piece.data))
     with closing(Stream(PieceReader(Feed(item), context), digests, lambda _: None)) as stream:

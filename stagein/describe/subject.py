@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stagein.errors import SourceError, UsageError, bullets
 from stagein.manifests import lists
-from stagein.manifests.folder import changed_meanwhile, read_folder, require_unchanged
+from stagein.manifests.folder import changed_meanwhile, is_unchanged, read_folder, require_unchanged
 from stagein.manifests.found import read_head
 from stagein.manifests.locate import load, names_a_pattern
 from stagein.model import Digests, Item, Manifest
@@ -29,10 +29,12 @@ class Subject(NamedTuple):
     require_unchanged: Callable[[], None]
 
 
-def subject_at(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
+def subject_at(
+    url: str, policy: ReadPolicy, exclude: Sequence[str], wanted_in: WantedIn
+) -> Subject:
     if protocol_of(url) in WEB or names_a_pattern(url, policy):
         return _of_list(url, policy, wanted_in)
-    folder = read_folder(url, policy)
+    folder = read_folder(url, policy, exclude=exclude)
     if _is_a_list(url, folder, policy):
         return _of_list(url, policy, wanted_in)
     [data_url] = folder.data_urls
@@ -61,8 +63,10 @@ def _of_list(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
     items = _as_found(stated, data_url, policy)
 
     def unchanged() -> None:
-        now = _as_found(stated, data_url, policy)
-        if changed := [old.path for old, new in zip(items, now, strict=True) if old != new]:
+        pairs = zip(items, _as_found(stated, data_url, policy), strict=True)
+        if changed := [
+            old.path for old, new in pairs if not is_unchanged(*old.objects, *new.objects)
+        ]:
             raise changed_meanwhile(url, map(printable, changed))
 
     return Subject(listed.host, data_url, items, unchanged)

@@ -1,6 +1,5 @@
 """A folder as it is: its listing stands for a manifest."""
 
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
@@ -8,31 +7,39 @@ from itertools import chain, groupby
 from operator import attrgetter
 
 from stagein.errors import ManifestError, SourceChanged, SourceError, bullets
-from stagein.manifests import fields, patterns
+from stagein.manifests import fields, gaps, patterns
 from stagein.manifests.context import host_of
 from stagein.manifests.created import created_from
 from stagein.model import STATE_FOLDER, Item, Manifest, SourceObject
 from stagein.paths import printable
 from stagein.sources import ReadPolicy, Source, open_source, redact, split_url
-from stagein.sources.local import LocalSource
+from stagein.sources.local import Gap, LocalSource
+from stagein.sources.local_tags import is_same_version
 from stagein.sources.urls import WEB, protocol_of
-from stagein.spool import Keys, Spool, json_list, sorted_spool
+from stagein.spool import Keys, Spool, Subset, json_list, sorted_spool
 
 MAX_FILES = 5_000_000
 _HADOOP_MARKER = "_$folder$"
-_log = logging.getLogger(__name__)
 
 
-def read_folder(url: str, policy: ReadPolicy) -> Manifest:
-    """All the files under `url`, or the one file that it names. `created` is their digest."""
-    source, listed = _listing(url, policy)
+def read_folder(
+    url: str, policy: ReadPolicy, only: Sequence[str] = (), exclude: Sequence[str] = ()
+) -> Manifest:
+    """All the files under `url`, or the one file that it names. `created` is their digest.
+
+    It raises for a name whose data is not there, unless the globs leave that out.
+    """
+    source, listed, absent = _listing(url, policy)
     if len(listed) > MAX_FILES:
         raise ManifestError(
             f"{redact(url)} holds {len(listed):,} files, and the limit is {MAX_FILES:,}. "
             "Stage its subfolders one by one."
         )
-    if isinstance(source, LocalSource) and source.passed_over:
-        _log.warning("Not staged:%s", bullets(map(printable, source.passed_over)))
+    absent.extend(gaps.dvc_gaps(listed))
+    if not (policy.allow_damage and listed):
+        gaps.require_none_wanted(redact(url), absent, only, exclude)
+    if not listed:
+        raise _no_file_under(url)
     runs = source.is_executable if isinstance(source, LocalSource) else lambda name: False
     try:
         items = Spool(
@@ -49,6 +56,10 @@ def read_folder(url: str, policy: ReadPolicy) -> Manifest:
         ) from None
     created = created_from(json_list((stored.name, stored.size, stored.tag) for stored in listed))
     host = host_of(url, source)
+    if excluded := Spool(
+        SourceObject(gap.name) for gap in absent if gaps.is_excluded(gap, exclude)
+    ):
+        listed = Spool(chain(listed, excluded))  # so that their globs are known to match something
     return Manifest("folder", host, created, items, (source.pinned_url,), listing=listed)
 
 
@@ -61,15 +72,21 @@ def require_unchanged(
         return
     if (now := _listing(url, policy)[1]) == before:
         return
+    before = Subset.where(before, lambda stored: stored.size is not None)
     was_there, name_of = Keys(stored.name for stored in before), attrgetter("name")
     changes = Spool[str]()
     for name, group in groupby(sorted_spool(chain(before, now), name_of), name_of):
         one, *other = group
-        if [one] != other and counts(name):
+        if not (other and is_unchanged(one, other[0])) and counts(name):
             what = "replaced" if other else "removed" if name in was_there else "added"
             changes.append(f"{printable(name)}: {what}")
     if changes:
         raise changed_meanwhile(url, changes)
+
+
+def is_unchanged(before: SourceObject, now: SourceObject) -> bool:
+    is_same_data = (before.size, before.digests) == (now.size, now.digests)
+    return is_same_data and is_same_version(before.tag, now.tag)
 
 
 def changed_meanwhile(url: str, changes: Iterable[str]) -> SourceChanged:
@@ -79,21 +96,29 @@ def changed_meanwhile(url: str, changes: Iterable[str]) -> SourceChanged:
     )
 
 
-def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObject]]:
-    """The files, and the closed source that their names are relative to."""
+def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObject], Spool[Gap]]:
+    """The closed source that the names are relative to, its files, and its gaps."""
+    absent = Spool[Gap]()
+
+    def note(gap: Gap) -> None:
+        if f"/{STATE_FOLDER}/" not in f"/{gap.name}/":
+            absent.append(gap)
+
     with closing(open_source([url], policy)) as source:
-        listed = source.list(recursive=True)
-        if files := Spool(_files_among(listed or ())):
-            return source, files
+        listed = (
+            source.list_noting(note)
+            if isinstance(source, LocalSource)
+            else source.list(recursive=True)
+        )
+        if (files := Spool(_files_among(listed or ()))) or absent:
+            return source, files, absent
     parent, name = split_url(url)
     if name and not listed:
         with closing(open_source([parent], policy)) as source:
             if files := Spool(_files_among([*source.stat([name]).values()])):
-                return source, files
+                return source, files, absent
     if listed is not None:
-        raise SourceError(
-            f"There is no file under {redact(url)}. {_advice_on(url)}. Nothing was changed."
-        )
+        raise _no_file_under(url)
     advice = (
         "A web server never can be. Give the URL of a checksum list or a list of URLs, or a "
         "pattern such as train-{000..146}.tar, without --no-manifest"
@@ -101,6 +126,12 @@ def _listing(url: str, policy: ReadPolicy) -> tuple[Source, Sequence[SourceObjec
         else "Allow listing, as by s3:ListBucket, or give a checksum list or a manifest"
     )
     raise SourceError(f"{redact(url)} cannot be listed. {advice}.")
+
+
+def _no_file_under(url: str) -> SourceError:
+    return SourceError(
+        f"There is no file under {redact(url)}. {_advice_on(url)}. Nothing was changed."
+    )
 
 
 def _advice_on(url: str) -> str:

@@ -53,7 +53,9 @@ def open_source(urls: Sequence[str], policy: ReadPolicy) -> Source:
     """The folder at a URL; several URLs are mirrors. Nothing is asked of it yet."""
     meter = Meter(policy)
     sources = [_open_one(url, meter) for url in urls]
-    return sources[0] if len(sources) == 1 else Mirrors(sources)
+    source = sources[0] if len(sources) == 1 else Mirrors(sources)
+    source.allows_damage = policy.allow_damage
+    return source
 
 
 def writable_filesystem(url: str) -> "tuple[fsspec.AbstractFileSystem, str]":

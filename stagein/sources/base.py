@@ -21,6 +21,7 @@ class ReadPolicy:
     on_bytes: Callable[[int], None] = lambda count: None  # object bytes received, repeats too
     requester_pays: bool = False
     may_stream: bool = True  # where there are no ranges, read an object's pieces from one stream
+    allow_damage: bool = False  # take what is there, even a page or a pointer in the data's place
 
 
 class ObjectReader(ABC):
@@ -42,8 +43,9 @@ class Source(ABC):
     """A folder of objects. Names are relative to it, and are never patterns."""
 
     url: str  # free of secrets
-    tag_name = "etag"  # what its objects' tags are
     _given_url = ""  # with them, if it has any
+    tag_name = "etag"  # what its objects' tags are
+    allows_damage = False  # as the policy that it was opened with does
 
     @property
     def pinned_url(self) -> str:
@@ -64,6 +66,10 @@ class Source(ABC):
         """How messages name an object."""
         url = f"{self.url.rstrip('/')}/{name}"
         return redact(url) if "?" in name else url  # a store takes a signature for part of a name
+
+    def is_served(self, name: str) -> bool:
+        """Whether a web server has it. Unlike a store, that may answer with a page of its own."""
+        return False
 
     @abstractmethod
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:

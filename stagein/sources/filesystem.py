@@ -20,6 +20,7 @@ from stagein.sources.failures import (
     resized,
     source_errors,
 )
+from stagein.sources.local_tags import is_same_version
 from stagein.sources.meter import Meter
 from stagein.sources.redaction import redact
 from stagein.sources.retry import RetryingReader, retrying
@@ -76,8 +77,7 @@ class FilesystemSource(Source):
         prefix = as_prefix(folder)
 
         def find(filesystem: Any, path: str) -> Sequence[SourceObject]:
-            filesystem.ls(path)  # `find` takes a failure for an empty folder
-            infos = filesystem.find(path, maxdepth=None if recursive else 1, detail=True)
+            infos = _files_under(filesystem, path, recursive)
             start = as_prefix(path)
             names = {name.lstrip("/"): info for name, info in sorted(infos.items())}
             return [
@@ -102,7 +102,9 @@ class FilesystemSource(Source):
             now = _described(name, info)
             if now.size != stored.size:
                 raise resized(subject, info["size"], stored.size)
-            if not stored.digests and now.tag != first_seen.setdefault("tag", now.tag):
+            if not stored.digests and not is_same_version(
+                now.tag, first_seen.setdefault("tag", now.tag)
+            ):
                 raise changed(subject)
 
         def read_once(offset: int, buffer: memoryview) -> None:
@@ -168,9 +170,25 @@ class FilesystemSource(Source):
         return retrying(lambda: self._call(name, action), self.subject(name))
 
 
+def _files_under(filesystem: Any, path: str, recursive: bool) -> dict[str, Any]:
+    """`find` takes a folder that it cannot read for an empty one, so each of those is asked."""
+    filesystem.ls(path)
+    walks = recursive and not filesystem.async_impl  # an object store lists all at once
+    infos = filesystem.find(path, maxdepth=None if recursive else 1, withdirs=walks, detail=True)
+    folders = {name for name, info in infos.items() if walks and info.get("type") == "directory"}
+    parents = {name.rstrip("/").rpartition("/")[0] for name in infos}
+    for folder in folders:
+        if folder.rstrip("/") not in parents:
+            filesystem.ls(folder)
+    return {name: info for name, info in infos.items() if name not in folders}
+
+
 def tag_in(info: Mapping[str, Any]) -> str | None:
     return next((str(info[key]) for key in TAG_KEYS if info.get(key)), None)
 
 
 def _described(name: str, info: Mapping[str, Any]) -> SourceObject:
-    return SourceObject(name, int(info["size"]), tag=tag_in(info))
+    tag = tag_in(info)
+    if "ino" in info:  # a local file, whose mtime can be set back; `created` is its ctime
+        tag = f"{tag}:0:{info.get('nlink')}:{info.get('created')}"
+    return SourceObject(name, int(info["size"]), tag=tag)

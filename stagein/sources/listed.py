@@ -48,6 +48,9 @@ class ListedSource(Source):
     def subject(self, name: str) -> str:
         return self._route(name).subject(name) if isinstance(name, ListedName) else name
 
+    def is_served(self, name: str) -> bool:
+        return any(protocol_of(url) in WEB for url in _urls_of(name))
+
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         groups = defaultdict(list)
         for name in names:

@@ -36,6 +36,9 @@ class Mirrors(Source):
     def leading_mirror(self) -> int:
         return self._mirrors.index(self._in_order()[0])
 
+    def is_served(self, name: str) -> bool:
+        return any(mirror.is_served(name) for mirror in self._mirrors)
+
     def stat(self, names: Sequence[str]) -> dict[str, SourceObject]:
         found: dict[str, SourceObject] = {}
 

@@ -19,7 +19,7 @@ from stagein.sources.ranged import RangedReader, content_range, tag_of
 from stagein.sources.redaction import redact
 from stagein.sources.retry import Throttled, retrying
 from stagein.sources.tags import own_tag, tied_tag
-from stagein.sources.urls import quote_name
+from stagein.sources.urls import WEB, protocol_of, quote_name
 
 # With this many names denied and none allowed, the rest are not asked for.
 MOST_DENIALS = 32
@@ -55,6 +55,9 @@ class WebSource(Source):
             denials[0].found = found
             raise denials[0]
         return found
+
+    def is_served(self, name: str) -> bool:
+        return protocol_of(self.url) in WEB
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
         return None

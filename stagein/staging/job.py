@@ -94,7 +94,9 @@ class SyncOptions:
 
     def read_policy(self, on_bytes: Callable[[int], None] | None = None) -> ReadPolicy:
         """With `on_bytes` it is for the data, which is counted and held to the rate limit."""
-        policy = ReadPolicy(self.stall_timeout, requester_pays=self.requester_pays)
+        policy = ReadPolicy(
+            self.stall_timeout, requester_pays=self.requester_pays, allow_damage=self.allow_damage
+        )
         return (
             replace(policy, limit_rate=self.limit_rate, on_bytes=on_bytes) if on_bytes else policy
         )

@@ -5,8 +5,10 @@ from collections.abc import Callable, Collection
 
 from stagein.errors import DataError, HashMismatch
 from stagein.hashing import Checksums
-from stagein.impostors import PEEK_BYTES, name_impostor
+from stagein.impostors import PEEK_BYTES, impostor_for, name_impostor
 from stagein.model import Copy, Item
+from stagein.paths import printable
+from stagein.sources import Source
 from stagein.transfer.pieces import Piece
 from stagein.transfer.proof import Proof
 
@@ -15,6 +17,10 @@ class BadParts(HashMismatch):
     def __init__(self, message: str, parts: Collection[int] = ()) -> None:
         super().__init__(message)
         self.parts = list(parts)
+
+
+class Impostor(DataError):
+    """The source has something else in the data's place."""
 
 
 def mismatch(name: str, algorithm: str, expected: str, found: str, is_listed: bool = False) -> str:
@@ -26,6 +32,22 @@ def impostor_note(head: bytes | memoryview) -> str:
     """A sentence for an error, if what arrived is not data at all."""
     what = name_impostor(head)
     return f" What the source sent is {what}." if what else ""
+
+
+def require_data(item: Item, head: bytes | memoryview, source: Source) -> None:
+    """Raises if a plain file that starts with `head` is a page, a pointer or an error message.
+
+    A manifest's hash vouches for any content. A store's checksum proves only the download.
+    """
+    stored = item.objects[0]
+    is_vouched = item.joined_sha256 or (stored.digests and not stored.is_listed)
+    if is_vouched or source.allows_damage or not isinstance(item.sink, Copy):
+        return
+    if what := impostor_for(item.path, head, source.is_served(stored.name)):
+        raise Impostor(
+            f"{printable(item.path)} is not the data: what the source sent is {what}. "
+            "Leave it out with --exclude, or if it is meant to be that, add --allow-damage."
+        )
 
 
 class StreamDigests:
@@ -47,10 +69,13 @@ class StreamDigests:
     def sha256(self) -> str | None:
         return self._whole.digests()["sha256"] if self._whole else self._item.sha256
 
-    def peek(self, piece: Piece) -> None:
+    def peek(self, piece: Piece, source: Source) -> None:
+        """Keeps the start of each part for errors, and refuses an item that is an impostor."""
         for part, offset, start, end, _ in piece.segments:
             if offset == 0:
                 self._heads[part] = bytes(piece.data[start : min(end, start + PEEK_BYTES)])
+                if part == 0:
+                    require_data(self._item, piece.data[start:end], source)
 
     def impostor(self, part: int) -> str:
         return impostor_note(self._heads.get(part, b""))

@@ -15,7 +15,7 @@ from stagein.peers.feed import Feed
 from stagein.shards import check_shard
 from stagein.transfer import sinks
 from stagein.transfer.context import Children, NotDone, OnProgress, TransferContext
-from stagein.transfer.digests import StreamDigests, impostor_note
+from stagein.transfer.digests import Impostor, StreamDigests, impostor_note
 from stagein.transfer.piece_reader import BadPiece, PieceReader
 from stagein.transfer.proof import Proof
 from stagein.transfer.resume import PieceLog
@@ -56,6 +56,8 @@ class Pass:
         with closing(Stream(reader, digests, advance, first_piece)) as stream:
             try:
                 yield stream
+            except Impostor:
+                raise
             except DataError as fault:
                 if not self.item.is_hashed:
                     raise UnhashedFault(f"{fault}{digests.impostor(0)}") from None

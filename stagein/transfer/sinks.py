@@ -21,7 +21,7 @@ from stagein.model import (
 from stagein.peers.feed import Feed
 from stagein.shards import cut_samples
 from stagein.transfer.context import TransferContext
-from stagein.transfer.digests import BadParts, impostor_note, mismatch
+from stagein.transfer.digests import BadParts, impostor_note, mismatch, require_data
 from stagein.transfer.writer import FileWriter, write_file
 
 
@@ -64,6 +64,7 @@ def copy_tiny(feed: Feed, file: str, context: TransferContext) -> tuple[FileEntr
         if found != expected:
             fault = mismatch(stored.name, algorithm, expected, found, stored.is_listed)
             raise BadParts(fault + impostor_note(content), [0])
+    require_data(item, content, context.source)
     with FileWriter(file, context.space, None) as writer:
         writer.write(0, content)
         return entry._replace(mtime_ns=os.fstat(writer.descriptor).st_mtime_ns), digests

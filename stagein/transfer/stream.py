@@ -67,7 +67,7 @@ class Stream:
         with closing(self._in_this_thread() if small else self._in_parallel()) as pieces:
             for piece in pieces:
                 self._context.checkpoint()
-                self.digests.peek(piece)
+                self.digests.peek(piece, self._context.source)
                 yield piece
                 self._on_piece(len(piece.data) - piece.segments[0].start)
                 self.reader.close_parts(one.part for one in piece.segments if one.ends_part)

@@ -53,6 +53,12 @@ def test_options_and_mirrors_are_read_as_aria2_reads_them(listed, caplog):
     assert "hush" not in caplog.text
 
 
+@pytest.mark.parametrize("option", ["cheksum", "sha-256", "md5", "outt"])
+def test_an_option_that_was_meant_to_count_is_not_passed_over(listed, option):
+    with pytest.raises(ManifestError, match=f"line 2 has {option}="):
+        listed(f"{HOST}/a\n  {option}={SUM}\n")
+
+
 def test_a_signature_travels_with_its_item_and_is_no_part_of_the_version(listed):
     first, second = (listed(f"https://u:hush@host.invalid/a?sig=hush{n}") for n in (1, 2))
     assert urls(pickle.loads(pickle.dumps(first))) == urls(first) != urls(second)

@@ -58,11 +58,14 @@ def test_a_local_folder(folder, sync, dest, stagein, tmp_path):
     (folder / "a.txt").chmod(0o755)
     (folder / "dangling").symlink_to("nowhere")
     os.mkfifo(folder / "pipe")
+    refusal = sync("--no-manifest", expect=3)["error"]
+    assert "dangling is a link to nothing" in refusal
+    assert "pipe is no plain file" in refusal
+    for name in ("dangling", "pipe"):
+        (folder / name).unlink()
     done = sync("--no-manifest")
     assert tree_of(dest) == TREE
     assert os.access(dest / "a.txt", os.X_OK)
-    assert "dangling is a link to nothing" in done["log"]
-    assert "pipe is no plain file" in done["log"]
     assert done["unproven"] == len(FILES)
     assert set(proofs(dest).values()) == {"size+mtime"}
     assert sync("--no-manifest")["bytes_fetched"] == 0
@@ -106,7 +109,7 @@ def test_rot_is_repaired_from_the_folder(folder, sync, dest, stagein):
 
 def test_a_prefix_is_only_itself_and_an_update_fetches_what_changed(s3, folder, sync, dest):
     url = s3.upload(folder)
-    s3.put(f"{url}2/neighbour", b"not in the set")
+    s3.put(f"{url}x/neighbour", b"not in the set")
     for marker in ("marked/", "deep_$folder$"):
         s3.put(f"{url}/{marker}", b"")
     sync("--no-manifest", url=url)
