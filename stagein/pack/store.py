@@ -82,10 +82,16 @@ class Store:
             while chunk := file.read(PIECE_BYTES):
                 yield chunk
 
-    def write(self, name: str, size: int, chunks: Chunks) -> str:
-        """Writes an object durably, and returns its tag. It has its name only once it is whole."""
+    def write(self, name: str, size: int, chunks: Chunks, is_new: bool = False) -> str:
+        """Writes an object durably, and returns its tag. It has its name only once it is whole.
+
+        One that `is_new` replaces nothing, not even what someone writes there meanwhile.
+        """
         with self._errors(name):
-            self._write_whole(self._prefix + name, size, chunks)
+            if is_new:
+                self._create(name, size, chunks)
+            else:
+                self._write_whole(self._prefix + name, size, chunks)
         return self.tag(name)
 
     def tag(self, name: str) -> str:
@@ -141,6 +147,20 @@ class Store:
         info: Info = self._filesystem.info(path)
         return info
 
+    def _create(self, name: str, size: int, chunks: Chunks) -> None:
+        def while_free() -> Chunks:
+            yield from chunks
+            if self._present_tag(name):
+                raise self._taken(name)
+
+        self._write_whole(self._prefix + name, size, while_free())
+
+    def _taken(self, name: str) -> DestinationError:
+        return DestinationError(
+            f"Something else wrote {name} in {self.url} during this pack, so nothing was "
+            "published. Run the same command again, which leaves that object alone."
+        )
+
     def _write_whole(self, path: str, size: int, chunks: Chunks) -> None:
         """A file cut short under its real name could not be told from someone else's."""
         if self._filesystem.async_impl:  # an object store shows an object when it is whole
@@ -182,6 +202,8 @@ class Store:
 
 
 class _S3Store(Store):
+    _takes_conditions = True  # until it refuses one
+
     def present_tags(self) -> Callable[[str], str | None]:
         return self._present_tag
 
@@ -199,6 +221,7 @@ class _S3Store(Store):
                 if "ConditionalRequestConflict" in str(error.__cause__):
                     return False
                 if self.read(name) == old:  # so the store takes no such condition
+                    self._takes_conditions = False
                     self._put(path, new, {})
         return self.read(name) == new
 
@@ -216,6 +239,20 @@ class _S3Store(Store):
         names = (name for name, size in sizes if size >= _UPLOAD_BLOCK_BYTES)
         with self._errors(""):
             list(parallel_map(abort, names, self.writers))
+
+    def _create(self, name: str, size: int, chunks: Chunks) -> None:
+        """A small one goes by a conditional write, which spares a request."""
+        if size > spooled_bytes.IN_MEMORY_BYTES or not self._takes_conditions:
+            super()._create(name, size, chunks)
+            return
+        content = SpooledBytes(chunks)
+        try:
+            self._put(self._prefix + name, content, {"IfNoneMatch": "*"})
+        except OSError:
+            if (found := self.read(name)) is None:
+                raise
+            if found != content:  # or else it was stored, and only the answer was lost
+                raise self._taken(name) from None
 
     def _listing(self) -> Iterator[tuple[str, Info]]:
         bucket, _, prefix = self._prefix.partition("/")

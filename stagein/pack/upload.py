@@ -96,7 +96,7 @@ class Uploader:
 
         raise_if_cancelled()
         self.lease.confirm()
-        self.tags[name] = self.store.write(name, size, while_leased())
+        self.tags[name] = self.store.write(name, size, while_leased(), name not in self.tags)
 
     def _log(self, bundle: Bundle, name: str, stored: str, sha256: str) -> None:
         self.log.add([_entry(bundle, name, stored, self.tags[stored], sha256)])

@@ -111,6 +111,18 @@ def test_an_object_that_is_written_over_during_the_run_stays(place, data):
     assert (place.get("notes"), dict(result.removed)) == (THEIRS, {})
 
 
+@pytest.mark.parametrize("size", [100, 5 * MIB])
+def test_an_object_that_appears_under_a_new_name_during_the_run_stays(place, size, data, dest):
+    packed(data, place.url)
+    fill(data, {"new": noise(size)})
+    with pytest.raises(DestinationError, match="Something else wrote new"):
+        packed(data, place.url, Meddler(1, lambda: place.put("new", THEIRS)))
+    packed(data, place.url, keep_old=0)
+    assert place.get("new") == THEIRS
+    synced(place.url, dest)
+    assert tree_of(dest) == tree_of(data)
+
+
 def test_its_own_objects_go_unread_from_any_machine(monkeypatch, place, machine, data):
     packed(data, place.url)
     machine("b")

@@ -57,7 +57,7 @@ def test_rot_that_no_audit_has_found_is_refused(staged, within, tarred, out, tmp
         packed(staged / within, out, tarred=tarred)
 
 
-def test_a_staged_folder_is_packed_from_its_receipt(data, staged, out, dest, tmp_path, caplog):
+def test_a_staged_folder_is_packed_from_its_receipt(data, staged, out, dest, tmp_path):
     (data / "a/big").rename(data / "a/moved")
     expected = packed(data, tmp_path / "source").version
     assert synced(tmp_path / "source", staged, mutable="a/small").left_over == 1
@@ -66,8 +66,7 @@ def test_a_staged_folder_is_packed_from_its_receipt(data, staged, out, dest, tmp
     with pytest.raises(DataError, match=r"(?s)--ignore-receipt.*--exclude:\n  outputs$"):
         packed(staged, out)
     result = packed(staged, out, exclude=["outputs"])
-    assert (result.version, result.left_out) == (expected, ["a/big"])
-    assert "--ignore-receipt" in caplog.text
+    assert (result.version, result.left_out) == (expected, [])
     synced(out, dest)
     assert whole_tree(dest) == whole_tree(data)
 
@@ -81,6 +80,20 @@ def test_a_staged_folder_is_packed_from_its_receipt(data, staged, out, dest, tmp
     (staged / ".stagein/journal").touch()
     with pytest.raises(NotReady, match="cut off"):
         packed(staged, out)
+
+
+@pytest.mark.slow
+def test_the_leftovers_of_a_format_1_destination_are_left_out(release, data, out, tmp_path, caplog):
+    source, staged = tmp_path / "source", tmp_path / "staged"
+    packed(fill(data, {"old/file": b"old"}), source)
+    release("afd3b78")("sync", source, staged, "--no-prefect")
+    (data / "a/big").unlink()
+    shutil.rmtree(data / "old")
+    expected = packed(data, source).version
+    release("afd3b78")("sync", source, staged, "--no-prefect")
+    result = packed(staged, out)
+    assert (result.version, result.left_out) == (expected, ["a/big", "old"])
+    assert "--ignore-receipt" in caplog.text
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import pytest
 from stagein.errors import DataError, DestinationError, UsageError
 from stagein.pack import deletions
 from tests.pack.folders import fill, manifest_of, packed, synced
+from tests.shards.test_damage import FAULTS, LOOKALIKES
 from tests.support.trees import tree_of
 
 
@@ -86,6 +87,20 @@ def test_a_part_of_a_staged_subfolder_is_refused(data, out, dest, tmp_path):
     synced(tmp_path / "source", dest, exclude="train/1")
     with pytest.raises(DataError, match="only a part"):
         packed(dest / "train", out)
+
+
+@pytest.mark.parametrize("finding", FAULTS)
+def test_shards_that_a_node_would_refuse_are_refused(finding, out, tmp_path):
+    data = fill(tmp_path / "data", FAULTS[finding])
+    for _ in range(2):  # the second time, the log knows the sound ones
+        with pytest.raises(DataError, match=finding):
+            packed(data, out)
+    assert packed(data, out, allow_damage=True).warnings
+
+
+@pytest.mark.parametrize("kind", LOOKALIKES)
+def test_a_sound_file_that_only_looks_like_a_shard_is_packed(kind, out, tmp_path):
+    assert not packed(fill(tmp_path / "data", LOOKALIKES[kind]), out).warnings
 
 
 def rewrite(file, content):
