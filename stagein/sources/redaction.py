@@ -75,6 +75,12 @@ def host_label(url: str) -> str:
     return redact(url if is_verbatim else _bare(url)).rstrip("/")
 
 
+def is_mistyped_url(path: str) -> bool:
+    """Whether it names no file, and has what may be a secret query."""
+    has_query = _SECRET_QUERY.search(path) or re.search(r"(?i)\bhttps?:/.*\?", path)
+    return bool(has_query) and not os.path.lexists(path)
+
+
 def without_login(url: str) -> str:
     return _USERINFO.sub("", url)
 
@@ -87,8 +93,8 @@ def _bare(url: str) -> str:
 def _without_secrets(url: str) -> str:
     """On the web any user or query may be a token. Elsewhere "#", "?" and "@" are in names."""
     protocol = re.search(_PROTOCOL, url)
-    if not protocol:  # a path, or a URL that was mistyped and is taken for one
-        return url if "?" not in url or os.path.lexists(url) else _SECRET_QUERY.sub("", url)
+    if not protocol:
+        return url.partition("?")[0] if is_mistyped_url(url) else url
     before, url = url[: protocol.start()], url[protocol.start() :]
     if protocol[1].lower() in ("http", "https"):
         return before + _bare(url)

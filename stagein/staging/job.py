@@ -13,6 +13,7 @@ from stagein.errors import UsageError
 from stagein.model import PIECE_BYTES, VERIFY_CHOICES, Copy, Item, Untar
 from stagein.sources import ReadPolicy, absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
+from stagein.sources.redaction import is_mistyped_url
 from stagein.sources.urls import LOCAL, protocol_of
 from stagein.units import parse_duration, parse_size
 
@@ -173,4 +174,10 @@ def source_url(source: str | os.PathLike[str]) -> str:
     text = os.fspath(source)
     if not text.strip():
         raise UsageError("The source is empty. Give a manifest's path or URL, or its folder's.")
-    return absolute_url(text.strip() if "://" in text else text)
+    url = absolute_url(text.strip() if "://" in text else text)
+    if protocol_of(url) == LOCAL and is_mistyped_url(url):
+        raise UsageError(
+            f"{redact(url)} is no file, and its query is not shown. If it is a URL, start it "
+            "with https:// or the like."
+        )
+    return url

@@ -2,6 +2,7 @@
 
 import json
 import os
+from urllib.request import urlopen
 
 import pytest
 
@@ -74,6 +75,24 @@ def test_a_query_with_a_space_is_neither_stored_nor_shown(source, server, sync, 
         assert said[-1].code in (2, 3)
     assert SECRET not in repr(said)
     assert SECRET.encode() not in state_of(dest)
+
+
+def test_prefect_gets_no_signature(source, server, dest, stagein, prefect_server):
+    source.file("a", b"a")
+    url, mirror = f"{server.url}/manifest.json{QUERY}", f"{server.url}{QUERY}"
+    done = stagein("sync", url, dest, "--from", mirror, "--json", env=prefect_server.env)
+    with urlopen(f"{prefect_server.api_url}/flow_runs/{done.json['flow_run_id']}") as answer:
+        given = json.load(answer)["parameters"]
+    assert (given["source"], given["mirrors"]) == (f"{server.url}/manifest.json", [server.url])
+    assert SECRET not in repr(done)
+
+
+@pytest.mark.parametrize("mistyped", [f"host/set{QUERY}", f"https:/host/set?t={SECRET}"])
+def test_a_url_that_is_taken_for_a_path_shows_no_query(source, sync, mistyped):
+    source.file("a", b"a")
+    refused = sync("--from", mistyped, expect=2)
+    assert "start it with https://" in refused["error"]
+    assert SECRET not in repr(refused)
 
 
 def test_a_signature_never_becomes_a_name(source, server, sync, dest, s3, tmp_path):
