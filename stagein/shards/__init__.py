@@ -5,10 +5,11 @@ An idle sync imports this package, so what needs pyarrow or numpy is imported wh
 
 from pathlib import Path
 
+from stagein.errors import DataError
 from stagein.model import ShardSpec
 from stagein.runtime.processes import Processes
 from stagein.shards.cut import cut_samples
-from stagein.shards.files import Indexed, StagedFile, could_hold_samples
+from stagein.shards.files import Indexed, StagedFile, Tolerated, could_hold_samples
 
 __all__ = ["Indexed", "StagedFile", "check_shard", "could_hold_samples", "cut_samples"]
 
@@ -20,4 +21,8 @@ def check_shard(
     from stagein.shards import notes as saved
     from stagein.shards.scanning import scan_file
 
-    saved.save(notes, file, path, spec, scan_file(file, path, spec, processes))
+    try:
+        saved.save(notes, file, path, spec, scan_file(file, path, spec, processes))
+    except DataError:
+        if not isinstance(spec, Tolerated):  # or else the catalog names it
+            raise

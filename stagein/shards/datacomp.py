@@ -84,7 +84,7 @@ def first_indexes(scanned: Scanned, warnings: list[str]) -> list[int]:
         stated = json.loads(shards[0].spec.details)
         if len(shards) < stated["files"]:
             warnings.append(
-                f"{folder}: {len(shards)} of its {stated['files']} files are selected, so their "
+                f"{folder}: {len(shards)} of its {stated['files']} files are catalogued, so their "
                 "rows are numbered from the folder's start_index, not by their global index"
             )
         elif sum(counts) != stated["samples"]:

@@ -25,6 +25,7 @@ _CODEC = rf"(?:\.({'|'.join(MDS_CODECS)}))?"
 MDS_NAME = re.compile(rf"(.+\.mds){_CODEC}", re.DOTALL)
 _TEXT_SHARD_NAME = re.compile(rf"shard\.\d+\.(json|csv|tsv|xsv)(\.meta)?{_CODEC}")
 STREAM_ENDING = ".bin"
+UNCATALOGUED = "It is staged as it is, but left out of the catalog of samples."
 # Every name that `could_hold_samples` or `is_index` accepts ends in one of these, or is a stream.
 ENDINGS = (
     *TAR_ENDINGS,
@@ -91,6 +92,10 @@ class Indexed(NamedTuple):
     @classmethod
     def of(cls, scanned: "Scanned", warnings: list[str]) -> "Indexed":
         return cls(len(scanned), sum(scan.samples for _, scan in scanned), warnings)
+
+
+class Tolerated(ShardSpec):
+    """What a manifest says of a shard that --allow-damage stages even if it is otherwise."""
 
 
 class Shard(NamedTuple):

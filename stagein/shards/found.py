@@ -14,6 +14,7 @@ from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards, first_findings
 from stagein.shards.files import (
     MDS_INDEX,
+    UNCATALOGUED,
     Indexed,
     Misfit,
     Scan,
@@ -29,8 +30,6 @@ from stagein.shards.indexes import examine_found, found_indexes, write_files
 from stagein.shards.own_indexes import OwnIndex
 from stagein.spool import Keys, Spool
 from stagein.units import counted
-
-_UNCATALOGUED = "It is staged as it is, but left out of the catalog of samples."
 
 
 def index_found(
@@ -60,7 +59,7 @@ def index_found(
             if isinstance(outcome, Misfit):
                 misfits.append((series_of(shard.data.path), str(outcome)))
             elif isinstance(outcome, DataError):
-                faults.append(f"{outcome} {_UNCATALOGUED}" if allow_damage else str(outcome))
+                faults.append(f"{outcome} {UNCATALOGUED}" if allow_damage else str(outcome))
                 damaged.extend((shard.data, shard.table))
             else:
                 yield shard, outcome
@@ -69,7 +68,7 @@ def index_found(
     # A misfit is a faulty shard only in a series that has good ones.
     series = {series_of(shard.data.path) for shard, _ in scanned} if misfits else set()
     faults.extend(finding for own, finding in misfits if own in series)
-    remarks = Spool(f"{finding} {_UNCATALOGUED}" for own, finding in misfits if own not in series)
+    remarks = Spool(f"{finding} {UNCATALOGUED}" for own, finding in misfits if own not in series)
 
     wanted = found_indexes(scanned, files, warnings) if gets_indexes(manifest) else {}
     absent = Spool(found.absent)

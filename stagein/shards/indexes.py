@@ -12,11 +12,13 @@ from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.catalog import write_catalog
 from stagein.shards.files import (
     MDS_INDEX,
+    UNCATALOGUED,
     Indexed,
     Scan,
     Scanned,
     Shard,
     StagedFile,
+    Tolerated,
     damaged,
     folder_of,
     name_of,
@@ -30,14 +32,31 @@ def index_stated(
     """Writes the loaders' indexes and the catalogs under `out`, a stand-in for the destination."""
     warnings: list[str] = []
     shards = list(_stated_shards(manifest, files, warnings))
-    scans = cpu_map(lambda shard: (shard, scan_shard(shard, processes)), shards)
+    allows_damage = any(isinstance(item.shard, Tolerated) for item in manifest.items)
+
+    def examine(shard: Shard) -> tuple[Shard, Scan] | str:
+        try:
+            return shard, scan_shard(shard, processes)
+        except DataError as error:
+            if not allows_damage:
+                raise
+            return f"{error} {UNCATALOGUED}"
+
+    def sound() -> Iterator[tuple[Shard, Scan]]:
+        for outcome in cpu_map(examine, shards):
+            if isinstance(outcome, str):
+                warnings.append(outcome)
+            else:
+                yield outcome
+
+    scans = sound()
     if manifest.kind == "datacomp":
         scanned = list(scans)
         write_catalog(scanned, out, warnings, datacomp.first_indexes(scanned, warnings))
     else:
         scanned = write_catalog(scans, out, warnings)
     indexed = Indexed.of(scanned, warnings)
-    if manifest.samples not in (None, indexed.samples):
+    if len(scanned) == len(shards) and manifest.samples not in (None, indexed.samples):
         cause = f"has {indexed.samples:,} samples, but its manifest says {manifest.samples:,}"
         raise damaged("The data set", cause)
     if manifest.kind == "webdataset":

@@ -13,8 +13,9 @@ from stagein.manifests.listed_hashes import with_listed_hashes
 from stagein.manifests.lists import is_fallback
 from stagein.manifests.locate import digest_of, locate
 from stagein.manifests.unlisted import require_nothing_left_out
-from stagein.model import Manifest
+from stagein.model import Item, Manifest
 from stagein.paths import matches
+from stagein.shards.files import STATED_KINDS, Tolerated
 from stagein.sources import redact
 from stagein.spool import Keys
 from stagein.staging.job import Job, SyncOptions, source_url
@@ -36,7 +37,7 @@ def read_source(
 
     def read(options: SyncOptions) -> Manifest:
         given, place = _as_given(source, options, alone)
-        manifest, staged = _unpacked(given, options, alone), _origin_in(destination)
+        manifest, staged = _with_options(given, options, alone), _origin_in(destination)
         if not place:
             return manifest
         if is_repair and staged and staged.manifest_digest == digest_of(manifest):
@@ -59,7 +60,13 @@ def _is_wanted(path: str, only: Sequence[str], exclude: Sequence[str]) -> bool:
     return (not only or matches(path, only)) and not (exclude and matches(path, exclude))
 
 
-def _unpacked(manifest: Manifest, options: SyncOptions, alone: bool) -> Manifest:
+def _tolerating_damage(item: Item) -> Item:
+    return replace(item, shard=Tolerated(**vars(item.shard))) if item.shard else item
+
+
+def _with_options(manifest: Manifest, options: SyncOptions, alone: bool) -> Manifest:
+    if options.allow_damage and manifest.kind in (*STATED_KINDS, "wids"):
+        manifest = replace(manifest, items=tuple(map(_tolerating_damage, manifest.items)))
     if options.decompress:
         from stagein.manifests.mds_decompressed import decompressed
 

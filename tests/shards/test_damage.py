@@ -89,6 +89,29 @@ def test_a_loader_is_never_led_to_other_samples_unasked(fault, describe, dest, t
     assert fault in stage(source, dest, allow_damage=True).warnings[0]
 
 
+CUT = {"0.tar": TAR, "1.tar": TAR[:3000]}
+STATED = {
+    "index.json": (
+        {"0.mds": MDS, "1.mds": MDS[:-1]},
+        {"shards": [mds_entry("0.mds", MDS), mds_entry("1.mds", MDS[:-1])]},
+    ),
+    "manifest.json": (CUT, {"shards": [{"file": name, "pairs": 2} for name in CUT]}),
+    "shardindex.json": (CUT, json.loads(wids_index(t0=2, t1=2))),
+}
+
+
+@pytest.mark.parametrize("name", STATED)
+def test_a_shard_that_its_manifest_states_may_be_allowed_its_damage_too(name, dest, tmp_path):
+    files, document = STATED[name]
+    listed(tmp_path / "source", files)
+    manifest, (sound, cut) = put(tmp_path / "source" / name, as_json(document)), files
+    with pytest.raises(api.ItemsFailed, match=cut):
+        stage(manifest, dest)
+    assert cut in stage(manifest, dest, allow_damage=True).warnings[0]
+    assert (dest / cut).read_bytes() == files[cut]
+    assert [row["path"] for row in catalog(dest, "shards")] == [sound]
+
+
 @pytest.mark.parametrize("describe", [listed, transfer_source])
 def test_a_stale_index_can_be_left_out(describe, dest, tmp_path):
     names = [f"shard.0000{number}.mds" for number in range(3)]
