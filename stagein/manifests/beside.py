@@ -1,22 +1,23 @@
 """What else a manifest's folder holds: checksum lists, and files that may be left out."""
 
+import posixpath
 import shlex
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stagein.errors import HashMismatch, ManifestError, SourceError, SourceUnavailable
 from stagein.hashing import Checksums
-from stagein.manifests import checksums, indexed, lists
+from stagein.manifests import checksums, fields, indexed, lists
 from stagein.manifests.checksums import Checksum
-from stagein.manifests.found import parsed, streamed
+from stagein.manifests.found import parsed, read_document, streamed
 from stagein.manifests.source_indexes import read_indexes
 from stagein.model import Copy, Item, Manifest, SourceObject
 from stagein.runtime.threads import parallel_map
-from stagein.shards.files import STATED_KINDS, name_of
+from stagein.shards.files import STATED_KINDS, WIDS_INDEX, folder_of, name_of
 from stagein.sources import ReadPolicy, Source, open_source
 from stagein.sources.base import STAT_THREADS
 from stagein.spool import Keys, Spool, Subset
@@ -101,23 +102,33 @@ def _listing(manifest: Manifest, place: Place, source: Source) -> Sequence[Sourc
 
 
 def _usual_files(manifest: Manifest, source: Source) -> Sequence[SourceObject]:
-    if manifest.kind == "checksums":  # these names were tried when it was found
-        return ()
+    if manifest.kind == "checksums":  # the other names were tried when it was found
+        return list(lists.present(source, [WIDS_INDEX]).values())
     return lists.with_usual_names(source)
 
 
 def _is_list(stored: SourceObject) -> bool:
     name = name_of(stored.name)
-    if name.startswith(".") or not checksums.has_list_name(name):
+    if name.startswith(".") or not (name == WIDS_INDEX or checksums.has_list_name(name)):
         return False
     return (stored.size or 0) <= _MOST_SIDECAR_BYTES or bool(checksums.FOLDER_LIST.fullmatch(name))
 
 
 def _read_list(source: Source, stored: SourceObject) -> Sequence[Listed]:
     with suppress(ManifestError):
+        if name_of(stored.name) == WIDS_INDEX:
+            return Spool(_md5sums(read_document(source, stored), stored.name))
         lines, _ = streamed(source, stored, partial(checksums.usable_lines, list_path=stored.name))
         return Spool(_as_listed(lines, stored.name))
     return ()
+
+
+def _md5sums(index: Mapping[str, Any], path: str) -> Iterator[Listed]:
+    for entry in fields.sequence(index.get("shardlist"), "shardlist"):
+        match entry:
+            case {"url": str(url), "md5sum": str(md5)}:
+                tar = posixpath.normpath(posixpath.join(folder_of(path), url))
+                yield Listed(tar, "md5", fields.digest(md5, "md5sum", "md5", 32), path)
 
 
 def _lists_among(items: Sequence[Item]) -> Sequence[Item]:

@@ -62,6 +62,8 @@ def _data_in(manifest: Manifest, place: Place, beside: Beside) -> Iterator[str]:
         return
     elif kind == "checksums":
         is_of_folder = checksums.FOLDER_LIST.fullmatch(place.names[0])
+        # sync writes a wids index, and takes the hashes from this one.
+        names = (name for name in names if name != WIDS_INDEX)
         names = filter(_is_data, names) if is_of_folder else names
     elif kind == "wids":
         names = (name for name in names if name.endswith(TAR_ENDINGS))

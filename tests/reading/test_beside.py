@@ -16,7 +16,7 @@ from stagein.staging.indexing import index
 from stagein.staging.job import SyncOptions
 from stagein.staging.reading import read_source
 from tests.reading.test_staging_lists import flip_a_byte, sync
-from tests.shards.helpers import catalog, mds_entry, pairs, put, small_mds, write_mds_set
+from tests.shards.helpers import catalog, edited, mds_entry, pairs, put, small_mds, write_mds_set
 from tests.support.faulty import FileServer
 from tests.support.mock_hub import MockHub
 from tests.support.trees import tree_of
@@ -195,6 +195,17 @@ def test_a_staged_shard_that_no_hash_had_proven_is_judged_by_a_new_list(source, 
     put(source / "a.mds.sha256", digest(MDS).encode())
     with pytest.raises(api.ItemsFailed, match=r"a\.mds has sha256"):
         sync(source, dest)
+
+
+@pytest.mark.parametrize("options", [{}, {"no_manifest": True}], ids=str)
+def test_a_wids_index_that_is_not_the_manifest_gives_its_hashes(options, source, dest):
+    index_file, name = as_wids(source)
+    sums(source / "SHA256SUMS", {name: pairs("a")})
+    sync(source, dest, **options)
+    with edited(index_file) as document:
+        document["shardlist"][0]["md5sum"] = digest(WRONG, "md5")
+    with pytest.raises(api.ItemsFailed, match=f"{name} has md5"):
+        sync(source, dest.with_name("other"), **options)
 
 
 def test_an_indexed_folders_catalog_proves_its_mds_shards(source, dest):
