@@ -24,17 +24,6 @@ from tests.support.trees import tree_of
 MDS, WRONG = small_mds([b"m0", b"m1"]), b"other bytes"
 
 
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "source").mkdir()
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def dest(tmp_path):
-    return tmp_path / "dest"
-
-
 def digest(content, algorithm="sha256"):
     return hashlib.new(algorithm, content).hexdigest()
 

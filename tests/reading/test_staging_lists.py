@@ -26,17 +26,6 @@ SECRET = "MARKED-5ecret"
 
 
 @pytest.fixture
-def source(tmp_path):
-    (tmp_path / "source").mkdir()
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def dest(tmp_path):
-    return tmp_path / "dest"
-
-
-@pytest.fixture
 def web(source):
     with FileServer(source) as server:
         yield server
