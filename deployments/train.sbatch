@@ -9,8 +9,9 @@
 
 # sbatch train.sbatch python train.py --steps 1000
 #
-# Each task waits until its own node's copy is ready, and no update is published there until the
-# task ends. This is no prolog, since a prolog that fails drains the node.
+# Each task waits until its own node's copy is ready and of the same version as the others, and no
+# update is published there until the task ends. This is no prolog, since a prolog that fails
+# drains the node.
 #
 # With SPLIT_FROM=URL, the job first stages into DATA, on each node, that node's share of the shards.
 #
@@ -37,6 +38,12 @@ if [[ -n ${SPLIT_FROM:-} ]]; then
 fi
 
 # With VERSION set, as `stagein fleet status` shows it, every node must hold that very version.
-[[ -z ${VERSION:-} ]] || options+=(--expect "$VERSION")
+if [[ -n ${VERSION:-} ]]; then
+  options+=(--expect "$VERSION")
+elif [[ -z ${SPLIT_FROM:-} ]]; then
+  # Nodes update at different times, so the one that this script runs on chooses the version.
+  tasks='exec srun --kill-on-bad-exit=1 stagein hold "$0" --expect "$STAGEIN_DATA_VERSION" "$@"'
+  exec stagein hold "$data" "${options[@]}" -- sh -c "$tasks" "$data" "${options[@]}" -- "$@"
+fi
 
 exec srun --kill-on-bad-exit=1 "${stagein[@]}" hold "$data" "${options[@]}" -- "$@"

@@ -69,11 +69,12 @@ def test_a_job_waits_for_its_data_and_holds_it_until_scancel(slurm, source):
         assert (slurm.disk(node) / "data/a").read_text() == "second"
 
 
-def test_a_node_with_another_version_ends_the_whole_job(slurm, source):
+@pytest.mark.parametrize("is_pinned", [True, False])
+def test_a_node_with_another_version_ends_the_whole_job(is_pinned, slurm, source):
     version = stage(slurm, source, "gpu-1")
     write_version(source, {"a": b"second"})
     other = stage(slurm, source, "gpu-2")
-    env = {"DATA": str(slurm.scratch / "data"), "VERSION": version, "WAIT_SECONDS": "0"}
+    env = {"DATA": str(slurm.scratch / "data"), "VERSION": version * is_pinned, "WAIT_SECONDS": "0"}
     # A task writes such a file itself. What srun forwards can be lost when the step is killed.
     env |= dict.fromkeys(["SLURM_STDERRMODE", "SRUN_ERROR"], f"{slurm.folder}/task-%t.err")
 
