@@ -38,7 +38,7 @@ def fleet_sync(
     """Bring all or chosen nodes up to date.
 
     Args:
-        force: Stage again, cached or not.
+        force: Stage again, cached or not. It does not undo a rollback.
         dry_run: Show what would be fetched, and change nothing.
     """
     flags = {"force": force, "dry_run": dry_run}

@@ -17,7 +17,7 @@ def stage_node(datasets: Sequence[str], force: bool = False, dry_run: bool = Fal
 
     Args:
         datasets: Which data sets. None chosen means all but the absent ones.
-        force: Stage again, cached or not.
+        force: Stage again, cached or not. It does not undo a rollback.
         dry_run: Show what would be fetched, and change nothing.
     """
     node = current_node_run()

@@ -15,6 +15,7 @@ from stagein.audit import AuditJob, AuditResult, audit
 from stagein.audit.result import DamageFound, Finding
 from stagein.audit.wording import outcome
 from stagein.destination.hold import is_held, require_no_holder
+from stagein.destination.readiness import is_version
 from stagein.destination.removal import preview_removal, remove
 from stagein.destination.rollback import roll_back
 from stagein.destination.room import room_scope
@@ -26,6 +27,7 @@ from stagein.errors import (
     Held,
     SourceError,
     StageinError,
+    UsageError,
 )
 from stagein.fleet.config import Config, Dataset
 from stagein.fleet.eviction import Evictor
@@ -162,6 +164,11 @@ class NodeRun:
         with self._working_on(name, "rolling back") as result:
             raise_if_cancelled()
             destination, options = dataset.job.destination, dataset.job.options
+            if options.expect and is_version(options.expect, read_status(dataset).version or ""):
+                raise UsageError(
+                    f'The config has expect = "{options.expect}", so the next sync would undo this '
+                    "rollback. Remove that line, or give the version to go back to, and ask again."
+                )
             done = roll_back(destination, Wait(options.wait, options.drain), options.overwrite)
             result.summary = f"rolled back from {done.rolled_back_from} to {done.version}"
             self._export(dataset, None)

@@ -81,7 +81,7 @@ def _report(overview: Overview) -> Report:
     for dataset in overview.versions:
         cells = overview.cells()
         if untidy := [one.node for one, s in cells if s.dataset == dataset and s.leftovers]:
-            said.append(f"{dataset} has leftovers on {_some(untidy)}; `prune` removes them.")
+            said.append(f"{dataset} has leftovers on {_some(untidy)}; a sync takes them out.")
     if unwell := [
         one.node for one, status in overview.cells() if status.error and one.state == READY
     ]:

@@ -16,7 +16,7 @@ HEARTBEAT_SECONDS = 3 * POLL_SECONDS  # in a fleet of more nodes than that
 Action = Literal["stage", "audit", "rollback", "remove"]
 FLAGS: Mapping[Action, Mapping[str, str]] = {
     "stage": {
-        "force": "Stage again, cached or not.",
+        "force": "Stage again, cached or not. It does not undo a rollback.",
         "dry_run": "Show what would be fetched, and change nothing.",
     },
     "audit": {

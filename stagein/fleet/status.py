@@ -58,6 +58,11 @@ class DatasetResult:
     bytes_from_peers: int = 0
     retries: int = 0
 
+    @property
+    def is_synced(self) -> bool:
+        """Of a sync: whether the data set is now as the config asks."""
+        return not (self.error or self.held or self.stopped or self.skipped or self.removed)
+
     def note_bytes(self, fetched: int, from_peers: int) -> None:
         self.bytes_fetched, self.bytes_from_peers = fetched, from_peers
         self.summary += f", {format_size(from_peers)} from peers" * bool(from_peers)
@@ -81,7 +86,7 @@ class DatasetStatus:
     published_at: int | None = None
     source: str | None = None
     split: str | None = None  # the share that it holds
-    leftovers: int = 0  # files of other versions, which a sync with `prune` removes
+    leftovers: int = 0  # files of other versions that an older stagein left, until a sync
     checked_at: int | None = field(default=None, compare=False)  # when its files were looked at
     failing_since: int | None = None  # syncs have failed since then, and none has succeeded
     failed_on: str | None = None  # the version that was staged at the last such failure

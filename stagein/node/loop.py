@@ -24,6 +24,7 @@ from stagein.node.reloading import ConfigWatcher
 from stagein.node.scheduler import Scheduler
 from stagein.node.sharing import OfferKeeper, serving_peers
 from stagein.node.state import StateFile
+from stagein.node.synced import SyncedConfig
 from stagein.node.worker import STOP_WITHIN_SECONDS, WorkerProcess
 from stagein.paths import printable
 from stagein.runtime.cancellation import is_cancelled, sleep
@@ -58,6 +59,8 @@ class Node:
         self._scheduler = Scheduler(
             config, self._statuses.values(), time.time(), lambda name: self._statuses[name].absent
         )
+        self._synced = SyncedConfig(config.node)
+        self._scheduler.catch_up(self._synced.changed_in(config))
         self._server = ServerConnection(config) if has_server else None
         self._check_at = time.monotonic() + _CHECK_EVERY_SECONDS
         self._monitor = Monitor(config, has_server, self._check)
@@ -245,6 +248,8 @@ class Node:
                 self._scheduler.record(request, result, self._began, time.time())
                 status = status.after(result, request.stages, str(run_id) if run_id else None)
                 self._monitor.record(request, result, status)
+                if request.stages and result.is_synced:
+                    self._synced.note(self._config.datasets[result.dataset])
             self._statuses[status.dataset] = status
             self._report()
         has_tried = (

@@ -9,21 +9,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from stagein.destination.readiness import is_version
-from stagein.fleet.config import Config, Dataset
+from stagein.fleet.config import Config
 from stagein.fleet.request import FLAGS, RunRequest
 from stagein.fleet.status import AUDIT_HELD, HELD, DatasetResult, DatasetStatus
 from stagein.node.jobs import is_in_use
 from stagein.node.schedules import States, Trigger, is_paused, triggers_of, with_config
+from stagein.node.synced import fingerprint
 from stagein.runtime.retry import backoff
 
 FIRST_RETRY_SECONDS = 10.0
 LAST_RETRY_SECONDS = 900.0
 _SERVER_LATE_SECONDS = 30.0  # within which a server that has frozen is noticed
-# Options that say how to stage, and not what. A change of them starts no sync.
-_TUNING = (
-    *("min_free", "limit_rate", "stall_timeout", "retry_for", "wait", "drain", "dask"),
-    *("keep_previous", "requester_pays"),
-)
 
 
 @dataclass
@@ -66,7 +62,7 @@ class Scheduler:
             name = status.dataset
             if name not in before:
                 entries[name] = _Entry(self._may_be_behind(status))
-            elif _wanted(before[name]) != _wanted(config.datasets[name]):
+            elif fingerprint(before[name]) != fingerprint(config.datasets[name]):
                 entries[name] = _Entry(is_behind=not status.absent)
             else:
                 entries[name] = self._entries[name]
@@ -135,6 +131,10 @@ class Scheduler:
             if result.is_transient:
                 entry.retry_at, entry.delays = now + next(before.delays), before.delays
 
+    def catch_up(self, names: Iterable[str]) -> None:
+        """Adds these data sets to the sync at the start, unless they are absent."""
+        self._entries |= {name: _Entry(is_behind=not self._is_absent(name)) for name in names}
+
     def leave_alone(self, names: Iterable[str]) -> None:
         """Takes these data sets out of the sync at the start."""
         self._entries |= {name: _Entry() for name in names}
@@ -180,7 +180,3 @@ class Scheduler:
             or (expect is not None and not is_version(expect, status.version or ""))
             or dataset.job.destination.work.exists()
         )
-
-
-def _wanted(dataset: Dataset) -> dict[str, object]:
-    return {key: value for key, value in dataset.job.keywords.items() if key not in _TUNING}
