@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stagein.destination.activity import writer_of
-from stagein.destination.disk_space import bytes_under, free_bytes
+from stagein.destination.disk_space import free_bytes
 from stagein.destination.history import abandoned_version
 from stagein.destination.hold import is_held
 from stagein.destination.last_use import last_use
 from stagein.destination.layout import Destination
+from stagein.destination.previous import kept_bytes
 from stagein.destination.removal import preview_removal, remove, remove_previous
 from stagein.errors import DestinationError, Held
 from stagein.fleet.config import Dataset
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 
 class _Candidate(NamedTuple):
     dataset: Dataset
-    is_whole: bool  # or only its kept version
+    is_whole: bool  # or only its kept version, and the files that its last update dropped
     size: int
 
 
@@ -72,7 +73,7 @@ class Evictor:
     def _candidates(self) -> Iterator[_Candidate]:
         """In the order in which they go. Sizes are found only as far as the caller reads."""
         idle = [one for one in self._neighbours() if not writer_of(one.job.destination)]
-        kept = {one.name: bytes_under(one.job.destination.previous) for one in idle}
+        kept = {one.name: kept_bytes(one.job.destination) for one in idle}
         yield from (_Candidate(one, False, kept[one.name]) for one in idle if kept[one.name])
         for one in idle:
             if one.on_demand and not (self._is_in_use(one) or _is_rolled_back(one)):
@@ -101,9 +102,7 @@ class Evictor:
         try:
             if not candidate.is_whole:
                 remove_previous(destination, if_free=True)
-                log.warning(
-                    "The kept version of %s made room for %s.", dataset.name, self.needy.name
-                )
+                log.warning("The kept files of %s made room for %s.", dataset.name, self.needy.name)
             elif self.is_awaited(dataset.name):
                 return False
             else:

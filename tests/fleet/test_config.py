@@ -22,6 +22,7 @@ prune = true
 overwrite = true
 replace = true
 allow-older = true
+allow-damage = true
 keep_compressed = true
 mutable = ["x", "y"]
 min-free = "50G"
@@ -65,6 +66,7 @@ def test_every_option_of_sync_is_a_key(load, tmp_path):
 
     dataset = load(PLAIN + EVERY_OPTION).datasets["a"]
     flags = ("force", "prune", "overwrite", "replace", "allow_older", "keep_compressed")
+    flags += ("allow_damage",)
     assert dataset.job.options == SyncOptions(
         mirrors=("https://mirror/a", str(tmp_path / "beside")),
         node="shared-disk",

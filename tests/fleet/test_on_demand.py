@@ -135,6 +135,18 @@ def test_nothing_goes_unless_that_is_enough_and_kept_versions_go_first(site):
     assert {"fixed", "small", "other"} <= here(site)
 
 
+def test_files_that_an_update_dropped_go_before_a_data_set(site):
+    datasets = configure(site, fixed=7, idle=5, needy=10)
+    write_version(site / "fixed", {"data": os.urandom(7 * MIB), "stays": b"a"})
+    sync(datasets["fixed"].job)
+    write_version(site / "fixed", {"stays": b"a"})
+    sync(datasets["fixed"].job)
+    sync(datasets["idle"].job)
+
+    assert sync_evicting(datasets, "needy").ok
+    assert here(site) == {"fixed", "idle", "needy"}
+
+
 def test_a_data_set_that_was_rolled_back_stays_until_its_next_update(site):
     datasets = configure(site, back=1, needy=1)
     job = datasets["back"].job.with_options(keep_previous=True)
