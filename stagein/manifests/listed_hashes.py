@@ -38,7 +38,8 @@ def with_listed_hashes(
 
 class _Lists:
     def __init__(self, manifest: Manifest, beside: Beside) -> None:
-        self._listed, self._paths = beside.listed, Keys(line.path for line in beside.listed)
+        self._listed = beside.listed
+        self._paths = Keys(line.path.rstrip(" \t") for line in beside.listed)
         # A repository's own hashes, which the plan would look up, must stay an item's first.
         self._files = Index(beside.files, lambda stored: stored.name if stored.digests else None)
         # After an update, an object under the name of a pack's file may be an old one.
@@ -78,7 +79,10 @@ class _Lists:
         return replace(part, digests=found.digests) if found else part
 
     def _lines(self, path: str, counts: Callable[[Listed], bool]) -> list[Listed]:
-        return [line for at in self._paths.positions(path) if counts(line := self._listed[at])]
+        """A space that an editor left after a name must not hide its line."""
+        alike = [self._listed[at] for at in self._paths.positions(path.rstrip(" \t"))]
+        exact = [line for line in alike if line.path == path]
+        return list(filter(counts, exact or (line for line in alike if line.path.startswith(path))))
 
     def _new(self, known: Digests, lines: Iterable[Listed]) -> Digests:
         """The digests of other algorithms than the `known`."""

@@ -230,6 +230,13 @@ def test_a_folder_as_it_is_is_checked_by_the_lists_in_it(source, dest, tmp_path)
     assert (dest / "sub/b").read_bytes() == WRONG
 
 
+def test_a_space_after_a_name_does_not_hide_its_hash(source, dest):
+    _, name = as_transfer(source)
+    sums(source / "SHA256SUMS", {f"{name} ": WRONG})
+    with pytest.raises(api.ItemsFailed, match=f"{name} has sha256"):
+        sync(source, dest)
+
+
 def test_the_hash_of_a_joined_archive_is_checked(source, dest):
     put(source / "x.tar.aa", pairs("a")[:700])
     put(source / "x.tar.ab", pairs("a")[700:])
