@@ -22,7 +22,7 @@ from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads, parallel_map
 from stagein.sources import open_source
-from stagein.spool import Keys, Spool, sorted_spool
+from stagein.spool import Keys, Spool
 from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
 from stagein.staging.peering import Peering
 from stagein.staging.retry import RetryPolicy
@@ -218,9 +218,7 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> SyncResult:
                 f"Another run published in {job.destination.root} during the repair. "
                 "Run the same command again."
             )
-        known = (r.header.identity for r in plan.published if r.header.role == "data")
-        named = (item.identity for item in plan.manifest.items)
-        if plan.origin.kind != "folder" or sorted_spool(known) != sorted_spool(named):
+        if plan.origin.kind != "folder":  # whose tags also move with a chmod, so its bytes decide
             _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         errors = run.transfer_all(steps)
         tally.add(run.tally.total)

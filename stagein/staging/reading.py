@@ -101,7 +101,9 @@ def _as_given(source: str, options: SyncOptions, alone: bool) -> tuple[Manifest,
                 "--from needs a manifest, since nothing else shows that a mirror has the same "
                 "files. Write one with `stagein manifest`, or give the mirror as SOURCE."
             )
-        folder = read_folder(source_url(source), options.read_policy())
+        folder = read_folder(
+            source_url(source), options.read_policy(), options.only, options.exclude
+        )
         return folder, Place(folder.data_urls[0], (), is_source=False)
     return locate(
         source_url(source), options.read_policy(), mirrors, options.keep_compressed, alone

@@ -105,7 +105,7 @@ def test_damage_that_no_publisher_vouches_for_stops_the_publish(damage, s3, sync
     put(folder / "d/1.tar", damage)
     put(folder / "code.tar", tar_named("LICENSE", "setup.py", "Makefile")[:2000])
     error = sync(url := s3.upload(folder), "--no-manifest", expect=4).json["error"]
-    assert "1 fault" in error
+    assert ("an HTML page" if damage == b"<html>" else "1 fault") in error
     assert "d/1.tar" in error
     assert tree_of(dest) == {}
 

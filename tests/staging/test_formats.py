@@ -42,7 +42,9 @@ def test_each_kind_is_stored():
 
 @pytest.mark.parametrize(("kind", "archive"), OF_EACH_KIND, ids=[a.name for _, a in OF_EACH_KIND])
 @pytest.mark.slow
-def test_an_upgrade_fetches_nothing_and_keeps_the_version(stagein, tmp_path, dest, kind, archive):
+def test_an_upgrade_fetches_nothing_proven_and_keeps_the_version(
+    stagein, tmp_path, dest, kind, archive
+):
     def files():
         return {name: entry.inode() for name, entry in entries_of(dest) if "json" not in name}
 
@@ -55,6 +57,9 @@ def test_an_upgrade_fetches_nothing_and_keeps_the_version(stagein, tmp_path, des
     assert [(earlier["node"], earlier["ok"]) for earlier in audit["history"]] == [("node", True)]
 
     result = sync_stored(stagein, kind, tmp_path)
+    if kind not in ("transfer", "hub"):  # without hashes, a local file's tag has changed
+        assert (result["version"], tree_of(dest)) == (version, tree)
+        inodes, result = files(), sync_stored(stagein, kind, tmp_path)
     assert (result["staged"], result["bytes_fetched"], result["version"]) == (0, 0, version)
     assert (tree_of(dest), files()) == (tree, inodes)
     stagein("check", dest, "--expect", version)

@@ -1,6 +1,7 @@
 """A local folder is staged whole or not at all, and no change to a file of it goes unseen."""
 
 import ctypes
+import gzip
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ from stagein.errors import SourceChanged, SourceError
 from stagein.manifests.folder import read_folder, require_unchanged
 from stagein.sources import ReadPolicy, open_source, read_object
 from tests.staging.conftest import eventually
-from tests.support.handmade import sha256
+from tests.support.handmade import sha256, tarball
 from tests.support.trees import tree_of
 
 PR_CAPBSET_DROP, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH = 24, 1, 2
@@ -59,6 +60,12 @@ def test_a_name_without_data_is_refused(folder, sync, dest, stagein, tmp_path, w
     assert f"d/gap is {why}" in error
     assert "--exclude d/gap" in error
     assert not dest.exists()
+
+    for flags in (["--exclude", "d/gap"], ["--only", "a"]):
+        assert "matches no item" not in sync("--no-manifest", *flags, **user)["log"]
+        assert tree_of(dest) == {"a": sha256(b"old")}
+    (dest / "a").write_bytes(b"rot")
+    stagein("audit", dest, "--repair", "--no-prefect", **user)
 
     describe = "manifest", folder, "-o", tmp_path / "m.json"
     assert f"d/gap is {why}" in stagein(*describe, expect=3, **user).stderr
@@ -131,6 +138,15 @@ def test_a_file_has_one_identity_by_any_path_and_a_look_alike_has_another(folder
     (tmp_path / "mounted").symlink_to(folder)
     shutil.copytree(folder, tmp_path / "copy")
     assert identity(tmp_path / "mounted") == identity(folder) != identity(tmp_path / "copy")
+
+
+def test_a_repair_goes_by_the_bytes_of_a_source_whose_tags_have_moved(folder, sync, dest, stagein):
+    (folder / "x.tgz").write_bytes(gzip.compress(tarball({"b": b"bbb"})))
+    sync("--no-manifest", "--extract", "x.tgz")
+    rewrite(folder / "a", b"old")
+    (dest / "b").write_bytes(b"rot")
+    stagein("audit", dest, "--repair", "--no-prefect")
+    assert (dest / "b").read_bytes() == b"bbb"
 
 
 def test_the_links_that_a_sync_in_place_makes_are_no_change(source, sync):
