@@ -74,10 +74,10 @@ def exit_code(error: StageinError | None) -> int:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        if "://" in message:
-            from stagein.sources import redact
+        if "://" in message or "?" in message:
+            from stagein.sources import scrub
 
-            message = redact(message)
+            message = scrub(message, *sys.argv[1:])
         raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 
 

@@ -43,7 +43,7 @@ from stagein.peers.tracker import tracker_scope
 from stagein.progress import Progress, progress_scope
 from stagein.reports.markup import text_report
 from stagein.runtime.cancellation import is_cancelled, raise_if_cancelled
-from stagein.sources import redact
+from stagein.sources import scrub
 from stagein.staging.job import Job
 from stagein.staging.preview import preview
 from stagein.staging.summary import plan_report
@@ -263,7 +263,7 @@ class NodeRun:
                 result.error = str(error)
                 result.is_transient = error.is_transient or isinstance(error, SourceError)
             else:
-                result.error = f"Unexpected error: {redact(repr(error))}"
+                result.error = f"Unexpected error: {scrub(repr(error))}"
         result.retries = progress.retries
         self._results.append(result)
         self.send(Update(read_status(dataset), result))
@@ -292,7 +292,7 @@ def _is_recorded(dataset: Dataset) -> bool:
 
 def final_state(results: Sequence[DatasetResult]) -> State[Any]:
     lines = (f"{one.dataset}: {one.error or one.summary}" for one in results)
-    message = printable(redact("\n".join(lines)))
+    message = printable(scrub("\n".join(lines)))
     if any(one.stopped for one in results):
         return states.Cancelled(message=message)
     return (states.Failed if any(one.error for one in results) else states.Completed)(

@@ -15,7 +15,7 @@ from stagein.destination.readiness import Problem, check
 from stagein.errors import SHOWN_IN_A_MESSAGE, StageinError
 from stagein.fleet.config import Dataset
 from stagein.paths import printable
-from stagein.sources import redact
+from stagein.sources import scrub
 from stagein.units import format_size
 
 FORMAT = 1
@@ -107,7 +107,7 @@ class DatasetStatus:
 
     def after(self, result: DatasetResult, is_sync: bool, run_id: str | None) -> Self:
         """With a run's result. Only a sync that succeeds clears a sync's failure."""
-        error, since = result.error and printable(redact(result.error)), self.failing_since
+        error, since = result.error and printable(scrub(result.error)), self.failing_since
         failed_on, is_removed = self.failed_on, self.is_removed
         is_sync = is_sync and not result.skipped
         if result.removed:

@@ -29,7 +29,7 @@ from stagein.node.worker import STOP_WITHIN_SECONDS, WorkerProcess
 from stagein.paths import printable
 from stagein.runtime.cancellation import is_cancelled, sleep
 from stagein.runtime.threads import repeating, spawn
-from stagein.sources import redact
+from stagein.sources import scrub
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Node:
 
     def _keep_config(self, error: StageinError) -> None:
         with self._lock:
-            self._config_error = printable(redact(str(error)))
+            self._config_error = printable(scrub(str(error)))
             log.warning("The node keeps its last good config. %s", self._config_error)
             self._report()
 

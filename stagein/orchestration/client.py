@@ -10,7 +10,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from stagein.runtime.cancellation import detached
 from stagein.runtime.retry import retry
-from stagein.sources import redact
+from stagein.sources import scrub
 
 T = TypeVar("T")
 ANSWER_SECONDS = 10.0
@@ -68,5 +68,5 @@ def explain(error: BaseException) -> str:
         error = error.__cause__
     if isinstance(error, httpx.TimeoutException):
         return "it does not answer"
-    cause = redact(str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+    cause = scrub(str(error) or type(error).__name__).splitlines()[0].rstrip(".")
     return f"{cause}; check PREFECT_API_URL, and that the server runs"

@@ -37,7 +37,7 @@ from stagein.reports.markup import markdown_code
 from stagein.reports.model import Report
 from stagein.runtime.cancellation import cancel_scope, current_scope, is_cancelled
 from stagein.runtime.threads import spawn
-from stagein.sources import redact
+from stagein.sources import scrub
 from stagein.staging.job import Job
 from stagein.staging.sync import SyncResult
 from stagein.units import format_size
@@ -191,7 +191,7 @@ class RunReporter:
 
 class _LogsToServer(APILogHandler):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(redact(record.getMessage()))
+        return printable(scrub(record.getMessage()))
 
     def flush(self) -> None:
         """Whoever runs the flow flushes, and knows how long to wait."""

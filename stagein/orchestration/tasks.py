@@ -16,7 +16,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from stagein.errors import Cancelled, StageinError
 from stagein.paths import printable
 from stagein.runtime.cancellation import cancel_scope, is_cancelled
-from stagein.sources import redact
+from stagein.sources import scrub
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -48,7 +48,7 @@ class Parallel(Protocol):
 
 def state_for(error: BaseException) -> State[Any]:
     """Failed or Cancelled, with the message that the command prints."""
-    message = printable(str(error) if isinstance(error, StageinError) else redact(repr(error)))
+    message = printable(str(error) if isinstance(error, StageinError) else scrub(repr(error)))
     ending = states.Cancelled if isinstance(error, Cancelled) else states.Failed
     return ending(message=message, data=error)
 

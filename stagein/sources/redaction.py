@@ -48,8 +48,6 @@ def redact(url: str) -> str:
 
     All else stays as it is, since a receipt stores the result to find its source again.
     """
-    if not re.match(r"\s*[\w:+-]+://|/", url):
-        return scrub(url)
     # A key's id is often a user's name, and so also a bucket's or a folder's.
     variables = [name for name in SECRET_VARIABLES if not name.endswith("_ID")]
     return _without_values_of(variables, _without_secrets(url))

@@ -17,7 +17,7 @@ from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import cancel_scope, is_cancelled, raise_if_cancelled
 from stagein.runtime.ownership import owns_this_process
 from stagein.runtime.threads import repeating
-from stagein.sources import redact
+from stagein.sources import redact, scrub
 from stagein.staging.peering import Peering
 from stagein.staging.remote import Fetched, RemoteRunner
 from stagein.staging.steps import Step
@@ -53,8 +53,9 @@ def dask_client(address: str) -> Iterator[Any]:
             client.wait_for_workers(1, timeout=_CONNECT_SECONDS)
         except (OSError, ValueError, TypeError, ImportError, RuntimeError) as error:
             raise UsageError(
-                redact(f"Cannot use the Dask cluster at {address}: {str(error).rstrip('.')}. ")
-                + "Give the address of a scheduler that has workers, such as tcp://head:8786."
+                f"Cannot use the Dask cluster at {redact(address)}: "
+                f"{scrub(str(error), address).rstrip('.')}. "
+                "Give the address of a scheduler that has workers, such as tcp://head:8786."
             ) from None
         yield client
 
@@ -83,7 +84,7 @@ class Cluster:
             except Exception as error:
                 raise_if_cancelled()
                 raise ClusterLost(
-                    redact(f"The Dask cluster could not {step.title}: {error!r}. Check that its ")
+                    scrub(f"The Dask cluster could not {step.title}: {error!r}. Check that its ")
                     + "workers run this version of stagein, then run the same command again."
                 ) from None
             if isinstance(outcome, StageinError):

@@ -69,7 +69,8 @@ def test_a_query_with_a_space_is_neither_stored_nor_shown(source, server, sync, 
     (dest / "a").write_bytes(b"b")
     said += [stagein("audit", dest, "--repair", "--source", url, "--no-prefect")]
     said += [stagein("manifest", url, "-o", dest.parent / "m.json", expect=2)]
-    said += [stagein("sync", url, dest, url, expect=2)]
+    for extra in (url, f"{server.url}/a?token=my {SECRET}", f"--form=host/a{QUERY}"):
+        said += [stagein("sync", url, dest, extra, expect=2)]
     for wrong in (f"{server.url}/gone.json", "s4://host/m.json", "https:/host/m.json"):
         said += [stagein("plan", wrong + QUERY, expect=None)]
         assert said[-1].code in (2, 3)

@@ -16,7 +16,7 @@ from stagein.node.monitoring.facts import Facts
 from stagein.node.state import StateFile
 from stagein.orchestration.client import explain, quick_client, status_of
 from stagein.paths import printable, shortened
-from stagein.sources import redact
+from stagein.sources import scrub
 from stagein.units import counted, format_size
 
 log = logging.getLogger(__name__)
@@ -88,7 +88,7 @@ class Events:
             "event": EVENT_PREFIX + kind,
             "resource": resource,
             "payload": {
-                "message": shortened(printable(redact(message)), _LONGEST_MESSAGE),
+                "message": shortened(printable(scrub(message)), _LONGEST_MESSAGE),
                 "version": facts.status.version,
                 "flow_run_id": facts.status.last_run_id if kind == _FAILED else None,
             },
