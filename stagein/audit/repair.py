@@ -194,7 +194,9 @@ def _staging_job(job: AuditJob, staged: Origin) -> Job:
         dask=None,
         verify=None,  # what is marked is proven by every hash in any case
     )
-    return Job(job.source or staged.source, job.destination.root, options)
+    staging = Job(job.source or staged.source, job.destination.root, options)
+    staging.is_repair = True
+    return staging
 
 
 def _read_same_manifest(job: Job, receipt: Receipt) -> Manifest:

@@ -118,6 +118,8 @@ def _converted(value: Any, kind: object) -> Any:
 class Job:
     """One sync's source, destination and options. `repr` and `shown_source` hold no secret."""
 
+    is_repair = False  # it is to give the staged version again, whatever else the source now has
+
     def __init__(
         self,
         source: str | os.PathLike[str],

@@ -20,7 +20,7 @@ from stagein.sources import redact
 from stagein.spool import Keys
 from stagein.staging.job import Job, SyncOptions, source_url
 from stagein.staging.selection import is_chosen
-from stagein.staging.staged_source import _is_at, _origin_in, original_of, with_staged_folders
+from stagein.staging.staged_source import is_at, origin_in, original_of, with_staged_folders
 
 
 def read_source(
@@ -37,7 +37,7 @@ def read_source(
 
     def read(options: SyncOptions) -> Manifest:
         given, place = _as_given(source, options, alone)
-        manifest, staged = _with_options(given, options, alone), _origin_in(destination)
+        manifest, staged = _with_options(given, options, alone), origin_in(destination)
         if not place:
             return manifest
         if is_repair and staged and staged.manifest_digest == digest_of(manifest):
@@ -47,7 +47,7 @@ def read_source(
         # The plan refuses a list that stands in for a lost manifest, with better advice.
         is_refused = staged and is_fallback(given.kind, redact(source_url(source)), staged)
         # Staged in place, the folder also holds what was unpacked there.
-        if not (is_repair or is_refused or _is_at(place.folder_url, destination)):
+        if not (is_repair or is_refused or is_at(place.folder_url, destination)):
             is_wanted = partial(_is_wanted, only=options.only, exclude=options.exclude)
             require_nothing_left_out(given, place, beside, is_wanted)
         manifest = replace(manifest, listing=beside.files)

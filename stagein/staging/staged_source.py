@@ -44,7 +44,7 @@ def with_staged_folders(
     """Reads a staged SOURCE by its records, and any other with `read`, given the plain mirrors."""
     policy, source = options.read_policy(), source_url(source)
     mirrors = [source_url(url) for url in options.mirrors]
-    folders = [url for url in mirrors if not _is_at(url, destination) and is_staged(url, policy)]
+    folders = [url for url in mirrors if not is_at(url, destination) and is_staged(url, policy)]
     plain = tuple(url for url in mirrors if url not in folders)
     is_staged_source = not options.no_manifest and is_staged(source, policy)
     if is_staged_source and not _is_read_by_its_manifest(source, options, destination):
@@ -84,7 +84,7 @@ def at_origin(manifest: Manifest, items: Sequence[Item]) -> list[Item]:
     return [item for item in items if item.identity not in offered]
 
 
-def _is_at(url: str, destination: Destination | None) -> bool:
+def is_at(url: str, destination: Destination | None) -> bool:
     return protocol_of(url) == LOCAL and Destination.at(url) == destination
 
 
@@ -118,7 +118,7 @@ def _is_read_by_its_manifest(
     if protocol_of(url) != LOCAL or not any(os.path.isfile(f"{url}/{n}") for n in USUAL_NAMES):
         return False
     folder = Destination.at(url)
-    own, last = (_origin_in(each) for each in (folder, destination))
+    own, last = (origin_in(each) for each in (folder, destination))
     if not own:
         return not folder.journal.exists()
     if protocol_of(own.source) == LOCAL and Destination.at(own.source).root.is_relative_to(
@@ -135,7 +135,7 @@ def _is_read_by_its_manifest(
     )
 
 
-def _origin_in(destination: Destination | None) -> Origin | None:
+def origin_in(destination: Destination | None) -> Origin | None:
     with suppress(OSError, DestinationError):
         return receipt.origin if (receipt := destination and read_receipt(destination)) else None
     return None

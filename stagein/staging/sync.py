@@ -378,7 +378,7 @@ class SyncRun:
 
 
 def read_manifest(job: Job) -> Manifest:
-    manifest = read_source(job.source, job.options, destination=job.destination)
+    manifest = read_source(job.source, job.options, False, job.destination, job.is_repair)
     named_items(manifest, job.options)  # so that a mistyped glob creates no destination
     require_first_items(manifest, job.options)
     return with_source_digest(manifest)
