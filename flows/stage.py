@@ -91,7 +91,7 @@ def stage(
         keep_previous: Keep what an update replaces or prunes, for `stagein rollback`.
         expect: Refuse to publish any other version than this.
         verify: `pieces` (the default), `parts` for joins by their parts' hashes alone, or `all`.
-        allow_damage: Stage shards that are damaged or missing at the source.
+        allow_damage: Stage damaged shards, and pages or pointers in the data's place.
     """
     job = Job.from_keywords(**locals())
     with reporting_sync(job) as report:

@@ -29,7 +29,7 @@ _FLAGS = {
     "the old files first if both do not fit",
     "--keep-previous": "keep what an update replaces or prunes, for `stagein rollback`",
     "--allow-older": "accept an older `created` from the same `host`",
-    "--allow-damage": "stage shards that are damaged or missing at the source",
+    "--allow-damage": "stage damaged shards, and pages or pointers in the data's place",
     "--keep-compressed": "keep MDS shards compressed, in place of raw",
     "--decompress": "decompress the MDS shards of a packed set, a folder or a list",
     "--drain": "with --wait: new jobs wait for the update, so that they cannot put it off",

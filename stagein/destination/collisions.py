@@ -3,7 +3,7 @@
 import filecmp
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, groupby
@@ -14,6 +14,7 @@ from stagein.destination.access import Access
 from stagein.destination.displaced import displaced_path, is_edited
 from stagein.destination.hidden import is_state, location, spelled_in
 from stagein.destination.journal import Clearing
+from stagein.destination.originals import SourceFiles
 from stagein.destination.ownership import PATHS_AT_ONCE, Owner, Ownership
 from stagein.destination.readiness import entry_problem
 from stagein.errors import DataError, DestinationError, bullets
@@ -50,8 +51,7 @@ class Collisions:
     _clear: Clearing
     _mutable: Sequence[str]
     _indexes: Collection[str]  # stagein's own, though no record lists them
-    _originals: Set[str]  # the files that are a source's own, now or earlier
-    _sources: Set[str]  # those among them that this very sync reads
+    _sources: SourceFiles
     _on_replace: Callable[[str, str], object] = lambda path, by: None  # a new file takes its place
 
     def __post_init__(self) -> None:
@@ -107,8 +107,8 @@ class Collisions:
 
     def require_no_source(self, in_the_way: Iterable[str]) -> None:
         """Raises if any of these paths is or holds a file of the source. No option moves one."""
-        files = self._foreign_files(in_the_way) if self._sources else ()
-        if own := [path for path in files if path in self._sources]:
+        files = self._foreign_files(in_the_way) if self._sources.read else ()
+        if own := [path for path in files if path in self._sources.read]:
             raise InTheWay(
                 f"The source's own files lie in {self._root}, where other data would have to go. "
                 "stagein never moves or deletes a source, so choose another destination:"
@@ -153,7 +153,7 @@ class Collisions:
         """Settles at once what most of an update is: our own files, as they were staged."""
         outgoing = self._owners.with_outgoing(FileEntry(path, "file") for path in trees)
         for (path, tree), (_, old) in zip(trees.items(), outgoing, strict=True):
-            if old and not (path in self._originals or entry_problem(self._root, old)):
+            if old and not (path in self._sources.originals or entry_problem(self._root, old)):
                 self.access.require_removable(path)
                 self._on_replace(path, location(tree, path))
             else:
@@ -190,7 +190,7 @@ class Collisions:
         )
         if is_unedited or _same_content(self._root / path, new_file):
             return True
-        if path in self._originals or not (ours or matches(path, self._mutable)):
+        if path in self._sources.originals or not (ours or matches(path, self._mutable)):
             self._foreign.append(path)
         elif matches(path, self._mutable) and (owner is None or _is_as_recorded(new_file, owner)):
             new_file.unlink()  # a job's version stands, unless the source has changed that file too
@@ -205,7 +205,11 @@ class Collisions:
             raise _written_twice(path)
         if is_folder(self._root / path) or path in self._indexes:
             return True  # what a folder holds is asked about one by one
-        return owner is not None and owner.entry.kind != "folder" and path not in self._originals
+        return (
+            owner is not None
+            and owner.entry.kind != "folder"
+            and path not in self._sources.originals
+        )
 
 
 def _children(folder: str, trees: list[str]) -> Iterator[tuple[str, list[str], bool]]:

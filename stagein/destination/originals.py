@@ -10,12 +10,20 @@ from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from stagein.destination.durable import replacing
 from stagein.destination.layout import FORMAT, DamagedState, Destination
 from stagein.destination.receipt import read_receipt
 from stagein.destination.records import Records
 from stagein.spool import Keys
+
+
+class SourceFiles(NamedTuple):
+    """Paths in the destination. Nearly always there are none."""
+
+    read: Set[str] = frozenset()  # at which this sync's manifest and objects lie
+    originals: Set[str] = frozenset()  # those, and the files of earlier sources
 
 
 def read_originals(destination: Destination) -> Set[str]:
@@ -45,7 +53,8 @@ def _staged_in_place(destination: Destination) -> Iterator[str]:
     with suppress(DamagedState, FileNotFoundError):
         if not (destination.receipt.suffix and (receipt := read_receipt(destination))):
             return
-        origin = receipt.origin
+        if (origin := receipt.origin).kind == "urls":  # wherever the list lies, its data does not
+            return
         source = origin.source if os.path.isdir(origin.source) else os.path.dirname(origin.source)
         if any(
             Path(os.path.realpath(url)) != destination.root for url in origin.mirrors or [source]

@@ -22,7 +22,7 @@ from stagein.destination.history import Abandoned, difference, next_history
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
 from stagein.destination.lock import Lease
-from stagein.destination.originals import read_originals, write_originals
+from stagein.destination.originals import SourceFiles, read_originals, write_originals
 from stagein.destination.ownership import Ownership
 from stagein.destination.previous import Keeper
 from stagein.destination.readiness import is_intact
@@ -38,7 +38,7 @@ from stagein.destination.records import Record, read_records, version_from
 from stagein.destination.upgrade import drop_what_jobs_had
 from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import bullets
-from stagein.spool import Keys, Spool, Subset
+from stagein.spool import Spool, Subset
 from stagein.tree import lstat
 
 _log = logging.getLogger(__name__)
@@ -91,21 +91,22 @@ def publish(
     overwrite: bool = False,
     prune: bool = False,
     unselected: Collection[str] = (),
-    sources: Set[str] = frozenset(),
+    sources: SourceFiles | None = None,
     wait: Wait = NO_WAIT,
     keep_previous: bool = False,
     left: Abandoned | None = None,
 ) -> Published:
     """Makes `version` the destination's. --prune spares the items that are `unselected`.
 
-    `sources` are the paths in the destination at which the source's own files lie.
+    Without `sources`, no file that an earlier source had in the destination may be moved.
     Jobs that hold the destination are waited for, unless this only adds the rest to a first part.
     A rollback gives the version that it has `left`.
     """
     contents, last = _Contents(version, destination.root), read_receipt(destination)
     fresh, digest, old = contents.fresh, contents.digest, _old_records(destination, last)
     mutable, indexes = version.origin.mutable, added_indexes(destination)
-    marks, originals = read_marks(destination), Keys(chain(read_originals(destination), sources))
+    sources = sources or SourceFiles(listed := read_originals(destination), listed)
+    marks, originals = read_marks(destination), sources.originals
     staged = Destination(version.derived.root)
     staged.state.mkdir(exist_ok=True)
     pruned = left_over = 0
@@ -134,7 +135,6 @@ def publish(
                 clear,
                 mutable,
                 indexes,
-                originals,
                 sources,
                 keeper.replace,
             )
@@ -154,7 +154,7 @@ def publish(
                 else:
                     left_over += departures.set_aside(record, entries)
             departures.remove_folders(collisions.folders_in_the_way)
-            if originals:
+            if originals or destination.originals.exists():
                 write_originals(staged, _staying(destination, originals, displaced))
             _carry_marks_over(marks, owners, staged, clear)
 

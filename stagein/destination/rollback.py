@@ -15,7 +15,6 @@ from stagein.destination.hidden import location
 from stagein.destination.history import abandoned_version, abandoning
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.lock import Lease
-from stagein.destination.originals import read_originals
 from stagein.destination.ownership import Ownership
 from stagein.destination.previous import previous_receipt
 from stagein.destination.publish import Version, publish
@@ -89,14 +88,7 @@ def _publish_again(
             version = _KeptVersion(destination, kept, published, owners).assemble()
         left = abandoning(current, published)
         done = publish(
-            destination,
-            lease,
-            version,
-            overwrite=overwrite,
-            prune=True,
-            sources=read_originals(destination),
-            wait=wait,
-            left=left,
+            destination, lease, version, overwrite=overwrite, prune=True, wait=wait, left=left
         )
     finally:
         if not destination.journal.exists():

@@ -66,6 +66,9 @@ def _upgrade(destination: Destination) -> None:
         _rename_displaced_files(destination)
         _name_catalogs_anew(destination)
         _name_state_anew(destination)
+    for note in destination.state.glob("holder-*.json"):  # a job's lock on it follows the rename
+        with suppress(OSError):
+            note.rename(note.with_suffix(""))
     for folder in destination.work.glob("*1-*"):
         _upgrade_work(folder)
     if destination.former_first.is_dir() or any(destination.catalog.glob(_FORMER_CATALOGS)):

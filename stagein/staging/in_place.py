@@ -1,10 +1,14 @@
-"""A source that lies in its own destination, as with `sync d d`."""
+"""A source that lies in its own destination: as with `sync d d`, or through links."""
 
 import os
 from collections.abc import Iterator, Set
+from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
 
+from stagein.destination.originals import SourceFiles, read_originals
 from stagein.errors import UsageError
-from stagein.model import Manifest
+from stagein.model import STATE_FOLDER, Copy, Item, Manifest
 from stagein.shards.files import MDS_INDEX, WIDS_INDEX
 from stagein.sources.urls import LOCAL, protocol_of
 from stagein.spool import Keys
@@ -13,39 +17,68 @@ from stagein.staging.job import Job
 _INDEX_OF_KIND = {"mds": MDS_INDEX, "wids": WIDS_INDEX}
 
 
-def source_files_in_dest(job: Job, whole: Manifest) -> Set[str]:
-    """The paths in DEST at which the manifest and its objects lie. Nearly always there are none."""
+def source_files_in_dest(job: Job, whole: Manifest) -> SourceFiles:
     prefix = f"{job.destination.root}/"
+    if not os.path.isdir(prefix) or not any(_names_in(prefix)):
+        return SourceFiles()
     inside = (file for file in _source_files(job, whole) if file.startswith(prefix))
-    return Keys(file.removeprefix(prefix) for file in inside if os.path.lexists(file))
+    read = Keys(file.removeprefix(prefix) for file in inside if os.path.lexists(file))
+    earlier = read_originals(job.destination)
+    if earlier and _is_manifest_in_dest(job):  # it tells which of its items are made or fetched
+        named = Keys(item.path for item in whole.items)
+        earlier = Keys(path for path in earlier if path not in named)
+    return SourceFiles(read, Keys(chain(earlier, read)))
 
 
-def require_no_part_in_place(job: Job, whole: Manifest, chosen: Manifest) -> None:
+def is_its_own_source(job: Job, manifest: Manifest, item: Item) -> bool:
+    """Whether the file in the item's place is the very object that would be copied there."""
+    is_plain = item.sink == Copy() and len(item.objects) == 1
+    for folder in _data_folders(job, manifest) if is_plain else ():
+        with suppress(OSError):
+            if (job.destination.root / item.path).samefile(f"{folder}/{item.objects[0].name}"):
+                return True
+    return False
+
+
+def require_no_part_in_place(job: Job, whole: Manifest, chosen: Manifest, read: Set[str]) -> None:
     """Raises if the files that a part leaves out would stay among its own, as the source's."""
-    root = job.destination.root
-    if len(chosen.items) < len(whole.items) and str(root) in _data_folders(job, whole):
+    names = Keys(item.path for item in (chosen.items if read else ()))
+    if read and any(item.path in read and item.path not in names for item in whole.items):
         raise UsageError(
-            f"{root} is both SOURCE and DEST, so the files outside this part would stay where a "
-            "job finds them: stagein never moves or deletes a source. Stage the part in another "
-            "folder."
+            f"{job.destination.root} is both SOURCE and DEST, so the files outside this part would "
+            "stay where a job finds them: stagein never moves or deletes a source. Stage the part "
+            "in another folder."
         )
 
 
+def _names_in(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as children:
+        yield from (child.name for child in children if child.name != STATE_FOLDER)
+
+
 def _source_files(job: Job, whole: Manifest) -> Iterator[str]:
+    """Where each really lies, behind any links."""
     if protocol_of(job.source) == LOCAL:
         manifest = os.path.realpath(job.source)
         if not os.path.isdir(manifest):
             yield manifest
         elif whole.kind in _INDEX_OF_KIND:
             yield f"{manifest}/{_INDEX_OF_KIND[whole.kind]}"
-    for folder in _data_folders(job, whole):
-        names = (stored.name for item in whole.items for stored in item.objects)
-        yield from (os.path.normpath(f"{folder}/{name}") for name in names)
+    real_folder = lru_cache(1024)(os.path.realpath)
+    for top in _data_folders(job, whole):
+        for stored in (stored for item in whole.items for stored in item.objects):
+            folder, _, name = f"{top}/{stored.name}".rpartition("/")
+            yield (file := f"{real_folder(folder)}/{name}")
+            if os.path.islink(file):
+                yield os.path.realpath(file)
 
 
 def _data_folders(job: Job, whole: Manifest) -> list[str]:
-    """Those in or above DEST. None if there is another mirror, since DEST is then only a copy."""
-    root = job.destination.root
-    folders = [os.path.realpath(url) for url in whole.data_urls if protocol_of(url) == LOCAL]
-    near = [f for f in folders if os.path.commonpath([f, root]) in (f, str(root))]
-    return near if len(near) == len(whole.data_urls) else []
+    """Among several mirrors DEST is only a copy, unless the manifest lies there too."""
+    is_a_copy = len(whole.data_urls) > 1 and not _is_manifest_in_dest(job)
+    return [] if is_a_copy else [url for url in whole.data_urls if protocol_of(url) == LOCAL]
+
+
+def _is_manifest_in_dest(job: Job) -> bool:
+    is_local = protocol_of(job.source) == LOCAL
+    return is_local and f"{os.path.realpath(job.source)}/".startswith(f"{job.destination.root}/")

@@ -13,6 +13,7 @@ from stagein.destination import work
 from stagein.destination.history import read_history
 from stagein.destination.hold import is_held
 from stagein.destination.inventory import Inventory
+from stagein.destination.originals import SourceFiles
 from stagein.destination.part import Part, parse_split
 from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt
@@ -70,7 +71,7 @@ class Plan:
     # Each item is in one of these two, in its order. A record is published or in the work area.
     present: Sequence[Record]
     pending: Spool[Pending]
-    sources: Set[str] = frozenset()  # the paths in DEST at which the source's own files lie
+    sources: SourceFiles = field(default_factory=SourceFiles)
 
     @cached_property
     def named(self) -> Set[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from stagein.destination.collisions import Collisions, in_the_way
 from stagein.destination.disk_space import DiskSpace, free_bytes
 from stagein.destination.durable import disk_errors, opened
 from stagein.destination.hold import without_holders
-from stagein.destination.originals import read_originals
 from stagein.destination.ownership import Ownership, unmodified
 from stagein.destination.previous import kept_bytes, make_room
 from stagein.destination.readiness import entry_problem
@@ -24,12 +23,13 @@ from stagein.destination.receipt import added_indexes, read_marks, write_marks
 from stagein.destination.waiting import Wait
 from stagein.errors import DestinationError, StageinError
 from stagein.hashing import PIECES, Checksums
-from stagein.model import STATE_FOLDER, Copy, CutSamples, FileEntry, Untar
+from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry, Item, Untar
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
 from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
 from stagein.spool import Keys, Spool, Subset, batched
+from stagein.staging.in_place import is_its_own_source
 from stagein.staging.job import Job
 from stagein.staging.plan import Pending, Plan
 from stagein.staging.proofs import is_proven_in_segments
@@ -65,9 +65,9 @@ class _Candidate(NamedTuple):
 class _Preflight:
     def __init__(self, job: Job, plan: Plan, owners: Ownership) -> None:
         self._destination, self._options, self._plan = job.destination, job.options, plan
+        self._job = job
         self._root, self._owners = job.destination.root, owners
         self._indexes = added_indexes(job.destination)
-        self._originals = _originals(job, plan)
         self._blocked: dict[str, None] = {}  # the paths that are in the way, each once
 
     def run(self, reads_files: bool) -> Spool[Pending]:
@@ -124,7 +124,7 @@ class _Preflight:
 
     def _collisions(self) -> Collisions:
         mutable = self._options.mutable_globs
-        others = self._indexes, self._originals, self._plan.sources
+        others = self._indexes, self._plan.sources
         return Collisions(self._root, self._owners, lambda step: None, mutable, *others)
 
     def _state_folders(self) -> Iterator[str]:
@@ -181,19 +181,29 @@ class _Preflight:
         for path, is_foreign in present.items():
             if found := lstat(f"{self._root}/{path}"):
                 position, todo = pending[path]
-                item, owner = todo.item, self._owners.of(path)
-                # Our own file is worth hashing only if it has changed: else its record tells.
-                is_unchanged = owner and owner.entry.mtime_ns == found.st_mtime_ns
-                is_known = bool(owner and is_unchanged and owner.record.header.identity)
-                if item.executable:  # the file may lack only its execute bit
-                    is_known = False
-                if owner and owner.record.header.identity == item.identity:
-                    is_known = is_known and not is_proven_in_segments(owner.record)
-                adoptable = isinstance(item.sink, Copy) and not (is_known or self._options.force)
+                item = todo.item
+                # A source in its own place is read there, with or without a hash, and never copied.
+                is_source = path in self._plan.sources.read and is_its_own_source(
+                    self._job, self._plan.manifest, item
+                )
+                adoptable = is_source or self._may_be_adopted(item, found)
                 if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
                     self._blocked |= {path: None} if is_foreign else {}
-                elif final_digests(item) and (adoptable or is_foreign):
+                elif is_source or (final_digests(item) and (adoptable or is_foreign)):
                     yield _Candidate(position, replace(todo, adoptable=adoptable), is_foreign)
+
+    def _may_be_adopted(self, item: Item, found: os.stat_result) -> bool:
+        """Whether the file in its place is worth hashing, since no record shows it to differ."""
+        if self._options.force or not isinstance(item.sink, Copy | Decompress):
+            return False
+        if isinstance(item.sink, Decompress):  # its identity has a tag, which may move by itself
+            return not item.is_hashed
+        owner = self._owners.of(item.path)
+        if not (owner and owner.record.header.identity) or item.executable:  # it may lack the bit
+            return True
+        is_same_item = owner.record.header.identity == item.identity
+        is_touched = owner.entry.mtime_ns != found.st_mtime_ns
+        return is_touched or (is_same_item and is_proven_in_segments(owner.record))
 
     def _compared(self, candidate: _Candidate) -> _Candidate:
         todo = candidate.todo
@@ -259,7 +269,7 @@ def reserve_space(job: Job, plan: Plan, space: DiskSpace) -> int:
 def _outdated(job: Job, plan: Plan) -> Iterator[tuple[FileEntry, bool]]:
     """The old files of changed items, and of dropped ones, which get True."""
     changed = Keys(todo.item.path for todo in plan.pending if not todo.adoptable)
-    originals, mutable = _originals(job, plan), job.options.mutable_globs
+    originals, mutable = plan.sources.originals, job.options.mutable_globs
     for record in plan.published:
         item, role = record.header.item, record.header.role
         if role != "derived" and (item in changed or plan.drops(item)):
@@ -267,7 +277,3 @@ def _outdated(job: Job, plan: Plan) -> Iterator[tuple[FileEntry, bool]]:
                 is_ours = entry.path not in originals and not matches(entry.path, mutable)
                 if entry.kind == "file" and is_ours:
                     yield entry, item not in changed
-
-
-def _originals(job: Job, plan: Plan) -> Set[str]:
-    return Keys(chain(read_originals(job.destination), plan.sources))

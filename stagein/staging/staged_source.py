@@ -115,15 +115,22 @@ def _is_read_by_its_manifest(
     It is if it was staged in place from that manifest, or if the destination was staged from it.
     An MDS folder also is for a part or another form of its shards, which need a new index.json.
     """
-    if protocol_of(url) != LOCAL or not any(os.path.isfile(f"{url}/{n}") for n in USUAL_NAMES):
+    if protocol_of(url) != LOCAL:
         return False
     folder = Destination.at(url)
     own, last = (origin_in(each) for each in (folder, destination))
+    is_in_place = (
+        own is not None
+        and protocol_of(own.source) == LOCAL
+        and Destination.at(own.source).root.is_relative_to(folder.root)
+    )
+    if folder == destination and (is_in_place or not own):  # by a list too
+        return True
+    if not any(os.path.isfile(f"{url}/{name}") for name in USUAL_NAMES):
+        return False
     if not own:
         return not folder.journal.exists()
-    if protocol_of(own.source) == LOCAL and Destination.at(own.source).root.is_relative_to(
-        folder.root
-    ):
+    if is_in_place:
         return True
     if last and last.host != own.host and (last.host == host_label(url) or last.source == url):
         return True

@@ -8,6 +8,7 @@ from stagein.destination.history import (
     Abandoned,
     abandoned_version,
     fingerprint,
+    staged_fingerprint,
 )
 from stagein.destination.readiness import is_version
 from stagein.destination.records import Record, entry_digest, version_from
@@ -94,6 +95,8 @@ def _offers_nothing_newer(
 ) -> bool:
     """Versions can be compared only within one selection, so it judges by the one that was left."""
     staged = plan.receipt.origin if plan.receipt else None
+    if staged and _fingerprint_of(plan) == staged_fingerprint(staged, plan.published):
+        return False  # it offers just what is staged
     selection = left.selection or (staged or plan.origin).selection
     if plan.origin.selection != selection:
         if job.options.expect and not is_version(job.options.expect, _version_of(plan)):
@@ -105,8 +108,7 @@ def _offers_nothing_newer(
         if foreseen_version(plan.manifest, plan.with_records()) == left.version:
             return True
     new = plan.origin
-    offered = fingerprint(new, (item.identity for item in plan.manifest.items))
-    if offered == left.fingerprint:
+    if _fingerprint_of(plan) == left.fingerprint:
         return True
     if staged and new.manifest_digest == staged.manifest_digest:
         return False  # the source has gone back too, or a list of names has outlived its data
@@ -114,6 +116,10 @@ def _offers_nothing_newer(
         return True  # format 1 kept no selection by which to judge
     is_earlier = new.host == left.host and is_older(new.created, than=left.created)
     return is_earlier and not (job.options.allow_older or job.options.expect)
+
+
+def _fingerprint_of(plan: Plan) -> str:
+    return fingerprint(plan.origin, (item.identity for item in plan.manifest.items))
 
 
 def _version_of(plan: Plan) -> str:

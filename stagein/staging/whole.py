@@ -34,7 +34,7 @@ def plan_keeping_whole(job: Job, whole: Manifest, source: Source, inventory: Inv
     if not (is_whole and (part.only or part.exclude)) or options.replace:
         plan = make_plan(job, whole, source, inventory)
         if plan.origin.part:
-            require_no_part_in_place(job, whole, plan.manifest)
+            require_no_part_in_place(job, whole, plan.manifest, plan.sources.read)
         return plan
 
     asked = Keys(item.path for item in named_items(whole, options))

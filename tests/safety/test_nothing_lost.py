@@ -6,9 +6,9 @@ import pytest
 
 from tests.audit.helpers import flip
 from tests.safety.searches import displaced_contents
-from tests.shards.helpers import pairs, small_mds, write_mds_set
+from tests.shards.helpers import pairs, put, small_mds, write_mds_set
 from tests.support.handmade import Handmade, tarball
-from tests.support.trees import tree_of
+from tests.support.trees import sha256_of, tree_of
 
 pytestmark = pytest.mark.slow
 EDIT = b"my edit"
@@ -153,3 +153,37 @@ def test_an_older_manifest_is_noticed_after_a_purge_of_the_receipt(staged, sync,
     source.file("d/a", b"stale").save(created="2025-01-01 00:00:00")
     assert "--allow-older" in sync(expect=2)["error"]
     assert (dest / "d/a").read_bytes() == b"a"
+
+
+@pytest.mark.parametrize("linked", ["files", "folder"])
+def test_a_source_of_links_into_the_destination_keeps_its_files(
+    stagein, sync, source, dest, linked
+):
+    for name in ("0", "1"):
+        put(dest / f"d/{name}.tar", pairs(name))
+    own = tree_of(dest)
+    for path in own if linked == "files" else ["d"]:
+        (source.folder / path).parent.mkdir(exist_ok=True)
+        (source.folder / path).symlink_to(dest / path)
+    assert sync("--no-manifest")["bytes_fetched"] == 0
+    sync("--no-manifest", "--split", "0/2", "--prune", expect=2)
+    stagein("remove", dest)
+    assert tree_of(dest) == own
+
+
+@pytest.mark.parametrize("mirrors", [0, 1])
+def test_a_list_in_place_is_read_again_and_never_copied(stagein, sync, dest, tmp_path, mirrors):
+    def list_files(*names):
+        lines = (f"{sha256_of(dest / name)}  {name}\n" for name in names)
+        (dest / "SHA256SUMS").write_text("".join(lines))
+
+    (tmp_path / "empty").mkdir()
+    flags = ["--from", dest, "--from", tmp_path / "empty"] * mirrors
+    inodes = {name: put(dest / name, name.encode()).stat().st_ino for name in "ab"}
+    list_files("a", "b")
+    sync(*flags, url=dest)
+    assert sync("--force", *flags, url=dest)["bytes_fetched"] == 0
+    list_files("a")
+    sync("--prune", *flags, url=dest)
+    stagein("remove", dest)
+    assert {name: (dest / name).stat().st_ino for name in "ab"} == inodes

@@ -61,3 +61,13 @@ def test_a_purge_of_the_receipt_does_not(rolled_back, edition, dest):
     assert tree_of(dest) == rolled_back[0]
     shutil.rmtree(dest)
     assert edition[1]()["version"] == rolled_back[1]
+
+
+def test_the_version_that_the_source_still_has_can_be_mended(stagein, sync, source, dest):
+    source.file("a", b"a").file("b", b"b")
+    sync()
+    sync("--only", "a", "--replace", "--keep-previous")
+    stagein("rollback", dest)
+    (dest / "b").unlink()
+    sync()
+    assert tree_of(dest) == source.expected

@@ -7,9 +7,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import zstandard
 
 from tests.safety.searches import displaced_contents, found_by_a_job
 from tests.safety.upgrade_scenes import editions, unpack
+from tests.shards.helpers import edited
+from tests.staging.formats.store import mds_compressed
+from tests.support.handmade import sha256
 from tests.support.trees import CHECKOUT, tree_of
 
 pytestmark = pytest.mark.slow
@@ -45,6 +49,7 @@ def test_readers_change_nothing(stored, stagein):
 
 def test_a_sync_hides_all_else_and_the_kept_version_comes_back(stored, stagein, tmp_path):
     (dest, version, sync), (first, second) = stored("kept"), editions(tmp_path)
+    (dest / ".stagein/holder-none-0.json").write_text("{}")  # of a job that has ended
     done = sync()
     assert (done["version"], done["bytes_fetched"]) == (version, 0)
     assert (tree_of(dest), found_by_a_job(dest)) == (second, second.keys())
@@ -112,3 +117,16 @@ def test_a_folder_of_format_1_can_be_copied(stored, stagein, tmp_path):
 def test_an_upgrade_may_be_killed_anywhere(tmp_path, scene):
     command = [sys.executable, "-m", "tests.safety.upgrade_scenes", scene, tmp_path, "5"]
     assert int(subprocess.check_output(command, cwd=CHECKOUT)) > 5
+
+
+def test_a_shard_that_its_raw_hash_had_proven_is_not_fetched_for_a_new_tag(sync, source):
+    mds_compressed(source.folder)
+    with edited(source.folder / "index.json") as index:
+        for entry in index["shards"]:
+            raw = zstandard.decompress((source.folder / entry["zip_data"]["basename"]).read_bytes())
+            entry["raw_data"]["hashes"] = {"sha256": sha256(raw)}
+    version = sync()["version"]
+    for shard in source.folder.glob("*.zstd"):
+        shard.chmod(0o600)  # the upgrade changes a local file's tag as this does
+    done = sync()
+    assert (done["version"], done["staged"], done["bytes_fetched"]) == (version, 2, 0)
