@@ -11,7 +11,7 @@ from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.content import as_read
-from stagein.destination.durable import link_or_copy, remove_tree
+from stagein.destination.durable import remove_tree
 from stagein.destination.hidden import location, tree_in
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.readiness import entry_problem
@@ -101,11 +101,7 @@ def _drop_rot(record: Record) -> bool:
 
 def _link(record: Record, attempt: work.Attempt) -> None:
     for entry in record.entries():
-        if entry.kind == "folder":
-            attempt.place_for(f"{entry.path}/")
-        else:
-            file = Path(location(record.root, entry.path))
-            link_or_copy(file, Path(attempt.place_for(entry.path)))
+        attempt.link_from(record.root, entry)
     attempt.record_files(record.header._replace(role="data"), record.entries())
 
 

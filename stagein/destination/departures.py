@@ -7,6 +7,7 @@ with --prune, or an index  is deleted
 any other                  is set aside
 """
 
+import logging
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Set
@@ -23,9 +24,13 @@ from stagein.destination.ownership import Ownership
 from stagein.destination.previous import Keeper
 from stagein.destination.readiness import MODIFIED, entry_problem
 from stagein.destination.records import EntryList, Record
+from stagein.errors import bullets
 from stagein.model import FileEntry
+from stagein.paths import printable
 from stagein.spool import Spool, sorted_spool
-from stagein.tree import has_no_link
+from stagein.tree import has_no_link, is_folder, lstat
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -45,32 +50,34 @@ class Departures:
     def __post_init__(self) -> None:
         self._root = self._destination.root
         self._emptied, self._last_emptied = Spool[str](), ""
+        self._staying = Spool[str]()
 
     def delete(self, entries: Iterable[FileEntry]) -> int:
         """Returns the number of files that go."""
         count = 0
         for entry in self._leaving(entries):
-            count += 1
-            if not self._keeper.keep(entry.path):
+            is_file = entry.kind != "folder"
+            count += is_file
+            if not self._keeper.keep(entry.path) and is_file:
                 self._clear(("remove", entry.path))
         return count
 
     def set_aside(self, record: Record, entries: Iterable[FileEntry]) -> int:
-        """For those `entries` of a record that go. Returns the number of its files among them."""
-        tree, count = self._destination.aside / self.batch / HIDDEN, 0
+        """For those `entries` of a record that go. Returns the number of files set aside."""
+        tree, files = self._destination.aside / self.batch / HIDDEN, 0
         with closing(EntryList(self._destination.work)) as moved:
-            files = 0
             for entry in self._leaving(entries):
-                count += 1
+                target = location(tree, entry.path).removeprefix(f"{self._root}/")
                 if self._keeper.keep(entry.path):
                     continue
-                if entry.path in self._marks:
+                if entry.kind == "folder":
+                    self._clear(("mkdir", entry.path, target))
+                elif entry.path in self._marks:
                     self._clear(("remove", entry.path))
-                    continue
-                target = location(tree, entry.path).removeprefix(f"{self._root}/")
-                self._clear(("move", entry.path, target))
-                moved.add(entry)
-                files += 1
+                else:
+                    self._clear(("move", entry.path, target))
+                    moved.add(entry)
+                    files += 1
             if files:
                 (folder := self._staged.aside / self.batch).mkdir(parents=True, exist_ok=True)
                 with (folder / work.RECORDS).open("ab") as out:
@@ -78,7 +85,16 @@ class Departures:
                         record.copy_to(out)
                     else:
                         moved.write_record(record.header._replace(identity=""), out)
-        return count
+        return files
+
+    def name_originals(self) -> None:
+        if self._staying:
+            _log.warning(
+                "These are no part of the new version. They stay in %s, where a job's search finds "
+                "them, since they are a source's own files:%s",
+                self._root,
+                bullets(map(printable, self._staying)),
+            )
 
     def remove_folders(self, in_the_way: Iterable[str]) -> None:
         """Those folders, and the ones that the files leave empty."""
@@ -89,7 +105,7 @@ class Departures:
                 self._clear(("rmdir", folder))
 
     def _leaving(self, entries: Iterable[FileEntry]) -> Iterator[FileEntry]:
-        """The files that are still as stagein wrote them. It displaces the edited ones."""
+        """Those that are still as stagein wrote them. It displaces the edited files."""
         for folder, group in groupby(entries, lambda entry: entry.path.rpartition("/")[0]):
             if not has_no_link(self._root / folder):  # behind a link lies someone's copy
                 continue
@@ -97,8 +113,9 @@ class Departures:
             for entry in group:
                 if entry.kind == "folder":
                     self._may_be_emptied(entry.path)
+                    yield from [entry] if is_folder(self._root / entry.path) else ()
                 elif entry.path in self._originals:
-                    continue
+                    self._staying.extend([entry.path] if lstat(self._root / entry.path) else ())
                 elif not (problem := entry_problem(self._root, entry)):
                     yield entry
                 elif is_edited(self._root, entry):

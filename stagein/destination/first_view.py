@@ -8,6 +8,7 @@ file system see it, or else in the temporary folder. Each user makes their own o
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -29,10 +30,11 @@ def first_view(destination: Destination, receipt: Receipt) -> Path:
         return destination.former_first
     name = f"{_prefix(destination)}{receipt.version}-{os.geteuid()}"
     for view in (place / name for place in _places(destination)):
-        if not lstat(view) and os.access(view.parent, os.W_OK):
+        with suppress(OSError):
+            view.mkdir()
+        if (found := lstat(view)) and stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid():
             with disk_errors(f"Cannot make a view of the first part of {destination.root}"):
-                _make(view, destination, receipt)
-        if (found := lstat(view)) and found.st_uid == os.geteuid():
+                _fill(view, destination, receipt)
             return view
     raise DestinationError(
         f"Only a first part of {destination.root} is staged, and there is no place for the folder "
@@ -50,7 +52,8 @@ def drop_first_part(destination: Destination) -> None:
 
 
 def _places(destination: Destination) -> Iterator[Path]:
-    yield destination.root.parent
+    if not any((above / STATE_FOLDER).is_dir() for above in destination.root.parents):
+        yield destination.root.parent  # or else a search of that destination would find it
     with suppress(FileNotFoundError):
         yield Path(tempfile.gettempdir())
 
@@ -59,27 +62,24 @@ def _prefix(destination: Destination) -> str:
     return f"{STATE_FOLDER}-{hashlib.sha256(os.fsencode(destination.root)).hexdigest()[:16]}-first-"
 
 
-def _make(view: Path, destination: Destination, receipt: Receipt) -> None:
-    """Many ranks may do so at once. Each fills a folder of its own, and one rename wins."""
-    draft = Path(tempfile.mkdtemp(prefix=f"{view.name}-", dir=view.parent))
-    try:
-        draft.chmod(0o755)
-        (draft / STATE_FOLDER).symlink_to(destination.first / STATE_FOLDER)
-        folders: set[str] = set()  # those that the view has of its own, since they hold an index
-        for hidden in files_under(destination.first):
-            if not is_state(index := disguised(hidden)):
-                (draft / index).parent.mkdir(parents=True, exist_ok=True)
-                (draft / index).symlink_to(destination.first / hidden)
-                folders.update(_from_the_top(os.path.dirname(index)))
-        paths = (e.path for e in stream_records(destination, receipt).having("data").entries())
-        tops = (next((p for p in _from_the_top(path) if p not in folders), "") for path in paths)
-        for path, _ in groupby(tops):
-            if not os.path.lexists(draft / path):
-                (draft / path).symlink_to(destination.root / path)
-        with suppress(OSError):
-            draft.rename(view)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def _fill(view: Path, destination: Destination, receipt: Receipt) -> None:
+    """Makes the links that are missing, as after a purge. Many ranks may do so at once."""
+
+    def link(path: str, target: Path) -> None:
+        with suppress(FileExistsError):
+            (view / path).symlink_to(target)
+
+    link(STATE_FOLDER, destination.first / STATE_FOLDER)
+    folders: set[str] = set()  # those that the view has of its own, since they hold an index
+    for hidden in files_under(destination.first):
+        if not is_state(index := disguised(hidden)):
+            (view / index).parent.mkdir(parents=True, exist_ok=True)
+            link(index, destination.first / hidden)
+            folders.update(_from_the_top(os.path.dirname(index)))
+    paths = (entry.path for entry in stream_records(destination, receipt).having("data").entries())
+    tops = (next((p for p in _from_the_top(path) if p not in folders), "") for path in paths)
+    for top, _ in groupby(filter(None, tops)):
+        link(top, destination.root / top)
 
 
 def _from_the_top(path: str) -> Iterator[str]:

@@ -18,6 +18,7 @@ from stagein.destination.departures import Departures
 from stagein.destination.durable import flush_tree
 from stagein.destination.first_part import only_adds
 from stagein.destination.first_view import drop_first_part
+from stagein.destination.hidden import location
 from stagein.destination.history import Abandoned, difference, next_history
 from stagein.destination.hold import without_holders
 from stagein.destination.layout import Destination, encode_state
@@ -140,7 +141,9 @@ def publish(
             )
             displaced = collisions.resolve(trees, overwrite)
             if last and last.version != digest:
-                stale = [p for p in indexes if not (owners.of(p) or (staged.root / p).exists())]
+                stale = [
+                    p for p in indexes if not (owners.of(p) or lstat(location(staged.root, p)))
+                ]
                 _drop_stale_indexes(stale, clear)
             for record in version.records:
                 record.with_role("data").copy_to(out)
@@ -153,6 +156,7 @@ def publish(
                     pruned += departures.delete(entries)
                 else:
                     left_over += departures.set_aside(record, entries)
+            departures.name_originals()
             departures.remove_folders(collisions.folders_in_the_way)
             if originals or destination.originals.exists():
                 write_originals(staged, _staying(destination, originals, displaced))

@@ -15,6 +15,9 @@ from stagein.hashing import sha256_of
 from stagein.model import Kind
 from stagein.tree import has_no_link, lstat
 
+# They change which files a source gives, other than by taking a part.
+FORM_OPTIONS = ("extract", "decompress", "keep_compressed", "no_manifest")
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -45,8 +48,7 @@ class Origin:
     @property
     def selection(self) -> dict[str, Any]:
         """The options by which one source gives different files."""
-        names = ("only", "exclude", "split", "extract", "decompress", "keep_compressed")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in ("only", "exclude", "split", *FORM_OPTIONS)}
 
     def names_same_version(self, other: "Origin") -> bool:
         return (self.host, self.created) == (other.host, other.created)

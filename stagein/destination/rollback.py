@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from stagein.destination import journal, work
 from stagein.destination.activity import why_not_staged
-from stagein.destination.content import with_proven_mtime
-from stagein.destination.durable import disk_errors, flush_tree, link_or_copy
+from stagein.destination.content import as_read, with_proven_mtime
+from stagein.destination.durable import disk_errors, flush_tree
 from stagein.destination.hidden import location
 from stagein.destination.history import abandoned_version, abandoning
 from stagein.destination.layout import DamagedState, Destination
@@ -32,6 +32,7 @@ from stagein.destination.waiting import NO_WAIT, Wait
 from stagein.errors import NotReady, bullets
 from stagein.model import FileEntry
 from stagein.paths import matches
+from stagein.progress import current_progress
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.tree import has_no_link, is_folder, lstat
 
@@ -118,6 +119,7 @@ class _KeptVersion:
             raise self._not_whole([Problem(".", "its records are damaged or missing")]) from None
         unchanged = [self._unchanged(record) for record in old]
         changed = [record for record, same in zip(old, unchanged, strict=True) if not same]
+        current_progress().start("verify", sum(record.header.size for record in changed))
         linked = self._tree_of([record for record in changed if record.header.role != "derived"])
         [indexes] = self._tree_of([record for record in changed if record.header.role == "derived"])
         if self._problems:
@@ -155,7 +157,7 @@ class _KeptVersion:
         for entry in record.entries():
             raise_if_cancelled()
             if entry.kind == "folder":
-                attempt.place_for(f"{entry.path}/")
+                attempt.link_from(self._kept.root, entry)
                 yield entry
                 continue
             root, found, problem = self._find(entry)
@@ -163,7 +165,7 @@ class _KeptVersion:
                 self._problems.append(Problem(entry.path, problem))
                 continue
             if not problem or self._has(root, entry):  # a job's version stands
-                link_or_copy(Path(location(root, entry.path)), Path(attempt.place_for(entry.path)))
+                attempt.link_from(root, entry)
             yield found
 
     def _find(self, entry: FileEntry) -> tuple[Path, FileEntry, str | None]:
@@ -174,6 +176,8 @@ class _KeptVersion:
             if not (owner and owner.has_content_of(entry) and self._has(root, entry)):
                 return root, entry, "missing"
             entry = entry._replace(mtime_ns=owner.entry.mtime_ns)
+        elif entry.kind == "file" and not as_read(root, entry):  # no audit reads the kept files
+            return root, entry, entry_problem(root, entry) or "content changed"
         entry = with_proven_mtime(root, entry)
         return root, entry, entry_problem(root, entry) or self._marks[root].get(entry.path)
 

@@ -64,6 +64,9 @@ def _upgrade(destination: Destination) -> None:
         list_originals_of_format_1(destination)
         _hide_kept_version(destination)
         _rename_displaced_files(destination)
+        (destination.work / "fetching1.json").unlink(missing_ok=True)
+        for attempt in destination.work.glob("attempt-*"):  # no run can go on with these
+            remove_tree(attempt, ignore_errors=True)
         _name_catalogs_anew(destination)
         _name_state_anew(destination)
     for note in destination.state.glob("holder-*.json"):  # a job's lock on it follows the rename
@@ -111,9 +114,8 @@ def _rename_displaced_files(destination: Destination) -> None:
             with suppress(OSError):
                 (top / path).rmdir()
         elif displaced_name(path) != path:
-            make_folders(
-                (target := destination.root / displaced_path(destination.root, path)).parent
-            )
+            target = destination.root / displaced_path(destination.root, path)
+            make_folders(target.parent)
             (top / path).rename(target)
 
 

@@ -6,6 +6,7 @@ ones, whose folders can be published whole.
 
 import os
 import secrets
+import shutil
 import threading
 from array import array
 from collections import Counter, defaultdict
@@ -18,6 +19,7 @@ from typing import Any
 from stagein.destination.durable import (
     flush,
     flush_tree,
+    link_or_copy,
     make_folders,
     remove_temporaries,
     remove_tree,
@@ -65,6 +67,16 @@ class Attempt:
                 self._folders = set()
             self._folders.add(folder)
         return f"{self.data}/{path}"
+
+    def link_from(self, tree: Path, entry: FileEntry) -> None:
+        """Gives a file of another tree a second name here, or makes a folder with its mode."""
+        there = Path(location(tree, entry.path))
+        if entry.kind != "folder":
+            link_or_copy(there, Path(self.place_for(entry.path)))
+            return
+        folder = self.place_for(f"{entry.path}/")
+        if is_folder(there):
+            shutil.copymode(there, folder)
 
     def record(self, header: RecordHeader, entries: EntryList) -> None:
         with self._mutex:

@@ -131,7 +131,7 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     receipt = read_receipt(job.destination)
     if receipt:
         require_no_fallback(origin, receipt.origin)
-    if not job.options.allow_older and (staged := _staged_origin(job, receipt, origin)):
+    if not job.options.allow_older and (staged := staged_origin(job, receipt, origin)):
         _require_not_older(origin, staged)
     is_same = receipt is not None and receipt.origin.manifest_digest == origin.manifest_digest
     is_lost = is_same and not job.destination.records.exists()
@@ -270,12 +270,13 @@ def _origin(job: Job, whole: Manifest, part: Part) -> Origin:
     )
 
 
-def _staged_origin(job: Job, receipt: Receipt | None, new: Origin) -> Origin | None:
-    """If a purge has taken the receipt, the history still tells this source's last `created`."""
-    if receipt:
-        return receipt.origin
-    last = read_history(job.destination)[-1:]
-    return next((replace(new, created=e.created) for e in last if e.source == new.source), None)
+def staged_origin(job: Job, receipt: Receipt | None, new: Origin) -> Origin | None:
+    """If a purge has taken the receipt, the history still tells the source and its `created`."""
+    if receipt or not (history := read_history(job.destination)):
+        return receipt.origin if receipt else None
+    last = history[-1]
+    host = new.host if last.source == new.source else last.source
+    return replace(new, source=last.source, host=host, created=last.created, manifest_digest="")
 
 
 def _require_not_older(new: Origin, staged: Origin) -> None:

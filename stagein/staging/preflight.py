@@ -182,14 +182,16 @@ class _Preflight:
             if found := lstat(f"{self._root}/{path}"):
                 position, todo = pending[path]
                 item = todo.item
-                # A source in its own place is read there, with or without a hash, and never copied.
                 is_source = path in self._plan.sources.read and is_its_own_source(
                     self._job, self._plan.manifest, item
                 )
-                adoptable = is_source or self._may_be_adopted(item, found)
-                if found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
+                adoptable = self._may_be_adopted(item, found)
+                if is_source:  # it is read where it lies, with or without a hash, and never copied
+                    if not todo.refusal:
+                        yield _Candidate(position, replace(todo, adoptable=True), False)
+                elif found.st_size != item.disk_size and not isinstance(item.sink, CutSamples):
                     self._blocked |= {path: None} if is_foreign else {}
-                elif is_source or (final_digests(item) and (adoptable or is_foreign)):
+                elif final_digests(item) and (adoptable or is_foreign):
                     yield _Candidate(position, replace(todo, adoptable=adoptable), is_foreign)
 
     def _may_be_adopted(self, item: Item, found: os.stat_result) -> bool:

@@ -11,7 +11,7 @@ from stagein.model import FileEntry
 from stagein.paths import printable
 from stagein.spool import MOST_IN_MEMORY, Keys, Subset
 from stagein.staging.job import Job
-from stagein.staging.plan import Plan
+from stagein.staging.plan import Plan, staged_origin
 from stagein.units import counted, format_size
 
 
@@ -25,7 +25,7 @@ def require_related(job: Job, plan: Plan, finished: Sequence[Record] | None = No
 
     Another SOURCE needs --replace. With --prune, a person is asked even about the same one.
     """
-    is_other = not job.options.replace and _is_other_source(plan)
+    is_other = not job.options.replace and is_other_source(job, plan)
     if not (is_other or job.options.prune):
         return
     old = Subset.where(plan.published, lambda record: record.header.role == "data")
@@ -38,19 +38,19 @@ def require_related(job: Job, plan: Plan, finished: Sequence[Record] | None = No
     files, size = (sum(getattr(r.header, key) for r in old) for key in ("files", "size"))
     slip = f"{job.shown_source} has no path in common with {printable(str(job.destination.root))}"
     staged = f"{counted(files, 'file')}, {format_size(size)}"
-    if is_other and plan.receipt:
+    if is_other and (last := staged_origin(job, plan.receipt, plan.origin)):
         raise UsageError(
-            f"{slip}, which holds {staged} from {plan.receipt.origin.source}. Choose another "
+            f"{slip}, which holds {staged} from {last.source}. Choose another "
             "destination, or add --replace to have this data set take that one's place."
         )
     confirm(f"{slip}, so --prune deletes all that is staged there: {staged}.")
 
 
-def _is_other_source(plan: Plan) -> bool:
+def is_other_source(job: Job, plan: Plan) -> bool:
     """A manifest and its folder are one source, and so are two copies of one manifest."""
-    if not plan.receipt:
+    old, new = staged_origin(job, plan.receipt, plan.origin), plan.origin
+    if not old:
         return False
-    old, new = plan.receipt.origin, plan.origin
     one, other = old.source.rstrip("/"), new.source.rstrip("/")
     is_in_folder = one == os.path.dirname(other) or other == os.path.dirname(one)
     is_same = one == other or (is_in_folder and (old.kind, old.host) == (new.kind, new.host))

@@ -11,17 +11,17 @@ from stagein.destination.history import (
     staged_fingerprint,
 )
 from stagein.destination.readiness import is_version
+from stagein.destination.receipt import FORM_OPTIONS
 from stagein.destination.records import Record, entry_digest, version_from
-from stagein.errors import DataError, NotReady, UsageError
+from stagein.errors import DataError, NotReady, SourceError, UsageError
 from stagein.manifests.created import is_older
 from stagein.manifests.version import known_version
 from stagein.model import Copy, Decompress, FileEntry, Item, Manifest
 from stagein.shards.files import STATED_KINDS
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date
+from stagein.staging.pruning import is_other_source
 from stagein.staging.whole import idle_plan
-
-_FORM = ("extract", "decompress", "keep_compressed")
 
 _log = logging.getLogger(__name__)
 
@@ -98,15 +98,22 @@ def _offers_nothing_newer(
     if staged and _fingerprint_of(plan) == staged_fingerprint(staged, plan.published):
         return False  # it offers just what is staged
     selection = left.selection or (staged or plan.origin).selection
+    if is_other_source(job, plan):  # which has its own way to be read
+        selection = selection | {"no_manifest": job.options.no_manifest}
     if plan.origin.selection != selection:
         if job.options.expect and not is_version(job.options.expect, _version_of(plan)):
             return False  # it names this selection's own version, or will be refused
         try:
             plan = plan_for(_selecting(job, selection))
-        except UsageError:
+        except (UsageError, SourceError) as error:
+            if error.is_transient:
+                raise
             return False  # the source no longer has what those options name
-        if foreseen_version(plan.manifest, plan.with_records()) == left.version:
+        if (version := foreseen_version(plan.manifest, plan.with_records())) == left.version:
             return True
+        is_alike = plan.origin.manifest_digest == left.manifest_digest
+        if is_alike and not version and not all(item.is_hashed for item in plan.manifest.items):
+            return True  # the same names and sizes, so only a download could tell
     new = plan.origin
     if _fingerprint_of(plan) == left.fingerprint:
         return True
@@ -128,6 +135,7 @@ def _version_of(plan: Plan) -> str:
 
 def _selecting(job: Job, selection: Mapping[str, Any]) -> Job:
     options = {k: tuple(v) if isinstance(v, list) else v for k, v in selection.items()}
+    options |= {"mirrors": ()} if selection.get("no_manifest") else {}
     return job.with_options(**options, first=(), force=False, require_hashes=False)
 
 
@@ -144,11 +152,11 @@ def _staying(job: Job, plan: Plan, left: Abandoned) -> Plan:
     if expect and not is_version(expect, version):
         raise DataError(f"{why} Neither is version {expect}, which is expected. {override}")
     staged, asked = plan.receipt.origin, plan.origin
-    is_same_form = all(staged.selection[key] == asked.selection[key] for key in _FORM)
+    is_same_form = all(staged.selection[key] == asked.selection[key] for key in FORM_OPTIONS)
     if not (staged.part.covers(asked.part) and is_same_form):
         raise NotReady(
-            f"{why} These options ask for other files than {version} has. To take them from the "
-            "source all the same, add --expect with the version that they give there."
+            f"{why} These options ask for other files than {version} has. Sync with the former "
+            "options first, or add --expect with the version that these give at the source."
         )
     if not (unchanged := idle_plan(job, plan, set())):
         raise NotReady(

@@ -95,3 +95,13 @@ def test_unreadable_marks_are_found_again_by_the_sha256(wrong_order, stagein, de
     next(dest.glob(".stagein/damaged*")).write_text("{")
     stagein("audit", dest, "--no-prefect", expect=1)
     stagein("check", dest, expect=1)
+
+
+def test_a_rollback_does_not_publish_rot_from_the_kept_version(stagein, sync, source, dest):
+    source.file("a", b"old")
+    sync()
+    source.file("a", b"new")
+    sync("--keep-previous")
+    flip(next(dest.glob(".stagein/previous/**/a")))
+    assert "a: content changed" in stagein("rollback", dest, expect=1).stderr
+    assert tree_of(dest) == source.expected

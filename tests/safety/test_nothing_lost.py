@@ -187,3 +187,16 @@ def test_a_list_in_place_is_read_again_and_never_copied(stagein, sync, dest, tmp
     sync("--prune", *flags, url=dest)
     stagein("remove", dest)
     assert {name: (dest / name).stat().st_ino for name in "ab"} == inodes
+
+
+def test_a_changed_source_in_place_fails_by_its_hash(in_place, sync, source):
+    (source.folder / "0.tar").write_bytes(pairs("z"))
+    assert "sha256" in sync(to=source.folder, expect=4)["error"]
+    assert (source.folder / "0.tar").read_bytes() == pairs("z")
+
+
+def test_an_unrelated_source_is_noticed_after_a_purge_of_the_receipt(staged, sync, dest, tmp_path):
+    next(dest.glob(".stagein/receipt*")).unlink()
+    (tmp_path / "other").mkdir()
+    other = Handmade(tmp_path / "other").file("b", b"b")
+    assert "--replace" in sync("--prune", url=other.folder, expect=2)["error"]

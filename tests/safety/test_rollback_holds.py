@@ -8,16 +8,17 @@ from tests.support.handmade import tarball
 from tests.support.trees import tree_of
 
 pytestmark = pytest.mark.slow
+SIZES = {1: 1, 2: 1, 3: 20_000}  # of a member in each edition
 SELECTIONS = [("--split", "0/2"), ("--extract", "*.tar"), ("--only", "0.tar", "--replace")]
 
 
 @pytest.fixture(params=["manifest", "folder"])
 def edition(request, source, sync):
-    """Gives the source its nth edition, whose files have the same names and sizes as the others."""
+    """Gives the source its nth edition, under the same names."""
 
     def write(number):
         for name in ("0", "1"):
-            source.file(f"{name}.tar", tarball({f"{name}.txt": b"%d" % number}))
+            source.file(f"{name}.tar", tarball({f"{name}.txt": b"%d" % number * SIZES[number]}))
         source.save(created=f"2026-0{number}-01 00:00:00")
         if request.param == "folder":
             (source.folder / "manifest.json").unlink()
@@ -38,8 +39,9 @@ def rolled_back(edition, stagein, dest):
     return old, left
 
 
-@pytest.mark.parametrize("flags", [*SELECTIONS, ("--force",)], ids=" ".join)
+@pytest.mark.parametrize("flags", [*SELECTIONS, ("--force",), ("--no-manifest",)], ids=" ".join)
 def test_no_other_option_undoes_it(rolled_back, edition, dest, flags):
+    edition[0](2)  # the same bytes with new tags
     assert "was rolled back" in edition[1](*flags, expect=None)["log"]
     assert tree_of(dest) == rolled_back[0]
 

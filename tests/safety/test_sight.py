@@ -79,6 +79,8 @@ def test_a_first_part_is_found_once_and_has_a_view_for_its_loader(stagein, sync,
     sync("--first", "set/0.tar", expect=4)
     view = Path(stagein("check", dest, "--only", "set/0.tar", "--json").json["path"])
     assert found_by_a_job(dest) == {"set/0.tar"}
+    (view / "set/0.tar").unlink()  # as by a purge
+    stagein("hold", dest, "--only", "set/0.tar", "--", "true")
     [listed] = json.loads((view / "shardindex.json").read_text())["shardlist"]
     assert (view / listed["url"]).samefile(dest / "set/0.tar")
     assert pq.read_table(view / ".stagein/catalog/samples.pq").num_rows == 2
@@ -132,6 +134,18 @@ def test_parts_that_are_staged_in_turn_are_not_fetched_again_for_the_whole(sync,
         assert found_by_a_job(dest) == {f"{name}.jsonl"}
     assert sync()["bytes_fetched"] == 0
     assert tree_of(dest) == source.expected
+
+
+@pytest.mark.parametrize("way", ["sync", "rollback"])
+def test_a_private_folder_comes_back_private(stagein, sync, source, dest, way):
+    source.file("stays", b"s").tar("t.tar", {"t": None, "t/a": b"a"})
+    sync()
+    (dest / "t").chmod(0o700)
+    source.drop("t.tar")
+    sync(*["--keep-previous"] * (way == "rollback"))
+    source.tar("t.tar", {"t": None, "t/a": b"a"})
+    sync() if way == "sync" else stagein("rollback", dest)
+    assert (dest / "t").stat().st_mode & 0o777 == 0o700
 
 
 def test_rot_among_the_files_set_aside_does_not_come_back(sync, source, dest):

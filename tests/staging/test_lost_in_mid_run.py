@@ -66,7 +66,7 @@ def test_a_run_stops_with_one_message_once_its_destination_is_gone(
         source.file(f"f{number}", noise(100, number))
         server.script.add(faults.stall(), f"f{number}", times=100)
     running = stagein.start("sync", server.url, dest, "--no-prefect", "--stall-timeout", 600)
-    eventually(lambda: len(server.script.requests()) > 8)
+    eventually(lambda: sum(asked.name.startswith("f") for asked in server.script.requests()) > 7)
     shutil.rmtree(dest) if how == "removed" else dest.rename(tmp_path / "moved")
     stopped = stagein.finish(running, expect=5, timeout=30)  # though the source never answers
     assert stopped.stderr.count("removed or moved") == 1
