@@ -2,7 +2,8 @@
 
 StageinError
 ├── NotReady             the destination cannot be used yet
-│   └── Held             an update is verified, but a job holds the destination
+│   ├── Held             an update is verified, but a job holds the destination
+│   └── RotFound         a sync marks that file, and begins again
 ├── UsageError           bad arguments or config
 │   └── ManifestError
 ├── SourceError          missing or denied
@@ -38,6 +39,17 @@ class NotReady(StageinError):
 
 class Held(NotReady):
     pass
+
+
+class RotFound(NotReady):
+    """A file that the run took from this disk is not as its record says."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path} has changed on this disk. `stagein audit --repair` mends it."
 
 
 class UsageError(StageinError):

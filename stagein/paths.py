@@ -1,9 +1,10 @@
 """Which names may be written under a destination, and how globs choose among them."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import translate
 from functools import lru_cache
+from itertools import accumulate
 
 from stagein.model import STATE_FOLDER
 
@@ -40,6 +41,11 @@ def clean_path(name: str) -> str:
     if max(map(len, encoded.split(b"/"))) > MAX_NAME_BYTES:
         raise ValueError(f"has a part over {MAX_NAME_BYTES} bytes, which no disk can hold")
     return cleaned
+
+
+def from_the_top(path: str) -> Iterator[str]:
+    """`a`, `a/b` and `a/b/c` for `a/b/c`."""
+    return accumulate(path.split("/"), "{}/{}".format)
 
 
 def plain_glob(written: str) -> str:

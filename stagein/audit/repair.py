@@ -46,6 +46,7 @@ class Repair:
         self._patcher = Patcher(self._job.destination, min_free, self._checkpoint)
         self.left = {path: each for path, each in self._found.items() if each.kind != "touched"}
         self._touched = [each for each in self._found.values() if each.kind == "touched"]
+        self._mutable = self._target.receipt.origin.mutable  # no repair changes those files
         self.tally, self._peering = Tally(), Peering()
         self.bytes_from_peers, self.displaced = 0, self._patcher.displaced
 
@@ -61,7 +62,7 @@ class Repair:
         finally:
             self.bytes_from_peers = sum(self._peering.received.values())
             self._record_mtimes()
-            self._target.mark(self.left.values(), clear_others=True)
+            self._target.mark(self.left.values(), clear_others=True, but=self._mutable)
         if self.left:
             self._stage_again(staging)
 

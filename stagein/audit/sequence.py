@@ -73,7 +73,8 @@ class AuditRun:
         }
         with disk_errors(self.job.destination.root):
             self._target.confirm()
-            self._target.mark(self._damaged.values(), clear_others=self._finished)
+            rotten = (each for each in self._mutable if each.kind == "changed" and not each.is_edit)
+            self._target.mark([*self._damaged.values(), *rotten], clear_others=self._finished)
         if not self._finished:
             self._error = Cancelled("Stopped before the audit was finished.")
 

@@ -1,6 +1,6 @@
 """The destination under audit: its receipt and damage marks, and its lock if it can be written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from stagein.destination.upgrade import writable
 from stagein.destination.work import drop_links_to
 from stagein.errors import DestinationError, Held, NotReady
 from stagein.model import FileEntry
+from stagein.paths import matches
 
 
 class AuditTarget:
@@ -97,10 +98,17 @@ class AuditTarget:
                 "Run the same command again."
             )
 
-    def mark(self, damage: Iterable[Damage], *, clear_others: bool) -> None:
+    def mark(
+        self, damage: Iterable[Damage], *, clear_others: bool, but: Sequence[str] = ()
+    ) -> None:
+        """With `clear_others`, all other marks go `but` those of files that match these globs."""
         if self._lease is None:
             return
-        kept = {path: why for path, why in self._marks.items() if path == "." or not clear_others}
+        kept = {
+            path: why
+            for path, why in self._marks.items()
+            if not clear_others or path == "." or matches(path, but)
+        }
         # `check` sees a changed mtime by itself, and a mark would make `sync` fetch the file.
         found = {each.entry.path: each.problem for each in damage if each.kind != "touched"}
         self._lease.confirm()

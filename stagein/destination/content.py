@@ -1,13 +1,14 @@
 """Reads a file to compare it with its record, where its size and mtime cannot tell."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from stagein.destination.hidden import location
 from stagein.destination.readiness import MODIFIED, entry_problem
 from stagein.destination.records import Record
+from stagein.errors import RotFound
 from stagein.hashing import PIECES, Checksums
 from stagein.model import FileEntry
 from stagein.progress import current_progress
@@ -32,13 +33,18 @@ def with_proven_mtime(root: Path, entry: FileEntry) -> FileEntry:
     return (entry_problem(root, entry) == MODIFIED and as_read(root, entry)) or entry
 
 
-def rotten_links(record: Record) -> Iterator[str]:
-    """Where those of a finished item's files lie that have a second name and read wrong.
+def drop_rotten_links(records: Iterable[Record]) -> None:
+    """Reads those files of finished items that have a second name. Raises RotFound if one is wrong.
 
-    An update links the files that it reuses, so they share the staged files' rot.
+    An update links the files that it reuses, so while it waits they share the staged files' rot.
     """
-    for entry in record.entries():
-        file = location(record.root, entry.path)
-        found = lstat(file) if entry.kind == "file" else None
-        if found and found.st_nlink > 1 and not as_read(record.root, entry):
-            yield file
+    rotten = None
+    for record in records:
+        for entry in record.entries():
+            file = location(record.root, entry.path)
+            found = lstat(file) if entry.kind == "file" else None
+            if found and found.st_nlink > 1 and not as_read(record.root, entry):
+                os.unlink(file)
+                rotten = entry.path
+    if rotten:
+        raise RotFound(rotten)

@@ -8,16 +8,16 @@ any other                  is set aside
 """
 
 import logging
-import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import accumulate, groupby
+from itertools import groupby
+from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.displaced import displaced_path, is_edited
-from stagein.destination.hidden import HIDDEN, location
+from stagein.destination.hidden import HIDDEN, location, spelled_in
 from stagein.destination.journal import Clearing
 from stagein.destination.layout import Destination
 from stagein.destination.ownership import Ownership
@@ -26,9 +26,9 @@ from stagein.destination.readiness import MODIFIED, entry_problem
 from stagein.destination.records import EntryList, Record
 from stagein.errors import bullets
 from stagein.model import FileEntry
-from stagein.paths import printable
-from stagein.spool import Spool, sorted_spool
-from stagein.tree import has_no_link, is_folder, lstat
+from stagein.paths import from_the_top, printable
+from stagein.spool import Keys, Spool, sorted_spool
+from stagein.tree import has_no_link, lstat, walk
 
 _log = logging.getLogger(__name__)
 
@@ -56,9 +56,8 @@ class Departures:
         """Returns the number of files that go."""
         count = 0
         for entry in self._leaving(entries):
-            is_file = entry.kind != "folder"
-            count += is_file
-            if not self._keeper.keep(entry.path) and is_file:
+            count += 1
+            if not self._keeper.keep(entry.path):
                 self._clear(("remove", entry.path))
         return count
 
@@ -70,9 +69,7 @@ class Departures:
                 target = location(tree, entry.path).removeprefix(f"{self._root}/")
                 if self._keeper.keep(entry.path):
                     continue
-                if entry.kind == "folder":
-                    self._clear(("mkdir", entry.path, target))
-                elif entry.path in self._marks:
+                if entry.path in self._marks:
                     self._clear(("remove", entry.path))
                 else:
                     self._clear(("move", entry.path, target))
@@ -96,16 +93,18 @@ class Departures:
                 bullets(map(printable, self._staying)),
             )
 
-    def remove_folders(self, in_the_way: Iterable[str]) -> None:
-        """Those folders, and the ones that the files leave empty."""
+    def remove_folders(self, in_the_way: Iterable[str], arriving: Sequence[Path]) -> None:
+        """Those folders, and the ones that the files leave empty unless new files arrive there."""
         self._emptied.extend(in_the_way)
+        new_folders = Keys(_folders_in(arriving if self._emptied else ()))
         for folder, _ in groupby(reversed(sorted_spool(self._emptied))):
             owner = self._owners.of(folder)
-            if not (owner and (owner.kept or owner.superseded)):
+            is_needed = owner and (owner.kept or owner.superseded)
+            if not (is_needed or folder in new_folders):
                 self._clear(("rmdir", folder))
 
     def _leaving(self, entries: Iterable[FileEntry]) -> Iterator[FileEntry]:
-        """Those that are still as stagein wrote them. It displaces the edited files."""
+        """The files that are still as stagein wrote them. It displaces the edited ones."""
         for folder, group in groupby(entries, lambda entry: entry.path.rpartition("/")[0]):
             if not has_no_link(self._root / folder):  # behind a link lies someone's copy
                 continue
@@ -113,7 +112,6 @@ class Departures:
             for entry in group:
                 if entry.kind == "folder":
                     self._may_be_emptied(entry.path)
-                    yield from [entry] if is_folder(self._root / entry.path) else ()
                 elif entry.path in self._originals:
                     self._staying.extend([entry.path] if lstat(self._root / entry.path) else ())
                 elif not (problem := entry_problem(self._root, entry)):
@@ -126,5 +124,11 @@ class Departures:
 
     def _may_be_emptied(self, folder: str) -> None:
         if folder and folder != self._last_emptied:
-            self._emptied.extend(accumulate(folder.split("/"), os.path.join))
+            self._emptied.extend(from_the_top(folder))
             self._last_emptied = folder
+
+
+def _folders_in(trees: Iterable[Path]) -> Iterator[str]:
+    for tree in trees:
+        folders = (path for path, child in walk(tree) if child.is_dir(follow_symlinks=False))
+        yield from (spelled_in(tree, path) for path in folders)

@@ -5,7 +5,12 @@ import time
 from pathlib import Path
 
 from stagein.destination.content import with_proven_mtime
-from stagein.destination.durable import flush, link_or_copy, make_folders
+from stagein.destination.durable import (
+    flush,
+    flush_all,
+    link_or_copy,
+    make_folders_like,
+)
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import MISSING, entry_problem
 from stagein.model import FileEntry
@@ -47,8 +52,8 @@ def displaced_path(root: Path, path: str) -> str:
 def displace_copy(root: Path, path: str) -> None:
     """Saves a file that is about to be replaced by a rename. The caller holds the lock."""
     saved = root / displaced_path(root, path)
-    make_folders(saved.parent)
+    make_folders_like(saved.parent, (root / path).parent, root)
     link_or_copy(root / path, saved)
     if not saved.is_symlink():
         flush(saved)
-    flush(saved.parent)
+    flush_all(saved.parents[: len(saved.relative_to(root).parents)], on=root)

@@ -8,6 +8,7 @@ import os
 import pwd
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from typing import TypeVar
 
 from stagein.errors import DestinationError
 from stagein.runtime.cancellation import detached
-from stagein.tree import bottom_up, is_folder, walk
+from stagein.tree import bottom_up, is_folder, lstat, walk
 
 TEMPORARY_SUFFIX = ".stagein-tmp"
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -176,6 +177,19 @@ def make_folders(folder: Path) -> None:
         make_folders(folder.parent)
         folder.mkdir(exist_ok=True)
         flush(folder.parent)
+
+
+def make_folders_like(folder: Path, model: Path, top: Path) -> None:
+    """Makes what is missing of `folder` with the modes of `model` and its parents below `top`.
+
+    So a file that moves from `model` to `folder` stays as private as it was.
+    """
+    if not folder.is_dir():
+        is_modelled = top in model.parents
+        make_folders_like(folder.parent, model.parent if is_modelled else top, top)
+        folder.mkdir(exist_ok=True)
+        if is_modelled and (found := lstat(model)):
+            folder.chmod(stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import accumulate, groupby
+from itertools import groupby
 from pathlib import Path
 
 from stagein.destination.durable import disk_errors
@@ -21,6 +21,7 @@ from stagein.destination.layout import Destination
 from stagein.destination.receipt import Receipt, stream_records
 from stagein.errors import DestinationError
 from stagein.model import STATE_FOLDER
+from stagein.paths import from_the_top
 from stagein.tree import files_under, lstat
 
 
@@ -75,12 +76,8 @@ def _fill(view: Path, destination: Destination, receipt: Receipt) -> None:
         if not is_state(index := disguised(hidden)):
             (view / index).parent.mkdir(parents=True, exist_ok=True)
             link(index, destination.first / hidden)
-            folders.update(_from_the_top(os.path.dirname(index)))
+            folders.update(from_the_top(os.path.dirname(index)))
     paths = (entry.path for entry in stream_records(destination, receipt).having("data").entries())
-    tops = (next((p for p in _from_the_top(path) if p not in folders), "") for path in paths)
+    tops = (next((p for p in from_the_top(path) if p not in folders), "") for path in paths)
     for top, _ in groupby(filter(None, tops)):
         link(top, destination.root / top)
-
-
-def _from_the_top(path: str) -> Iterator[str]:
-    return accumulate(path.split("/"), os.path.join)

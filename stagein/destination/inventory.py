@@ -4,7 +4,6 @@ Sites purge scratch disks by age, and people touch their files against that. So 
 alone has changed is read and recorded anew, and lost records are restored from the catalog.
 """
 
-import os
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from pathlib import Path
 
 from stagein.destination import work
 from stagein.destination.aside import records_aside
-from stagein.destination.content import rotten_links, with_proven_mtime
+from stagein.destination.content import with_proven_mtime
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import (
     MODIFIED,
@@ -80,17 +79,6 @@ class Inventory:
         """The intact records in the work area."""
         lists = (Spool(work.records_in(each)) for each in work.finished_folders(self.destination))
         return Spool(record for records in lists for record in self._proven(records, {})[1])
-
-    def finished_earlier(self) -> Sequence[Record]:
-        """Like `finished`, less any whose reused files have rotted since an earlier run."""
-
-        def is_sound(record: Record) -> bool:
-            rotten = next(rotten_links(record), None)
-            if rotten and not self.scratch:
-                os.unlink(rotten)
-            return not rotten
-
-        return Subset.where(self.finished(), is_sound)
 
     def aside(self) -> Sequence[Record]:
         """Those that could come back into the tree. Their files have not been read."""

@@ -7,7 +7,6 @@ the way. Then each work tree is merged into the destination by renames.
 import errno
 import json
 import os
-import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import groupby
@@ -19,6 +18,7 @@ from stagein.destination.durable import (
     flush,
     flush_file_system,
     free_each,
+    make_folders_like,
     write_atomically,
 )
 from stagein.destination.layout import DamagedState, Destination, encode_state, read_state
@@ -26,8 +26,7 @@ from stagein.destination.merging import merge_trees
 from stagein.errors import NotReady
 
 # Appends a step to the list of what must go before the merge: ("remove", file), ("rmdir", folder)
-# for one that is then empty, ("move", file, to), or ("mkdir", folder, to) for a twin with its mode.
-# Nothing happens until `commit`.
+# for one that is then empty, or ("move", path, to). Nothing happens until `commit`.
 Clearing = Callable[[tuple[str, ...]], object]
 
 
@@ -101,13 +100,9 @@ def _clear(root: str, action: str, path: str, to: str = "") -> None:
     with suppress(FileNotFoundError):
         if action == "remove":
             os.unlink(f"{root}/{path}")
-        elif action == "mkdir":
-            mode = os.stat(f"{root}/{path}").st_mode
-            os.makedirs(f"{root}/{to}", exist_ok=True)
-            os.chmod(f"{root}/{to}", stat.S_IMODE(mode) | stat.S_IRWXU)
         elif action == "move":
             if not os.path.isdir(folder := os.path.dirname(f"{root}/{to}")):
-                os.makedirs(folder, exist_ok=True)
+                make_folders_like(Path(folder), Path(root, path).parent, Path(root))
             os.rename(f"{root}/{path}", f"{root}/{to}")
         else:
             try:

@@ -31,6 +31,10 @@ FORMER_NAMES = {
 }
 
 
+def is_of_format_1(state_file: Path) -> bool:
+    return bool(state_file.suffix)
+
+
 def _in_state(name: str) -> "cached_property[Path]":
     return cached_property(lambda destination: destination.root / STATE_FOLDER / name)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stagein.destination.durable import replacing
-from stagein.destination.layout import FORMAT, DamagedState, Destination
+from stagein.destination.layout import FORMAT, DamagedState, Destination, is_of_format_1
 from stagein.destination.receipt import read_receipt
 from stagein.destination.records import Records
 from stagein.spool import Keys
@@ -51,7 +51,7 @@ def list_originals_of_format_1(destination: Destination) -> None:
 def _staged_in_place(destination: Destination) -> Iterator[str]:
     """Format 1 had no list. If its source was this folder, any file but a member may be one."""
     with suppress(DamagedState, FileNotFoundError):
-        if not (destination.receipt.suffix and (receipt := read_receipt(destination))):
+        if not (is_of_format_1(destination.receipt) and (receipt := read_receipt(destination))):
             return
         if (origin := receipt.origin).kind == "urls":  # wherever the list lies, its data does not
             return

@@ -95,13 +95,12 @@ class Keeper:
             self.keep(path)
 
     def keep(self, path: str) -> bool:
-        """Has a file moved, or a folder's mode saved, before it goes, if it is worth keeping."""
+        """Has a file moved before it would be deleted or replaced, if it is worth keeping."""
         if self._folder is None or not (owner := self._owners.of(path)):
             return False
         if not (self._is_update or (owner.record.header.role == "spare" and self._is_free(path))):
             return False
-        action = "mkdir" if owner.entry.kind == "folder" else "move"
-        self._clear((action, path, self._inner(location(self._folder, path))))
+        self._clear(("move", path, self._inner(location(self._folder, path))))
         return True
 
     def add_state(self) -> None:

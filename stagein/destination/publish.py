@@ -13,7 +13,7 @@ from typing import NamedTuple
 from stagein.destination import journal, work
 from stagein.destination.aside import discard_aside
 from stagein.destination.collisions import Collisions
-from stagein.destination.content import rotten_links
+from stagein.destination.content import drop_rotten_links
 from stagein.destination.departures import Departures
 from stagein.destination.durable import flush_tree
 from stagein.destination.first_part import only_adds
@@ -95,12 +95,14 @@ def publish(
     sources: SourceFiles | None = None,
     wait: Wait = NO_WAIT,
     keep_previous: bool = False,
+    is_resumed: bool = False,
     left: Abandoned | None = None,
 ) -> Published:
     """Makes `version` the destination's. --prune spares the items that are `unselected`.
 
     Without `sources`, no file that an earlier source had in the destination may be moved.
     Jobs that hold the destination are waited for, unless this only adds the rest to a first part.
+    It `is_resumed` if an earlier run finished some of the work.
     A rollback gives the version that it has `left`.
     """
     contents, last = _Contents(version, destination.root), read_receipt(destination)
@@ -121,10 +123,11 @@ def publish(
             has_waited = stack.enter_context(without_holders(destination, undone, wait, digest))
             if has_waited and not all(
                 is_intact(record, {}, mutable if left else ())
-                and (left or not any(rotten_links(record)))
                 for record in chain(fresh, [version.derived])
             ):
                 raise work.missing_work(destination)
+            if last and not left and (has_waited or is_resumed):
+                drop_rotten_links(fresh)
         trees = [*work.keep_only(destination, fresh), staged.root]
         with journal.clearing(destination) as clear, staged.records.open("wb") as out:
             keeper = Keeper(destination, owners, clear)
@@ -157,7 +160,7 @@ def publish(
                 else:
                     left_over += departures.set_aside(record, entries)
             departures.name_originals()
-            departures.remove_folders(collisions.folders_in_the_way)
+            departures.remove_folders(collisions.folders_in_the_way, trees)
             if originals or destination.originals.exists():
                 write_originals(staged, _staying(destination, originals, displaced))
             _carry_marks_over(marks, owners, staged, clear)
@@ -186,7 +189,7 @@ def publish(
         journal.commit(destination, trees, work.folders_for(destination, unselected))
     if prune or not last or last.version != digest:
         discarded = discard_aside(destination, unselected, departures.batch)
-        pruned += discarded * prune
+        pruned += discarded if prune else 0
     return Published(receipt, pruned, left_over, displaced + departures.displaced)
 
 

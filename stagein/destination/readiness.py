@@ -14,7 +14,14 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.hidden import location
 from stagein.destination.layout import DamagedState, Destination
 from stagein.destination.part import Part
-from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt, stream_records
+from stagein.destination.receipt import (
+    Origin,
+    Receipt,
+    has_marks,
+    read_marks,
+    read_receipt,
+    stream_records,
+)
 from stagein.destination.records import Record, Records
 from stagein.destination.suspects import suspects_in
 from stagein.destination.waiting import WaitingUpdate, waiting_update
@@ -165,7 +172,7 @@ def is_as_recorded(destination: Destination, receipt: Receipt) -> bool:
     Mutable files do not count. It is as quick as `check`, and stops at the first problem. The
     caller holds the lock.
     """
-    if read_marks(destination):
+    if has_marks(destination, receipt.origin.mutable):
         return False
     with closing(_differences(stream_records(destination, receipt), {})) as found:
         mutable = receipt.origin.mutable

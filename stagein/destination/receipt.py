@@ -1,6 +1,6 @@
 """The state of what is published: the receipt and its records, damage marks, and added indexes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from operator import attrgetter
@@ -13,6 +13,7 @@ from stagein.destination.part import Part
 from stagein.destination.records import Record, Records, read_records
 from stagein.hashing import sha256_of
 from stagein.model import Kind
+from stagein.paths import matches
 from stagein.tree import has_no_link, lstat
 
 # They change which files a source gives, other than by taking a part.
@@ -135,6 +136,11 @@ def read_marks(destination: Destination) -> dict[str, str]:
     if not isinstance(stored.get("problems"), dict):
         raise DamagedState(destination.marks)
     return dict(stored["problems"])
+
+
+def has_marks(destination: Destination, mutable: Sequence[str]) -> bool:
+    """Whether any mark counts. That of a mutable file does only once the file no longer is."""
+    return any(path == "." or not matches(path, mutable) for path in read_marks(destination))
 
 
 def write_marks(destination: Destination, problems: Mapping[str, str]) -> None:

@@ -18,6 +18,7 @@ from stagein.destination.durable import (
     flush,
     link_or_copy,
     make_folders,
+    make_folders_like,
     remove_tree,
     temporary_in,
 )
@@ -30,6 +31,7 @@ from stagein.destination.layout import (
     FORMER_NAMES,
     DamagedState,
     Destination,
+    is_of_format_1,
 )
 from stagein.destination.lock import Lease, locked
 from stagein.destination.merging import merge_trees
@@ -58,7 +60,7 @@ def writable(destination: Destination, *, if_free: bool = False) -> Iterator[Lea
 def _upgrade(destination: Destination) -> None:
     with suppress(DamagedState):
         read_receipt(destination)  # raises for a later format, which must stay untouched
-    if destination.journal.suffix:
+    if is_of_format_1(destination.journal):
         journal.replay(destination)
     if _has_former_names(destination):
         list_originals_of_format_1(destination)
@@ -72,7 +74,7 @@ def _upgrade(destination: Destination) -> None:
     for note in destination.state.glob("holder-*.json"):  # a job's lock on it follows the rename
         with suppress(OSError):
             note.rename(note.with_suffix(""))
-    for folder in destination.work.glob("*1-*"):
+    for folder in (*destination.work.glob("done1-*"), *destination.work.glob("partial1-*")):
         _upgrade_work(folder)
     if destination.former_first.is_dir() or any(destination.catalog.glob(_FORMER_CATALOGS)):
         if not destination.records.exists():  # as in a folder that was only indexed
@@ -115,7 +117,7 @@ def _rename_displaced_files(destination: Destination) -> None:
                 (top / path).rmdir()
         elif displaced_name(path) != path:
             target = destination.root / displaced_path(destination.root, path)
-            make_folders(target.parent)
+            make_folders_like(target.parent, (top / path).parent, top)
             (top / path).rename(target)
 
 
@@ -132,9 +134,6 @@ def _hide_first_indexes(destination: Destination) -> None:
 
 def _upgrade_work(folder: Path) -> None:
     """For an item that is finished or can be resumed, whose folder's name has the format."""
-    kind, _, name = folder.name.partition("1-")
-    if kind not in ("done", "partial"):
-        return
     for former in ("records.jsonl", "checkpoint.json"):
         with suppress(FileNotFoundError):
             (folder / former).rename((folder / former).with_suffix(""))
@@ -142,7 +141,9 @@ def _upgrade_work(folder: Path) -> None:
         for entry in (entry for entry in record.entries() if entry.kind == "file"):
             if not as_read(record.root, entry):
                 (record.root / entry.path).unlink(missing_ok=True)
-    remove_tree(renamed := folder.with_name(f"{kind}{FORMAT}-{name}"), ignore_errors=True)
+    remove_tree(
+        renamed := folder.with_name(folder.name.replace("1-", f"{FORMAT}-", 1)), ignore_errors=True
+    )
     folder.rename(renamed)
 
 

@@ -12,7 +12,6 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, suppress
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,8 @@ from stagein.destination.merging import merge_trees
 from stagein.destination.records import EntryList, Record, RecordHeader, read_records
 from stagein.errors import DestinationError
 from stagein.model import FileEntry
-from stagein.tree import is_folder, walk
+from stagein.paths import from_the_top
+from stagein.tree import is_folder, lstat, walk
 
 _DONE = f"done{FORMAT}-"
 _PARTIAL = f"partial{FORMAT}-"
@@ -40,12 +40,12 @@ _MEMBERS, _CHECKPOINT = "members", "checkpoint"
 
 
 class Attempt:
-    def __init__(self, work: Path, resumes: str | None = None, is_plain: bool = False) -> None:
+    def __init__(self, work: Path, resumes: str | None = None) -> None:
         """With an identity in `resumes`, it goes on from that item's last attempt."""
         self.resumable = resumes is not None
         name = f"{_PARTIAL}{resumes}" if resumes else f"attempt-{secrets.token_hex(8)}"
         self.folder = work / name
-        has_version = not is_plain and Destination(work.parents[1]).receipt.exists()
+        has_version = Destination(work.parents[1]).receipt.exists()
         self.data = self.folder / HIDDEN if has_version else tree_in(self.folder)  # stands for DEST
         self.notes = self.folder / _NOTES
         self.piece_log = self.folder / _PIECES
@@ -61,7 +61,7 @@ class Attempt:
         """Where the file `path` goes, with its folder made."""
         path = spelled_in(self.data, path)
         if (folder := path.rpartition("/")[0]) not in self._folders:
-            for part in accumulate(folder.split("/"), os.path.join):
+            for part in from_the_top(folder):
                 (self.data / part).mkdir(exist_ok=True)
             if len(self._folders) > _REMEMBERED_FOLDERS:
                 self._folders = set()
@@ -96,9 +96,6 @@ class Attempt:
         self.drop_checkpoint()
         remove_tree(self.data)
         self.data.mkdir()
-
-    def hide(self) -> None:
-        self.data = _hide(self.folder)
 
     def seal(self) -> list[Record]:
         """Ends the recording, for a tree that is published by this run or not at all."""
@@ -216,24 +213,21 @@ def hide(destination: Destination) -> None:
     has_version = destination.receipt.exists()
     for tree in list(destination.work.glob(f"*/{PLAIN}")):
         if has_version or tree.with_name(HIDDEN).exists():  # or else hiding it was cut off
-            _hide(tree.parent)
-
-
-def _hide(folder: Path) -> Path:
-    (hidden := folder / HIDDEN).mkdir(exist_ok=True)
-    if (plain := folder / PLAIN).is_dir():
-        merge_trees([plain], hidden)
-        remove_tree(plain)
-    return hidden
+            (hidden := tree.with_name(HIDDEN)).mkdir(exist_ok=True)
+            merge_trees([tree], hidden)
+            remove_tree(tree)
 
 
 def drop_links_to(destination: Destination, paths: Collection[str]) -> None:
     """Deletes the work area's second names of these staged files, so that they are fetched."""
-    for tree in map(tree_in, destination.work.glob("*/")):
-        for path in paths:
+    staged = {
+        p: found for p in paths if (found := lstat(destination.root / p)) and found.st_nlink > 1
+    }
+    for tree in map(tree_in, destination.work.glob("*/") if staged else ()):
+        for path, found in staged.items():
             with suppress(OSError):
                 file = location(tree, path)
-                if os.path.samestat(os.lstat(file), os.lstat(destination.root / path)):
+                if os.path.samestat(os.lstat(file), found):
                     os.unlink(file)
 
 

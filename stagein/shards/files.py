@@ -25,6 +25,8 @@ _CODEC = rf"(?:\.({'|'.join(MDS_CODECS)}))?"
 MDS_NAME = re.compile(rf"(.+\.mds){_CODEC}", re.DOTALL)
 _TEXT_SHARD_NAME = re.compile(rf"shard\.\d+\.(json|csv|tsv|xsv)(\.meta)?{_CODEC}")
 STREAM_ENDING = ".bin"
+NO_SHARD = "It is staged as a plain file, and left out of the catalog of samples."
+# Ends the warning of a damaged shard. Receipts store it, and a copy of their folder looks for it.
 UNCATALOGUED = "It is staged as it is, but left out of the catalog of samples."
 # Every name that `could_hold_samples` or `is_index` accepts ends in one of these, or is a stream.
 ENDINGS = (

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
+from stagein.destination.hidden import location
 from stagein.errors import DataError, bullets
 from stagein.model import Manifest, Untar
 from stagein.runtime.processes import Processes
@@ -14,6 +15,7 @@ from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards, first_findings
 from stagein.shards.files import (
     MDS_INDEX,
+    NO_SHARD,
     UNCATALOGUED,
     Indexed,
     Misfit,
@@ -49,7 +51,7 @@ def index_found(
     write_files(out, fitted)
     for path, content in fitted.items():
         sha256 = hashlib.sha256(content).hexdigest()
-        files[path] = StagedFile(path, out / path, len(content), sha256, None, None)
+        files[path] = StagedFile(path, Path(location(out, path)), len(content), sha256, None, None)
     found = find_shards(files, every_tar=False)
     warnings, faults = list[str](), Spool[str]()
     damaged, misfits = Spool[StagedFile](), Spool[tuple[str, str]]()
@@ -68,12 +70,12 @@ def index_found(
     # A misfit is a faulty shard only in a series that has good ones.
     series = {series_of(shard.data.path) for shard, _ in scanned} if misfits else set()
     faults.extend(finding for own, finding in misfits if own in series)
-    remarks = Spool(f"{finding} {UNCATALOGUED}" for own, finding in misfits if own not in series)
+    remarks = Spool(f"{finding} {NO_SHARD}" for own, finding in misfits if own not in series)
 
     wanted = found_indexes(scanned, files, warnings) if gets_indexes(manifest) else {}
     absent = Spool(found.absent)
     for path in chain(own_indexes, (path for path in fitted if path not in own_indexes)):
-        file = own_indexes[path].location if path in own_indexes else out / path
+        file = (own_indexes if path in own_indexes else files)[path].location
         index, content = OwnIndex(path, file, files), wanted.pop(path, b"")
         absent.extend(index.absent_tars())
         faults.extend(stale := list(index.faults(scanned)))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from stagein.destination.hidden import location
 from stagein.errors import DataError
 from stagein.model import Manifest
 from stagein.runtime.processes import Processes
@@ -130,8 +131,8 @@ def of_format(scanned: Scanned, kind: str) -> Scanned:
 
 def write_files(out: Path, contents: Mapping[str, bytes]) -> None:
     for path, content in contents.items():
-        (out / path).parent.mkdir(parents=True, exist_ok=True)
-        (out / path).write_bytes(content)
+        (file := Path(location(out, path))).parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
 
 
 def _stated_shards(

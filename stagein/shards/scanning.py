@@ -4,6 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from stagein.destination.durable import disk_errors
+from stagein.errors import DataError, RotFound
+from stagein.hashing import sha256_of
 from stagein.model import ShardSpec
 from stagein.runtime.processes import NotStarted, Processes
 from stagein.runtime.threads import result_of
@@ -29,6 +31,18 @@ def scan_file(file: Path, path: str, spec: ShardSpec, processes: Processes | Non
 
 
 def scan_shard(shard: Shard, processes: Processes) -> Scan:
+    """Raises RotFound if the fault is this disk's, in a file that an earlier run has staged."""
+    try:
+        return _scan(shard, processes)
+    except DataError:
+        for file in (shard.data, shard.table):
+            with disk_errors(file.path):
+                if file.sha256 and not file.notes and sha256_of(file.location) != file.sha256:
+                    raise RotFound(file.path) from None
+        raise
+
+
+def _scan(shard: Shard, processes: Processes) -> Scan:
     file = shard.table
     if shard.spec is None:
         with disk_errors(file.path):

@@ -55,7 +55,7 @@ def catalog(
     from stagein.shards.found import index_found  # pyarrow is slow to import
     from stagein.shards.indexes import index_stated
 
-    attempt = Attempt(destination.work, is_plain=True)
+    attempt = Attempt(destination.work)
     try:
         files, own_indexes = _shard_candidates(destination, origin, manifest, records)
         with disk_errors("The catalog"), closing(Processes()) as processes:
@@ -67,7 +67,6 @@ def catalog(
                 )
         for warning in indexed.warnings:
             _log.warning("%s", warning)
-        attempt.hide()
         with indexes_set_apart(attempt.data, origin):
             return finish_version(attempt, origin, records, indexed)
     except BaseException:

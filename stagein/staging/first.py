@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 
 from stagein.destination.inventory import Inventory
 from stagein.destination.part import Part
-from stagein.errors import StageinError, UsageError, bullets
+from stagein.errors import RotFound, StageinError, UsageError, bullets
 from stagein.model import Manifest
+from stagein.paths import printable
 from stagein.sources import Source
 from stagein.spool import Keys, Spool, Subset
 from stagein.staging.job import Job, SyncOptions
@@ -70,6 +71,7 @@ def first_part_of(job: Job, plan: Plan, source: Source, inventory: Inventory) ->
 
 def first_then_rest(job: Job, run: Callable[[Job], "SyncResult"]) -> "SyncResult":
     """Calls `run`, and once more if that has published a first part. The counts are of both."""
+    run = partial(_past_rot, run)
     first = run(job)
     if not (first.receipt and first.receipt.origin.is_first and job.options.first):
         return first
@@ -84,6 +86,21 @@ def first_then_rest(job: Job, run: Callable[[Job], "SyncResult"]) -> "SyncResult
     except StageinError as error:
         error.result = error.result and _together(first, error.result)
         raise
+
+
+def _past_rot(run: Callable[[Job], "SyncResult"], job: Job) -> "SyncResult":
+    """Begins again after a run has met rot on this disk, and so fetches that file."""
+    met, fetched = set[str](), 0
+    while True:
+        try:
+            done = run(job)
+            return replace(done, bytes_fetched=done.bytes_fetched + fetched)
+        except RotFound as rot:
+            if rot.path in met:
+                raise
+            met.add(rot.path)
+            fetched += rot.result.bytes_fetched if rot.result else 0
+            _log.info("%s has rotted on this disk, and is fetched again.", printable(rot.path))
 
 
 def _together(first: "SyncResult", rest: "SyncResult") -> "SyncResult":

@@ -16,7 +16,7 @@ from stagein.destination.inventory import Inventory
 from stagein.destination.originals import SourceFiles
 from stagein.destination.part import Part, parse_split
 from stagein.destination.readiness import is_intact
-from stagein.destination.receipt import Origin, Receipt, read_marks, read_receipt
+from stagein.destination.receipt import Origin, Receipt, has_marks, read_receipt
 from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, StageinError
 from stagein.manifests.created import is_older, is_unclear
@@ -139,7 +139,7 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     published, intact = inventory.published(known)
     names_content = whole.kind not in ("urls", "wids", "folder")  # a list of names outlives data
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
-    intact, finished = ((), ()) if job.options.force else (intact, inventory.finished_earlier())
+    intact, finished = ((), ()) if job.options.force else (intact, inventory.finished())
     aside = cache(lambda: by_identity(() if job.options.force else inventory.aside()))
     same_version &= names_content
     here = _Here(
@@ -225,7 +225,7 @@ def _with_zip_sizes(zips: Mapping[int, Pending], source: Source) -> Iterator[tup
 
 def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
     """Whether there is nothing to fetch, and nothing to publish either."""
-    if plan.pending or plan.receipt is None or read_marks(job.destination):
+    if plan.pending or plan.receipt is None or has_marks(job.destination, plan.origin.mutable):
         return False
     staged, asked = plan.receipt.origin, plan.origin
     if staged != asked and (read_only or is_held(job.destination)):

@@ -124,8 +124,9 @@ class _Preflight:
 
     def _collisions(self) -> Collisions:
         mutable = self._options.mutable_globs
-        others = self._indexes, self._plan.sources
-        return Collisions(self._root, self._owners, lambda step: None, mutable, *others)
+        return Collisions(
+            self._root, self._owners, lambda step: None, mutable, self._indexes, self._plan.sources
+        )
 
     def _state_folders(self) -> Iterator[str]:
         """Those that files will be renamed into."""

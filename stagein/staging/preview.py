@@ -23,11 +23,11 @@ from stagein.staging.changes import Change, fetches, leftovers
 from stagein.staging.job import Job, SyncOptions
 from stagein.staging.plan import is_up_to_date
 from stagein.staging.preflight import preflight
-from stagein.staging.pruning import is_judged_early, require_related
 from stagein.staging.reading import read_source
 from stagein.staging.reuse import with_reuse
 from stagein.staging.selection import disk_estimate, select
 from stagein.staging.sync import plan_anew, read_manifest
+from stagein.staging.unrelated import is_judged_early, require_related
 from stagein.staging.versions import allowed_plan, foreseen_version
 from stagein.staging.whole import plan_keeping_whole
 from stagein.transfer.unzip import may_be_zip, zip_sizes

@@ -22,7 +22,7 @@ from stagein.manifests.locate import USUAL_NAMES, digest_of
 from stagein.model import Item, Manifest, Untar
 from stagein.peers.peer import is_staged
 from stagein.peers.staged import Holding, StagedItem, StagedManifest, read_holding
-from stagein.shards.files import STATED_KINDS, is_index
+from stagein.shards.files import STATED_KINDS, UNCATALOGUED, is_index
 from stagein.sources import ReadPolicy, redact
 from stagein.sources.failures import Denied
 from stagein.sources.redaction import host_label
@@ -165,6 +165,12 @@ def _copy_of(
     if origin.part:
         raise SourceError(
             f"{shown} holds only a part, staged with {origin.part.flags}. {_AS_MIRROR}"
+        )
+    damage = [warning for warning in receipt.warnings if warning.endswith(UNCATALOGUED)]
+    if damage and not options.allow_damage:
+        raise DataError(
+            f"{shown} holds damaged shards. Mend its source, or add --allow-damage:"
+            + bullets(damage)
         )
     _require_usable(options, url, origin, items)
     return StagedManifest(

@@ -18,9 +18,10 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.destination.durable import NoAccess, disk_errors
 from stagein.destination.hold import make_holdable
 from stagein.destination.inventory import Inventory
+from stagein.destination.layout import Destination
 from stagein.destination.lock import read_locked
 from stagein.destination.publish import Published, Version, publish
-from stagein.destination.receipt import Receipt, read_receipt
+from stagein.destination.receipt import Receipt, read_marks, read_receipt, write_marks
 from stagein.destination.records import Record, version_of
 from stagein.destination.upgrade import writable
 from stagein.destination.waiting import Wait
@@ -28,6 +29,7 @@ from stagein.errors import (
     SHOWN_IN_A_MESSAGE,
     Cancelled,
     ItemsFailed,
+    RotFound,
     StageinError,
     result_or_raise,
 )
@@ -47,7 +49,6 @@ from stagein.staging.peering import Peering
 from stagein.staging.plan import Plan, by_identity, is_up_to_date, make_plan
 from stagein.staging.preflight import preflight, reserve_space
 from stagein.staging.proofs import unproven_files
-from stagein.staging.pruning import is_judged_early, require_related
 from stagein.staging.reading import read_source, require_same_listing
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.reuse import with_reuse
@@ -55,6 +56,7 @@ from stagein.staging.selection import named_items
 from stagein.staging.staged_source import original_of
 from stagein.staging.steps import Step, steps_of
 from stagein.staging.transferring import Transferring
+from stagein.staging.unrelated import is_judged_early, require_related
 from stagein.staging.versions import allowed_plan, is_unconfirmed, may_publish
 from stagein.staging.whole import plan_keeping_whole
 
@@ -243,7 +245,7 @@ class SyncRun:
         else:
             self._require_same_listing()
         destination, origin = self.job.destination, self.plan.origin
-        with self._guard("Cannot write the catalogs"):
+        with self._guard("Cannot write the catalogs"), _marking_rot(destination):
             if (original := original_of(manifest)) and not origin.part:
                 with self.peering.reading(manifest, self._data_policy) as parents:
                     self._version = copied_version(destination, origin, ordered, original, parents)
@@ -273,6 +275,7 @@ class SyncRun:
                 sources=self.plan.sources,
                 wait=Wait(options.wait, options.drain),
                 keep_previous=options.keep_previous,
+                is_resumed=any(r.root != self.job.destination.root for r in self.plan.present),
             )
         self._leave_note(self._published.receipt, self._version.records)
 
@@ -375,6 +378,15 @@ class SyncRun:
     def _checkpoint(self) -> None:
         raise_if_cancelled()
         self._lease.confirm()
+
+
+@contextmanager
+def _marking_rot(destination: Destination) -> Iterator[None]:
+    try:
+        yield
+    except RotFound as rot:
+        write_marks(destination, read_marks(destination) | {rot.path: "content changed"})
+        raise
 
 
 def read_manifest(job: Job) -> Manifest:

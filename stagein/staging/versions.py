@@ -20,7 +20,7 @@ from stagein.model import Copy, Decompress, FileEntry, Item, Manifest
 from stagein.shards.files import STATED_KINDS
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date
-from stagein.staging.pruning import is_other_source
+from stagein.staging.unrelated import is_other_source
 from stagein.staging.whole import idle_plan
 
 _log = logging.getLogger(__name__)
@@ -101,8 +101,8 @@ def _offers_nothing_newer(
     if is_other_source(job, plan):  # which has its own way to be read
         selection = selection | {"no_manifest": job.options.no_manifest}
     if plan.origin.selection != selection:
-        if job.options.expect and not is_version(job.options.expect, _version_of(plan)):
-            return False  # it names this selection's own version, or will be refused
+        if job.options.expect and not is_version(job.options.expect, _staged_version(plan)):
+            return False  # the user has named a version, which is checked later
         try:
             plan = plan_for(_selecting(job, selection))
         except (UsageError, SourceError) as error:
@@ -129,7 +129,7 @@ def _fingerprint_of(plan: Plan) -> str:
     return fingerprint(plan.origin, (item.identity for item in plan.manifest.items))
 
 
-def _version_of(plan: Plan) -> str:
+def _staged_version(plan: Plan) -> str:
     return plan.receipt.version if plan.receipt else ""
 
 
@@ -140,12 +140,9 @@ def _selecting(job: Job, selection: Mapping[str, Any]) -> Job:
 
 
 def _staying(job: Job, plan: Plan, left: Abandoned) -> Plan:
-    root, version, expect = job.destination.root, _version_of(plan), job.options.expect
-    why = (
-        f"{root} was rolled back from version {left.version}"
-        + f" to {version}" * bool(version)
-        + ", and the source has nothing newer."
-    )
+    root, version, expect = job.destination.root, _staged_version(plan), job.options.expect
+    change = f"{left.version} to {version}" if version else left.version
+    why = f"{root} was rolled back from version {change}, and the source has nothing newer."
     override = f"To go to {left.version} again, add --expect {left.version}."
     if not plan.receipt:
         raise NotReady(f"{why} But its receipt is gone: sync it from a copy. {override}")

@@ -4,6 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.audit.helpers import flip
+from tests.shards.helpers import pairs
 from tests.support.handmade import noise
 from tests.support.trees import tree_of
 
@@ -47,8 +48,7 @@ def test_rot_during_the_wait_is_not_published(stagein, sync, source, dest, start
     job, update = start_job(dest), start_sync()
     flip(dest / "t/same")
     stagein.finish(job)
-    stagein.finish(update, expect=5)
-    sync()
+    stagein.finish(update)
     assert tree_of(dest) == source.expected
 
 
@@ -105,3 +105,41 @@ def test_a_rollback_does_not_publish_rot_from_the_kept_version(stagein, sync, so
     flip(next(dest.glob(".stagein/previous/**/a")))
     assert "a: content changed" in stagein("rollback", dest, expect=1).stderr
     assert tree_of(dest) == source.expected
+
+
+@pytest.mark.parametrize("flags", [(), ("--allow-damage",)], ids=str)
+def test_an_update_mends_a_cached_shard_that_has_rotted(sync, source, dest, flags):
+    source.file("0.tar", pairs("a", "b", "c"))
+    sync()
+    flip(dest / "0.tar", 2048 + 150)  # in the third header
+    source.file("new", b"new")
+    assert sync(*flags)["warnings"] == []
+    assert tree_of(dest) == source.expected
+
+
+def test_rot_in_a_mutable_file_is_remembered_until_it_is_no_longer_one(stagein, sync, source, dest):
+    source.file("notes", b"right")
+    sync("--mutable", "notes")
+    flip(dest / "notes")
+    stagein("audit", dest, "--no-prefect", "--repair")
+    stagein(
+        "hold",
+        dest,
+        "--",
+        stagein.program,
+        "sync",
+        source.folder,
+        dest,
+        "--no-prefect",
+        "--mutable",
+        "notes",
+    )
+    sync()
+    assert tree_of(dest) == source.expected
+
+
+def test_a_copy_of_damaged_shards_needs_consent_too(sync, source, dest, tmp_path):
+    source.file("0.tar", pairs("a", "b", "c")[:4200])
+    sync("--allow-damage")
+    assert "--allow-damage" in sync(url=dest, to=tmp_path / "copy", expect=4)["error"]
+    sync("--allow-damage", url=dest, to=tmp_path / "copy")

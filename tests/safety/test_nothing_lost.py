@@ -200,3 +200,14 @@ def test_an_unrelated_source_is_noticed_after_a_purge_of_the_receipt(staged, syn
     (tmp_path / "other").mkdir()
     other = Handmade(tmp_path / "other").file("b", b"b")
     assert "--replace" in sync("--prune", url=other.folder, expect=2)["error"]
+
+
+def test_folders_keep_their_modes_in_the_tree_and_out_of_it(sync, source, dest):
+    source.file("train/1", b"1")
+    sync()
+    (dest / "train").chmod(0o2770)
+    put(dest / "private/key", b"secret").parent.chmod(0o700)
+    source.drop("train/1").file("train/2", b"2").file("private", b"a file")
+    sync("--overwrite")
+    folders = dest / "train", dest / ".stagein/displaced/private"
+    assert [folder.stat().st_mode & 0o7777 for folder in folders] == [0o2770, 0o700]

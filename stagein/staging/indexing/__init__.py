@@ -54,7 +54,7 @@ def _index(destination: Destination, lease: Lease, overwrite: bool) -> tuple[Ind
 def _work_folder(destination: Destination) -> Iterator[work.Attempt]:
     """An attempt under a fixed name, so that the next run clears what a killed one left."""
     shutil.rmtree(work.partial_paths(destination, "index")[0].parent, ignore_errors=True)
-    attempt = work.Attempt(destination.work, resumes="index", is_plain=True)
+    attempt = work.Attempt(destination.work, resumes="index")
     try:
         with closing(attempt):
             yield attempt

@@ -73,9 +73,9 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> tuple[Indexed
         write_files(run.attempt.data, restored)
         for entry in kept:
             if entry.path != f"{CATALOG_FOLDER}/files{CATALOG_ENDING}":  # it is written anew
-                (run.attempt.data / entry.path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(run.destination.root / entry.path, run.attempt.data / entry.path)
-        run.attempt.hide()
+                shutil.copyfile(
+                    run.destination.root / entry.path, run.attempt.place_for(entry.path)
+                )
         version = finish_version(run.attempt, origin, data, folder.indexed)
         publish(run.destination, lease, version, overwrite=run.overwrite)
     return folder.indexed, written + sorted(restored)
