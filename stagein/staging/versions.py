@@ -80,7 +80,8 @@ def may_publish(job: Job, plan: Plan, version: str) -> bool:
     if (left := _left(job)) and version == left.version:
         _staying(job, plan, left)
         return False
-    _require_expected(job, version)
+    if not plan.origin.is_first:  # a part goes first only once the whole's version is confirmed
+        _require_expected(job, version)
     return True
 
 

@@ -72,3 +72,9 @@ def test_a_history_begins_with_a_receipt_that_has_none(source, dest, stage, upda
     source.file("a", b"2")
     new = update()
     assert [one.version for one in package.history(dest)] == [old.version, new.version]
+
+
+def test_a_part_may_go_first_when_the_whole_is_as_expected(source, stage):
+    source.file("a", b"a").file("b", b"b")
+    version = package.plan(source.folder).version
+    assert stage(first="a", expect=version).version == version
