@@ -41,6 +41,7 @@ test: lint
 bench: dev .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Only the model test: make soak ARGS="model --steps 5000 --seed 7"
 soak: dev
 	$(BIN)/python -m tests.soak $(ARGS)
 
