@@ -64,7 +64,7 @@ def test_every_sort_of_damage_is_named(staged, sha256):
 def test_foreign_and_mutable_files_are_listed_and_are_no_failure(staged):
     (staged.dest / "tree/deep/notes.txt").write_text("mine")
     (staged.dest / "elsewhere").symlink_to(staged.source)
-    flip(staged.dest / "zipped/log")
+    (staged.dest / "zipped/log").write_bytes(b"1")
     result = staged.audit(repair=True)
     assert result.ok
     assert result.foreign == ["elsewhere", "tree/deep/notes.txt"]

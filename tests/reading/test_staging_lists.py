@@ -213,7 +213,7 @@ def test_an_object_with_no_hash_is_trusted_only_by_its_own_tag(source, nginx, we
     web.script.add(faults.no_tags())
     for content in (b"one", b"two"):
         put(source / "a1", content)
-        sync(f"{web.url}/a{{1..1}}", dest)
+        sync(f"{web.url}/a{{1..1}}", dest, replace=True)
         assert (dest / "a1").read_bytes() == content
 
 

@@ -103,7 +103,7 @@ def test_written_indexes_are_stageins_own(sync, stagein, folder, dest):
 @pytest.mark.parametrize("damage", [pairs("c", "d")[:5000], b"<html>"], ids=["cut", "page"])
 def test_damage_that_no_publisher_vouches_for_stops_the_publish(damage, s3, sync, folder, dest):
     put(folder / "d/1.tar", damage)
-    put(folder / "code.tar", tar_named("LICENSE", "setup.py", "Makefile")[:2000])
+    put(folder / "code.tar", tar_named("LICENSE", "setup.py", "Makefile")[:5000])
     error = sync(url := s3.upload(folder), "--no-manifest", expect=4).json["error"]
     assert ("an HTML page" if damage == b"<html>" else "1 fault") in error
     assert "d/1.tar" in error

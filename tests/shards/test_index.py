@@ -111,7 +111,7 @@ def test_its_own_index_is_updated_but_someone_elses_needs_overwrite(stagein, tmp
 
     stagein("index", tmp_path, "--overwrite")
     assert json.loads((tmp_path / "sizes.json").read_text()) == {"a.tar": 1, "b.tar": 2}
-    (displaced,) = (tmp_path / ".stagein" / "displaced").rglob("sizes.json")
+    (displaced,) = (tmp_path / ".stagein" / "displaced").rglob("sizes.json.displaced")
     assert displaced.read_bytes() == b"mine"
 
 
