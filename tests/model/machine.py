@@ -56,7 +56,7 @@ kills = st.sampled_from(range(1, 90))
 maybe_kills = st.sampled_from([None] * 90 + list(range(1, 45)))
 edits = st.one_of(
     st.tuples(st.just("put"), names, sizes),
-    st.tuples(st.sampled_from(["change", "change_unnoticed", "drop"]), places),
+    st.tuples(st.sampled_from(["change", "change_unnoticed", "write_again", "drop"]), places),
     st.tuples(st.sampled_from(["rename", "copy"]), places, places),
 )
 is_apart = precondition(lambda self: not self.is_in_place)
@@ -119,8 +119,8 @@ class Staging(RuleBasedStateMachine):
             source.put(*where)
         elif how == "change":
             source.put(name, source.entries[name].size % 3 + 1)
-        elif how == "change_unnoticed":
-            source.change_unnoticed(name)
+        elif how in ("change_unnoticed", "write_again"):
+            getattr(source, how)(name)
         elif how in ("rename", "copy"):
             entry, other = source.entries[name], pick(FORMATS[FORMAT_OF[name]], where[1])
             source.put(other, entry.size, entry.seed)

@@ -97,6 +97,12 @@ class Source:
         entry = FORMAT_OF[name](name, next(self._seeds), self.entries[name].size)
         self._become(self.entries | {name: entry}, write_unnoticed)
 
+    def write_again(self, name):
+        """The same bytes, with a new mtime."""
+        for path, content in self.entries[name].files.items():
+            write(self.folder / path, content)
+        self.edition += 1
+
     def drop(self, name):
         self._become({other: entry for other, entry in self.entries.items() if other != name})
 
