@@ -1,12 +1,1 @@
-import pytest
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "source").mkdir()
-    return tmp_path / "source"
-
-
-@pytest.fixture
-def dest(tmp_path):
-    return tmp_path / "dest"
+from tests.archive.conftest import dest, source  # noqa: F401
