@@ -39,6 +39,7 @@ class Abandoned(NamedTuple):
     part: str
     fingerprint: str
     selection: dict[str, Any] | None = None  # the options that chose its files; format 1 has none
+    whole_version: str | None = None  # of the source, if it was a part and that is known
 
 
 class HistoryEntry(NamedTuple):
@@ -90,7 +91,8 @@ def staged_fingerprint(origin: Origin, records: Iterable[Record]) -> str:
 def abandoning(receipt: Receipt, records: Iterable[Record]) -> Abandoned:
     origin = receipt.origin
     facts = origin.host, origin.created, origin.manifest_digest, origin.part.flags
-    return Abandoned(receipt.version, *facts, staged_fingerprint(origin, records), origin.selection)
+    identity = staged_fingerprint(origin, records), origin.selection, origin.whole_version
+    return Abandoned(receipt.version, *facts, *identity)
 
 
 def next_history(

@@ -41,6 +41,8 @@ class Origin:
     exclude: list[str] = field(default_factory=list)
     split: str | None = None  # "I/N"
     is_first: bool = False  # `only` is what --first chose, and the rest is to follow
+    # The version of the whole, if `pack` has stated it and a part or a rollback needs it.
+    whole_version: str | None = field(default=None, compare=False)
 
     @property
     def part(self) -> Part:

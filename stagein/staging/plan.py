@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from stagein.destination import work
-from stagein.destination.history import read_history
+from stagein.destination.history import abandoned_version, read_history
 from stagein.destination.hold import is_held
 from stagein.destination.inventory import Inventory
 from stagein.destination.originals import SourceFiles
@@ -21,6 +21,7 @@ from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, StageinError
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.lists import require_no_fallback
+from stagein.manifests.version import known_version
 from stagein.model import BY_ALL, Copy, FileEntry, Item, Manifest
 from stagein.sources import Source, redact
 from stagein.spool import Index, Keys, Spool, batched
@@ -250,7 +251,7 @@ def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
 
 
 def _origin(job: Job, whole: Manifest, part: Part) -> Origin:
-    split = job.options.split
+    split, is_compared = job.options.split, part or abandoned_version(job.destination)
     return Origin(
         source=job.shown_source,
         mirrors=[redact(url) for url in job.mirrors],
@@ -267,6 +268,7 @@ def _origin(job: Job, whole: Manifest, part: Part) -> Origin:
         no_manifest=job.options.no_manifest,
         extract=list(job.options.extract),
         decompress=job.options.decompress,
+        whole_version=known_version(whole) if is_compared else None,
     )
 
 

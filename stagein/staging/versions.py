@@ -98,12 +98,16 @@ def _offers_nothing_newer(
     staged = plan.receipt.origin if plan.receipt else None
     if staged and _fingerprint_of(plan) == staged_fingerprint(staged, plan.published):
         return False  # it offers just what is staged
+    expect = job.options.expect
+    names_another = expect and not is_version(expect, _staged_version(plan))  # it is checked later
+    if plan.origin.whole_version == (left.whole_version or left.version):
+        return not names_another  # however it has been packed since
     selection = left.selection or (staged or plan.origin).selection
     if is_other_source(job, plan):  # which has its own way to be read
         selection = selection | {"no_manifest": job.options.no_manifest}
     if plan.origin.selection != selection:
-        if job.options.expect and not is_version(job.options.expect, _staged_version(plan)):
-            return False  # the user has named a version, which is checked later
+        if names_another:
+            return False
         try:
             plan = plan_for(_selecting(job, selection))
         except (UsageError, SourceError) as error:

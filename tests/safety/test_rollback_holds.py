@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.shards.helpers import put
 from tests.support.handmade import tarball
 from tests.support.trees import tree_of
 
@@ -73,3 +74,15 @@ def test_the_version_that_the_source_still_has_can_be_mended(stagein, sync, sour
     (dest / "b").unlink()
     sync()
     assert tree_of(dest) == source.expected
+
+
+def test_a_share_stays_rolled_back_when_the_data_is_packed_anew(stagein, sync, dest, tmp_path):
+    data, out = tmp_path / "data", tmp_path / "out"
+    for content in ("good", "bad!"):
+        for name in ("val/0", "val/1", "train/0", "train/1", "train/2"):
+            put(data / f"{name}.jsonl", f"{content} {name}".encode())
+        stagein("pack", data, out)
+        sync("--split", "0/2", "--keep-previous", url=out)
+    good = stagein("rollback", dest, "--json").json["version"]
+    stagein("pack", data, out, "--tar", "train", "--tar", "val")
+    assert sync("--split", "0/2", url=out)["version"] == good
