@@ -1,5 +1,5 @@
 # Every target installs what it needs into .venv, at the versions in requirements.lock.
-# ARGS goes to the command: make test ARGS=tests/audit, make bench ARGS="--scale 0.1 transfer"
+# ARGS goes to the command: make test ARGS=tests/auditing, make bench ARGS="--scale 0.1 transfer"
 
 PYTHON ?= python3
 BIN := .venv/bin

@@ -1,18 +1,17 @@
 """The flow `audit`: a task for each share of the files, a repair if asked for, and the report."""
 
 import inspect
-import threading
 from collections.abc import Callable, Sequence
 
 from prefect import flow
 
-from stagein.audit import AuditJob, AuditResult, open_audit
-from stagein.audit.wording import report_of
+from stagein.auditing import AuditJob, AuditResult, open_audit
+from stagein.auditing.wording import report_of
 from stagein.errors import result_or_raise
 from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secrets
 from stagein.orchestration.reporting import reporting
 from stagein.orchestration.tasks import errors_as_states, run_all
-from stagein.progress import Progress, progress_scope
+from stagein.progress import progress_scope
 from stagein.runtime.cancellation import cancel_scope, current_scope
 from stagein.tasks import audit as tasks
 
@@ -61,10 +60,8 @@ def audit(
         return report.conclude(run.conclude())
 
 
-def audit_in_flow(
-    job: AuditJob, *, progress: Progress | None = None, stop: threading.Event | None = None
-) -> AuditResult:
-    """Runs the tasks of `audit` in the caller's own flow run. Cancelling that run sets `stop`."""
-    with cancel_scope(stop or current_scope()), progress_scope(progress):
+def audit_in_flow(job: AuditJob) -> AuditResult:
+    """Runs the tasks of `audit` in the caller's own flow run. Cancelling that run stops them."""
+    with cancel_scope(current_scope()), progress_scope():
         body: Callable[..., AuditResult] = inspect.unwrap(audit.fn)
         return result_or_raise(body, **job.keywords)

@@ -1,7 +1,6 @@
 """The flow `stage`: plan, a task for each item, catalog, publish."""
 
 import inspect
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -11,7 +10,7 @@ from stagein.errors import result_or_raise
 from stagein.orchestration.flows import FLOW_OPTIONS, dest_on_node, hiding_secrets
 from stagein.orchestration.reporting import reporting_sync
 from stagein.orchestration.tasks import errors_as_states, run_all
-from stagein.progress import Progress, progress_scope
+from stagein.progress import progress_scope
 from stagein.runtime.cancellation import cancel_scope, current_scope
 from stagein.staging.first import first_then_rest
 from stagein.staging.job import Job
@@ -109,17 +108,11 @@ def _phases(flow_run_id: object, job: Job) -> SyncResult:
         return run.result
 
 
-def stage_in_flow(
-    job: Job,
-    *,
-    progress: Progress | None = None,
-    stop: threading.Event | None = None,
-    dask_address: str | None = None,
-) -> SyncResult:
-    """Runs the tasks of `stage` in the caller's own flow run. Cancelling that run sets `stop`.
+def stage_in_flow(job: Job) -> SyncResult:
+    """Runs the tasks of `stage` in the caller's own flow run. Cancelling that run stops them.
 
     What is known before the first byte is raised; a later failure is the result's `error`.
     """
-    with cancel_scope(stop or current_scope()), progress_scope(progress):
+    with cancel_scope(current_scope()), progress_scope():
         body: Callable[..., SyncResult] = inspect.unwrap(stage.fn)
-        return result_or_raise(body, **job.on_dask(dask_address).keywords)
+        return result_or_raise(body, **job.keywords)

@@ -11,6 +11,7 @@ Each name is imported when it is first used, so that importing this package cost
 
 __version__ = "0.1.0"
 __all__ = [
+    "AuditJob",
     "Cancelled",
     "DataError",
     "DestinationError",
@@ -38,6 +39,7 @@ __all__ = [
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
     from stagein.api import audit, check, datasets, history, hold, plan, remove, rollback, sync
+    from stagein.auditing import AuditJob
     from stagein.errors import *  # noqa: F403
 
 
@@ -46,4 +48,5 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'stagein' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("stagein.api" if name.islower() else "stagein.errors"), name)
+    home = "auditing" if name == "AuditJob" else "api" if name.islower() else "errors"
+    return getattr(import_module(f"stagein.{home}"), name)

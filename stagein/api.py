@@ -28,7 +28,7 @@ from stagein.errors import Cancelled, Held, NotReady, UsageError
 from stagein.runtime.cancellation import poll
 
 if TYPE_CHECKING:  # each function imports what it needs, so that `check` starts at once
-    from stagein.audit import AuditResult
+    from stagein.auditing import AuditResult
     from stagein.destination.history import HistoryEntry
     from stagein.destination.removal import Removal
     from stagein.destination.rollback import Rollback
@@ -49,7 +49,7 @@ def sync(
     Raises a StageinError if nothing was published. If that came after planning, its `result` has
     the run's counts.
     """
-    from stagein.launch import sync_with_prefect
+    from stagein.flows.launch import sync_with_prefect
     from stagein.staging import sync as core
     from stagein.staging.job import Job
 
@@ -76,7 +76,7 @@ def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "Audit
 
     `report` is a file or a list of files to write the report to.
     """
-    from stagein.audit import AuditJob, report, sequence
+    from stagein.auditing import AuditJob, report, sequence
 
     files = report.report_files(options.pop("report", ()))
     job = AuditJob.from_keywords(dest, **options)
@@ -85,7 +85,7 @@ def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "Audit
     if no_prefect:
         result = sequence.audit(job)
     else:
-        from stagein.launch import audit_with_prefect
+        from stagein.flows.launch import audit_with_prefect
 
         result = audit_with_prefect(job)
     return report.deliver(result, files)

@@ -2,7 +2,7 @@
 
 from prefect import task
 
-from stagein.audit import AuditRun, AuditStep
+from stagein.auditing import AuditRun, AuditStep
 from stagein.orchestration.tasks import UNCACHED, errors_as_states, state_for
 
 

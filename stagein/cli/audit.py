@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from stagein import api
-from stagein.audit import AuditResult, wording
-from stagein.audit.job import REPAIR_OPTIONS
-from stagein.audit.report import report_fields
+from stagein.auditing import AuditResult, wording
+from stagein.auditing.job import REPAIR_OPTIONS
+from stagein.auditing.report import report_fields
 from stagein.cli.command import Outcome, seconds_argument, size_argument
 from stagein.destination.readiness import leftovers_note, part_note
 from stagein.errors import StageinError, bullets

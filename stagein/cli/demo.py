@@ -22,7 +22,7 @@ from stagein.cli.command import Outcome
 from stagein.cli.demo_source import PART_BYTES, TARRED, write_data_set
 from stagein.destination import readiness
 from stagein.destination.durable import disk_errors
-from stagein.launch.settings import configured_server
+from stagein.flows.launch.settings import configured_server
 from stagein.pack.packing import pack
 from stagein.progress import current_progress
 from stagein.reports.markup import text_table

@@ -20,7 +20,7 @@ import argparse
 import re
 from pathlib import Path
 
-from stagein.audit.report import require_writable
+from stagein.auditing.report import require_writable
 from stagein.cli.command import Outcome, seconds_argument
 from stagein.errors import StageinError, UsageError
 from stagein.fleet.request import (
@@ -31,7 +31,7 @@ from stagein.fleet.request import (
     Action,
     FleetRequest,
 )
-from stagein.launch.settings import configured_server
+from stagein.flows.launch.settings import configured_server
 from stagein.units import counted
 
 FAILED: dict[str, object] = {"nodes": []}

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from stagein import api
-from stagein.audit.history import last_audit
-from stagein.audit.result import AuditSummary
+from stagein.auditing.history import last_audit
+from stagein.auditing.result import AuditSummary
 from stagein.cli.command import Outcome
 from stagein.destination.disk_space import free_bytes
 from stagein.destination.layout import Destination

@@ -21,7 +21,7 @@ from typing import Any
 
 from stagein.cli.command import Outcome
 from stagein.fleet.config import Config, load_config
-from stagein.launch.settings import configured_server
+from stagein.flows.launch.settings import configured_server
 from stagein.node.reloading import ConfigWatcher
 
 

@@ -15,7 +15,7 @@ import re
 
 from stagein.cli.command import Outcome, seconds_argument
 from stagein.errors import UsageError
-from stagein.launch.settings import configured_server
+from stagein.flows.launch.settings import configured_server
 from stagein.units import format_duration
 
 _VARIABLE = "STAGEIN_WEBHOOK_URL"

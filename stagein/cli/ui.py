@@ -15,7 +15,7 @@ from contextlib import suppress
 from stagein.cli.command import Outcome
 from stagein.cli.display import say
 from stagein.errors import Cancelled, NotReady
-from stagein.launch.embedded import ServerUnusable, await_start, embedded_server
+from stagein.flows.launch.embedded import ServerUnusable, await_start, embedded_server
 from stagein.runtime.cancellation import sleep
 
 _log = logging.getLogger(__name__)

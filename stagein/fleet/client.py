@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings
 
 from stagein.errors import SourceUnavailable, UsageError
 from stagein.fleet.report import node_artifact
-from stagein.fleet.request import FLAGS, GUARDED, LARGE_FLEET, Action
+from stagein.fleet.request import FLAGS, LARGE_FLEET, Action
 from stagein.fleet.status import DatasetStatus, from_artifact
 from stagein.orchestration.client import explain, retry_busy, status_of
 from stagein.sources import redact
@@ -37,7 +37,6 @@ SHARE_TAG = "stagein-share"  # of the deployments of a node that feeds others
 OFFER_TAG = "stagein-peer"
 PAGE = 200  # the most that the server gives at once
 _STATUS_KEY = "stagein-node-"
-_ABANDONED_AFTER_SECONDS = 60.0  # a node that was downgraded polls only some of its deployments
 
 
 class ServerError(SourceUnavailable):
@@ -52,7 +51,6 @@ class KnownNode:
     last_seen: float
     silent_for: float  # by the server's clock
     shares: bool
-    parameters: Mapping[Action, Collection[str]]  # of the actions that its release offers
 
 
 class FleetClient:
@@ -198,10 +196,8 @@ class FleetClient:
                 self._status_id = known
                 return None
         for artifact in self._artifacts(key={"any_": [_key(node)]}):
-            if artifact.type == "markdown":
-                self._status_id = artifact.id
-                return self._call(self._prefect.update_artifact, artifact.id, update)
-            self._call(self._prefect.delete_artifact, artifact.id)  # an older node's table
+            self._status_id = artifact.id
+            return self._call(self._prefect.update_artifact, artifact.id, update)
         new = ArtifactCreate(data=data, description=description, type="markdown", key=_key(node))
         self._status_id = self._call(self._prefect.create_artifact, new).id
         return None
@@ -214,11 +210,6 @@ class FleetClient:
         )
         tables = {artifact.key: artifact.data for artifact in found}
         return {node: from_artifact(tables.get(_key(node))) for node in nodes}
-
-    def statuses_after(self, run_id: UUID) -> list[DatasetStatus]:
-        """Reads the table that an older node puts on its run."""
-        tables = self._artifacts(flow_run_id={"any_": [run_id]}, type={"any_": ["table"]})
-        return next(filter(None, (from_artifact(table.data) for table in tables)), [])
 
     def _due_by(self) -> datetime:
         return datetime.fromtimestamp(self.clock + 1, UTC)
@@ -242,22 +233,14 @@ class FleetClient:
         return by_node
 
     def _node(self, name: str, found: Mapping[Action, DeploymentResponse]) -> KnownNode:
-        polled = {
-            action: at.timestamp()
-            for action, one in found.items()
-            if (at := one.last_polled or one.created)
-        }
-        seen = max(polled.values())
-        forms = {
-            action: (found[action].parameter_openapi_schema or {}).get("properties", {})
-            for action, at in polled.items()
-            if action not in GUARDED or at > seen - _ABANDONED_AFTER_SECONDS
-        }
-        form = forms.get("stage") or next(iter(forms.values()))
+        polled = (one.last_polled or one.created for one in found.values())
+        seen = max(at.timestamp() for at in polled if at)
+        deployment = found.get("stage") or next(iter(found.values()))
+        form = (deployment.parameter_openapi_schema or {}).get("properties", {})
         datasets = form.get("datasets", {}).get("items", {}).get("enum", [])
         ids = {action: one.id for action, one in found.items()}
         shares = any(SHARE_TAG in one.tags for one in found.values())
-        return KnownNode(name, ids, datasets, seen, self.clock - seen, shares, forms)
+        return KnownNode(name, ids, datasets, seen, self.clock - seen, shares)
 
     def _runs(self, **where: object) -> Iterator[FlowRun]:
         wanted = filters.FlowRunFilter.model_validate(where)

@@ -11,9 +11,9 @@ from prefect import State, get_run_logger, states
 from prefect.context import FlowRunContext
 from prefect.exceptions import Pause
 
-from stagein.audit import AuditJob, AuditResult, audit
-from stagein.audit.result import DamageFound, Finding
-from stagein.audit.wording import outcome
+from stagein.auditing import AuditJob, AuditResult, audit
+from stagein.auditing.result import DamageFound, Finding
+from stagein.auditing.wording import outcome
 from stagein.destination.hold import is_held, require_no_holder
 from stagein.destination.readiness import is_version
 from stagein.destination.removal import preview_removal, remove

@@ -21,6 +21,7 @@ from stagein.fleet.overview import SKIPPED, NodeReport, Overview, judge
 from stagein.fleet.report import as_markdown, conclusion, write_html
 from stagein.fleet.request import (
     AT_A_TIME,
+    FLAGS,
     GUARDED,
     OFFLINE_AFTER_SECONDS,
     POLL_SECONDS,
@@ -229,15 +230,16 @@ class _Rollout:
         return bool(request.at_a_time) or not (node.shares and request.action == "stage")
 
     def _ask(self, node: KnownNode, action: Action) -> None:
-        if action not in node.parameters:
-            cause = "Its stagein is too old for that. Upgrade it" if action in GUARDED else None
-            self._report(node, error=f"It has no {action}/{node.name}. {cause or 'Restart it'}.")
+        if action not in node.deployment_ids:
+            self._report(node, error=f"It has no {action}/{node.name}. Restart it.")
             return
         request = self._request
-        # Naming none, a sync leaves alone what is absent. An older node takes fewer parameters.
+        # Naming none, a sync leaves alone what is absent.
         names = _datasets(node, request) if request.datasets or action != "stage" else []
-        given = {"datasets": names, "confirm": node.name, **request.flags}
-        parameters = {key: value for key, value in given.items() if key in node.parameters[action]}
+        flags = {flag: is_on for flag, is_on in request.flags.items() if flag in FLAGS[action]}
+        parameters: dict[str, object] = {"datasets": names, **flags}
+        if action in GUARDED:
+            parameters["confirm"] = node.name
         try:
             run_id = self._server.create_run(node.deployment_ids[action], parameters, FLEET_TAG)
         except ServerError as error:
@@ -285,11 +287,9 @@ class _Rollout:
         """Reports a run that has ended. False while the node has yet to post its status."""
         statuses = self._server.statuses([node.name])[node.name]
         chosen = _datasets(node, self._request)
-        if any(one.dataset in chosen and one.last_run_id != str(run_id) for one in statuses):
-            older = self._server.statuses_after(run_id)
-            if not older and self._server.clock < state.timestamp.timestamp() + _STATUS_SECONDS:
-                return False
-            statuses = older or statuses
+        is_stale = any(one.dataset in chosen and one.last_run_id != str(run_id) for one in statuses)
+        if is_stale and self._server.clock < state.timestamp.timestamp() + _STATUS_SECONDS:
+            return False
         error = state.message or f"Its run: {state.type.value.lower()}."
         self._report(node, run_id, statuses, error=None if state.is_completed() else error)
         return True

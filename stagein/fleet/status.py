@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
-from stagein.audit import last_audit
-from stagein.audit.wording import outcome
+from stagein.auditing import last_audit
+from stagein.auditing.wording import outcome
 from stagein.destination.readiness import Problem, check
 from stagein.errors import SHOWN_IN_A_MESSAGE, StageinError
 from stagein.fleet.config import Dataset
@@ -199,16 +199,15 @@ def to_markdown(statuses: Sequence[DatasetStatus]) -> str:
     return f'[stagein]: # "{base64.urlsafe_b64encode(rows.encode()).decode()}"'
 
 
-def from_artifact(table: object) -> list[DatasetStatus]:
-    """Reads that line, or the JSON table of older nodes. Anything else gives nothing."""
+def from_artifact(markdown: object) -> list[DatasetStatus]:
+    """Reads that line. Anything else gives nothing."""
     known = {known.name for known in fields(DatasetStatus)}
+    if not (isinstance(markdown, str) and (hidden := _HIDDEN.search(markdown))):
+        return []
     try:
-        if isinstance(table, str) and (hidden := _HIDDEN.search(table)):
-            table = base64.urlsafe_b64decode(hidden[1]).decode()
-        rows: Any = json.loads(table) if isinstance(table, str) else table
         return [
             DatasetStatus(**{key: value for key, value in row.items() if key in known})
-            for row in rows
+            for row in json.loads(base64.urlsafe_b64decode(hidden[1]))
             if row["format"] == FORMAT
         ]
     except (ValueError, TypeError, KeyError):

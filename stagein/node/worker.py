@@ -26,9 +26,9 @@ from stagein.fleet.config import Config
 from stagein.fleet.execution import NodeRun, NodeView, Update
 from stagein.fleet.offers import Offers
 from stagein.fleet.request import RunRequest
+from stagein.flows.launch.embedded import ServerUnusable
+from stagein.flows.launch.supervise import quiet_prefect, run_flow
 from stagein.flows.node import NODE_FLOWS
-from stagein.launch.embedded import ServerUnusable
-from stagein.launch.supervise import quiet_prefect, run_flow
 from stagein.orchestration.flows import unless_typed
 from stagein.runtime.cancellation import cancel_scope
 from stagein.runtime.ownership import own_this_process

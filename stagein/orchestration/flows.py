@@ -1,6 +1,7 @@
 """What the flows have in common: their options, their runs' names, and no secret in a parameter."""
 
 import logging
+import re
 import socket
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -24,10 +25,7 @@ _SERVERS_ADJECTIVES = (
     "size",
 )
 _SERVERS_NOUNS = ("animal", "animal_breed", "animal_legendary")
-_FORMS_ADJECTIVES = frozenset(
-    "Awesome Ergonomic Fantastic Generic Gorgeous Handcrafted Handmade Incredible Intelligent "  # noqa: SIM905
-    "Licensed Practical Refined Rustic Sleek Small Tasty Unbranded".split()
-)
+_FORMS_NAME = re.compile("[A-Z][a-z]+-[A-Z][a-z]+")  # as the UI suggests one: Rustic-Onager
 FLOW_OPTIONS: dict[str, Any] = {
     "retries": 0,  # the tasks retry
     "persist_result": False,
@@ -46,13 +44,13 @@ def unless_typed(name: str) -> str:
 
 
 def _is_generated(name: str) -> bool:
-    """Whether it is an adjective and an animal from the server's lists, or from the form's."""
+    """Whether it is an adjective and an animal of the server's, or looks like the form's."""
     first, _, last = name.partition("-")
     known: Any = coolname.data.config
     lists = {kind: found["words"] for kind, found in known.items() if "words" in found}
     is_adjective = any(first in lists[kind] for kind in _SERVERS_ADJECTIVES)
     is_servers = is_adjective and any(last in lists[kind] for kind in _SERVERS_NOUNS)
-    return is_servers or (first in _FORMS_ADJECTIVES and last.istitle())
+    return is_servers or bool(_FORMS_NAME.fullmatch(name))
 
 
 def run_parameters() -> dict[str, Any]:

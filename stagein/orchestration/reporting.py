@@ -21,7 +21,7 @@ from prefect.context import FlowRunContext
 from prefect.exceptions import Pause
 from prefect.logging.handlers import APILogHandler
 
-from stagein.audit import AuditJob
+from stagein.auditing import AuditJob
 from stagein.errors import StageinError
 from stagein.orchestration.artifacts import report_artifact, sync_summary
 from stagein.orchestration.client import (

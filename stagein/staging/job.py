@@ -151,9 +151,6 @@ class Job:
     def with_options(self, **changes: Any) -> Self:
         return type(self)(self.source, self.destination.root, replace(self.options, **changes))
 
-    def on_dask(self, address: str | None) -> Self:
-        return self if address is None else self.with_options(dask=address)
-
     @property
     def shown_source(self) -> str:
         return redact(self.source)

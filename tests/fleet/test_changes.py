@@ -133,7 +133,7 @@ def test_the_ui_removes_nothing_by_a_slip_or_a_schedule(fleet):
 
 
 def test_a_node_without_the_deployment_is_named(fleet, command):
-    """As the first release registers itself."""
+    """As when someone has deleted a node's other deployments."""
     like = fleet.deployment("stage/gpu-1")
     kept = ("flow_id", "tags", "parameter_openapi_schema")
     old = fleet.api("POST", "/deployments/", {key: like[key] for key in kept} | {"name": "old"})
@@ -141,7 +141,7 @@ def test_a_node_without_the_deployment_is_named(fleet, command):
         said = command("remove --dataset text --node old --offline-after 900", expect=1)
     finally:
         fleet.api("DELETE", f"/deployments/{old['id']}")
-    assert "too old" in said.json["error"]
+    assert "has no remove/old" in said.json["error"]
 
 
 def test_a_changed_config_is_followed_and_a_bad_one_is_not(fleet, command, stagein):

@@ -1,3 +1,5 @@
+import base64
+import json
 from dataclasses import replace
 
 import pytest
@@ -57,9 +59,9 @@ def test_a_runs_error_is_shown_unless_a_data_set_says_the_same(error, shown):
 def test_only_a_table_of_this_format_is_read():
     statuses = [DatasetStatus("data", "ready")]
     assert from_artifact(node_artifact("a", statuses)[1]) == statuses
-    assert from_artifact('[{"format": 1, "dataset": "data", "state": "ready"}]') == statuses
-    for other in (None, "text", [1], [{"format": 2, "dataset": "data"}], [{"format": 1}]):
-        assert from_artifact(other) == []
+    for rows in (None, "text", [1], [{"format": 2, "dataset": "data"}], [{"format": 1}]):
+        hidden = base64.urlsafe_b64encode(json.dumps(rows).encode()).decode()
+        assert from_artifact(rows) == from_artifact(f'[stagein]: # "{hidden}"') == []
 
 
 @pytest.mark.parametrize(

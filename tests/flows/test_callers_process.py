@@ -133,15 +133,17 @@ def test_errors_and_warnings_reach_the_caller(start, api, web, transfer_source, 
 
 STOPPABLE = """
 import signal, threading
-from stagein.launch import sync_with_prefect
-from stagein.progress import Progress
+from stagein.flows.launch import sync_with_prefect
+from stagein.progress import Progress, progress_scope
+from stagein.runtime.cancellation import cancel_scope
 from stagein.staging.job import Job
 
 progress, stop = Progress(), threading.Event()
 signal.signal(signal.SIGUSR1, lambda *_: stop.set())
 try:
     job = Job.from_keywords(source, dest, stall_timeout=600)
-    result = sync_with_prefect(job, progress=progress, stop=stop)
+    with cancel_scope(stop), progress_scope(progress):
+        result = sync_with_prefect(job)
     print(json.dumps([type(result.error).__name__, result.staged, progress.snapshot()[0].done > 0]))
 except KeyboardInterrupt:
     print(json.dumps("Ctrl-C"))

@@ -68,6 +68,6 @@ def test_no_prefect_with_nothing_to_do(name, code, stagein, transfer_source, des
     env = {"STAGEIN_HOME": tmp_path / "home", "PYTHONPROFILEIMPORTTIME": 1}
     result = stagein("sync", transfer_source.root / name, dest, "--json", env=env, expect=code)
     assert result.json["flow_run_id"] is None
-    assert "stagein.launch" in result.stderr
+    assert "stagein.flows.launch" in result.stderr
     assert not re.search(r"\| +prefect\b", result.stderr)
     assert not (tmp_path / "home").exists()

@@ -3,7 +3,7 @@
 import pyarrow.parquet as pq
 import pytest
 
-from tests.audit.helpers import flip
+from tests.auditing.helpers import flip
 from tests.shards.helpers import pairs
 from tests.support.handmade import noise
 from tests.support.trees import tree_of

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.audit.helpers import flip
+from tests.auditing.helpers import flip
 from tests.safety.searches import displaced_contents
 from tests.shards.helpers import pairs, put, small_mds, write_mds_set
 from tests.support.handmade import Handmade, tarball

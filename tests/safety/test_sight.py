@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.audit.helpers import flip
+from tests.auditing.helpers import flip
 from tests.safety.searches import found_by_a_job
 from tests.shards.helpers import pairs
 from tests.support.handmade import noise

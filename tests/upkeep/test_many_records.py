@@ -7,7 +7,7 @@ import pytest
 
 import stagein as package
 from stagein import spool
-from stagein.audit import overview
+from stagein.auditing import overview
 from stagein.destination import sections, suspects
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import LEFT_OVER, MODIFIED, is_as_recorded, record_problems

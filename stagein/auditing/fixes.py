@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from stagein.audit.disk import piece_length
-from stagein.audit.inspector import Damage
-from stagein.audit.result import Finding
+from stagein.auditing.disk import piece_length
+from stagein.auditing.inspector import Damage
+from stagein.auditing.result import Finding
 from stagein.destination.receipt import Origin
 from stagein.destination.records import Record
 from stagein.paths import matches

@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from stagein.audit.disk import DiskFile, piece_count, piece_length
-from stagein.audit.result import DamageKind
+from stagein.auditing.disk import DiskFile, piece_count, piece_length
+from stagein.auditing.result import DamageKind
 from stagein.destination.readiness import entry_problem
 from stagein.hashing import Checksums, is_piece_of
 from stagein.model import PIECE_BYTES, FileEntry

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.audit.helpers import JOINED_BYTES, PART_BYTES, noise, small_files, stage, write_source
+from tests.auditing.helpers import JOINED_BYTES, PART_BYTES, noise, small_files, stage, write_source
 
 
 @pytest.fixture

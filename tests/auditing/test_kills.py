@@ -8,8 +8,8 @@ import shutil
 import signal
 import subprocess
 
-from stagein.audit import AuditJob, audit
-from tests.audit.helpers import Staged, flip
+from stagein.auditing import AuditJob, audit
+from tests.auditing.helpers import Staged, flip
 from tests.support.trees import tree_of
 
 CHANGES = ("pwrite", "ftruncate", "utime", "rename", "symlink", "link")
@@ -36,7 +36,7 @@ def test_no_kill_leaves_a_wrong_byte_or_a_false_ready_and_the_next_repair_finish
     (staged.dest / "tree/latest").unlink()
     damaged = tree_of(staged.dest)
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["stagein.audit.repair", "stagein.parquet", __name__])
+    processes.set_forkserver_preload(["stagein.auditing.repair", "stagein.parquet", __name__])
     copy = Staged(staged.source, staged.dest.with_name("copy"), staged.whole)
     for last in itertools.count(1):
         subprocess.run(["cp", "-a", staged.dest, copy.dest], check=True)

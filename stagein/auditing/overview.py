@@ -8,7 +8,7 @@ from itertools import takewhile
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from stagein.audit.result import Finding, Group, Method, Proof
+from stagein.auditing.result import Finding, Group, Method, Proof
 from stagein.destination.layout import Destination
 from stagein.destination.records import Records
 from stagein.model import STATE_FOLDER

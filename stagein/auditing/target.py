@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from stagein.audit.inspector import Damage
+from stagein.auditing.inspector import Damage
 from stagein.destination import journal
 from stagein.destination.durable import disk_errors, remove_temporaries
 from stagein.destination.inventory import Inventory

@@ -9,7 +9,7 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from stagein.audit import AuditJob, audit
+from stagein.auditing import AuditJob, audit
 from stagein.destination.layout import Destination
 from stagein.destination.readiness import check
 from stagein.model import PIECE_BYTES

@@ -7,7 +7,6 @@ It changes the process that imports it, so that process is always stagein's own.
 import importlib
 import logging
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -15,16 +14,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from stagein.errors import StageinError, result_or_raise
-from stagein.launch.embedded import ServerUnusable, await_start, embedded_server
-from stagein.launch.settings import configured_server, may_have_server
-from stagein.progress import Progress, current_progress, progress_scope
-from stagein.runtime.cancellation import cancel_scope
+from stagein.flows.launch.embedded import ServerUnusable, await_start, embedded_server
+from stagein.flows.launch.settings import configured_server, may_have_server
+from stagein.progress import current_progress, progress_scope
 from stagein.runtime.ownership import owns_this_process
 from stagein.sources import redact
 from stagein.sources.urls import protocol_of
 
 if TYPE_CHECKING:
-    from stagein.audit import AuditJob, AuditResult
+    from stagein.auditing import AuditJob, AuditResult
     from stagein.staging.job import Job
     from stagein.staging.sync import SyncResult
 
@@ -42,30 +40,21 @@ class _Launch(Generic[R]):
     without_prefect: Callable[[], R]
 
 
-def sync_with_prefect(
-    job: "Job",
-    *,
-    progress: Progress | None = None,
-    stop: threading.Event | None = None,
-    dask_address: str | None = None,
-) -> "SyncResult":
+def sync_with_prefect(job: "Job") -> "SyncResult":
     """Runs the flow `stage`. `flow_run_id` is None if no server was needed, or none would do."""
     from stagein.staging.sync import sync
 
-    job = job.on_dask(dask_address)
     urls, precheck = [job.source, *job.mirrors], partial(_result_if_idle, job)
-    with cancel_scope(stop), progress_scope(progress):
+    with progress_scope():
         return _launch(_Launch("stage", job.keywords, urls, precheck, partial(sync, job)))
 
 
-def audit_with_prefect(
-    job: "AuditJob", *, progress: Progress | None = None, stop: threading.Event | None = None
-) -> "AuditResult":
+def audit_with_prefect(job: "AuditJob") -> "AuditResult":
     """Runs the flow `audit`."""
-    from stagein.audit.sequence import audit, require_auditable
+    from stagein.auditing.sequence import audit, require_auditable
 
     urls, precheck = _repair_urls(job), partial(require_auditable, job)
-    with cancel_scope(stop), progress_scope(progress):
+    with progress_scope():
         return _launch(_Launch("audit", job.keywords, urls, precheck, partial(audit, job)))
 
 
@@ -96,7 +85,7 @@ def _launch(launch: _Launch[R]) -> R:
         launch = replace(launch, precheck=None)
     if owns_this_process():
         return _run(launch)
-    from stagein.launch.child import call_in_child
+    from stagein.flows.launch.child import call_in_child
     from stagein.runtime.processes import NotStarted
 
     if url := next(filter(_is_only_in_this_process, launch.urls), None):
@@ -135,7 +124,7 @@ def _run(launch: _Launch[R]) -> R:
             if server := None if url else stack.enter_context(embedded_server()):
                 _log.info("Starting an embedded Prefect server. `stagein ui` shows its runs.")
                 current_progress().start("start Prefect")
-            from stagein.launch.supervise import run_flow
+            from stagein.flows.launch.supervise import run_flow
 
             flow = getattr(importlib.import_module(f"stagein.flows.{launch.flow}"), launch.flow)
             if server:
@@ -148,7 +137,7 @@ def _run(launch: _Launch[R]) -> R:
 
 
 def _require_cluster(address: str) -> None:
-    from stagein.launch.supervise import quiet_prefect
+    from stagein.flows.launch.supervise import quiet_prefect
     from stagein.staging.dask import dask_client
 
     quiet_prefect()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stagein.audit.result import AuditResult, AuditSummary, DamageFound, Finding, Group
+from stagein.auditing.result import AuditResult, AuditSummary, DamageFound, Finding, Group
 from stagein.destination.readiness import part_note
 from stagein.reports.model import (
     Cell,

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
-from stagein.audit import history, report
-from stagein.audit.fixes import findings_of
-from stagein.audit.inspector import Damage, Inspector
-from stagein.audit.job import AuditJob
-from stagein.audit.overview import foreign_files, groups_of, proofs_of
-from stagein.audit.result import AuditResult, DamageFound, Finding
-from stagein.audit.steps import AuditStep, Worklist
-from stagein.audit.target import AuditTarget
+from stagein.auditing import history, report
+from stagein.auditing.fixes import findings_of
+from stagein.auditing.inspector import Damage, Inspector
+from stagein.auditing.job import AuditJob
+from stagein.auditing.overview import foreign_files, groups_of, proofs_of
+from stagein.auditing.result import AuditResult, DamageFound, Finding
+from stagein.auditing.steps import AuditStep, Worklist
+from stagein.auditing.target import AuditTarget
 from stagein.destination.durable import disk_errors
 from stagein.destination.layout import DamagedState
 from stagein.destination.readiness import leftovers_in
@@ -85,7 +85,9 @@ class AuditRun:
 
     def repair(self) -> StageinError | None:
         """Returns why it could not go on, which is in the result too."""
-        from stagein.audit.repair import Repair  # a plain audit does not wait for staging to load
+        from stagein.auditing.repair import (
+            Repair,  # a plain audit does not wait for staging to load
+        )
 
         repair = Repair(self.job, self._target, self._inspector, self._damaged, self.progress)
         try:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from stagein.audit.disk import DiskFile, piece_count
-from stagein.audit.inspector import Damage
-from stagein.audit.refetch import PieceFetcher
+from stagein.auditing.disk import DiskFile, piece_count
+from stagein.auditing.inspector import Damage
+from stagein.auditing.refetch import PieceFetcher
 from stagein.destination.disk_space import DiskSpace
 from stagein.destination.displaced import displace_copy
 from stagein.destination.durable import opened, temporary_in, write_all

@@ -159,7 +159,7 @@ def _start(folder: Path, server_lock: BinaryIO) -> subprocess.Popen[bytes]:
         own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         with (folder / "server.log").open("wb") as log:
             return subprocess.Popen(
-                [sys.executable, "-m", "stagein.launch.embedded_main", *map(str, inherited)],
+                [sys.executable, "-m", "stagein.flows.launch.embedded_main", *map(str, inherited)],
                 cwd=folder,  # away from any .env or prefect.toml
                 env=own | _settings(folder, auth),
                 stdin=subprocess.DEVNULL,

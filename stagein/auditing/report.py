@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from stagein.audit import wording
-from stagein.audit.result import AuditResult
+from stagein.auditing import wording
+from stagein.auditing.result import AuditResult
 from stagein.destination.durable import disk_errors, write_atomically
 from stagein.destination.layout import Destination
 from stagein.errors import StageinError, UsageError

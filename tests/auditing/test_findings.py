@@ -8,15 +8,15 @@ import subprocess
 
 import pytest
 
-from stagein.audit import AuditJob, audit, last_audit, open_audit
-from stagein.audit.wording import outcome
+from stagein.auditing import AuditJob, audit, last_audit, open_audit
+from stagein.auditing.wording import outcome
 from stagein.destination.layout import Destination
 from stagein.destination.lock import locked
 from stagein.destination.receipt import read_marks, write_marks
 from stagein.errors import Cancelled, NotReady
 from stagein.model import PIECE_BYTES
 from stagein.runtime.cancellation import cancel_scope
-from tests.audit.helpers import flip, small_files, stage, tarball, unprivileged, write_source
+from tests.auditing.helpers import flip, small_files, stage, tarball, unprivileged, write_source
 from tests.support.command import STAGEIN, Stagein, require
 
 both_methods = pytest.mark.parametrize("sha256", [False, True])

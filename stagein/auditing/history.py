@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from stagein.audit.result import AuditResult, AuditSummary
+from stagein.auditing.result import AuditResult, AuditSummary
 from stagein.destination.durable import make_folders, replacing, write_atomically
 from stagein.destination.layout import CATALOG_ENDING, Destination, encode_state, read_state
 from stagein.destination.records import Records

@@ -7,13 +7,20 @@ import subprocess
 
 import pytest
 
-from stagein.audit import AuditJob, fixes
+from stagein.auditing import AuditJob, fixes
 from stagein.destination.hold import take_hold
 from stagein.destination.layout import Destination
 from stagein.errors import DataError, Held, ItemsFailed
 from stagein.model import PIECE_BYTES
 from stagein.staging.job import SyncOptions
-from tests.audit.helpers import JOINED_BYTES, flip, small_files, stage, unprivileged, write_source
+from tests.auditing.helpers import (
+    JOINED_BYTES,
+    flip,
+    small_files,
+    stage,
+    unprivileged,
+    write_source,
+)
 from tests.support.make_shards import make_shards
 from tests.support.trees import tree_of
 

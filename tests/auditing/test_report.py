@@ -9,10 +9,10 @@ import duckdb
 import pytest
 from markdown_it import MarkdownIt
 
-from stagein.audit import last_audit, render_html, render_json, render_markdown
-from stagein.audit.result import Group
+from stagein.auditing import last_audit, render_html, render_json, render_markdown
+from stagein.auditing.result import Group
 from stagein.destination.layout import Destination
-from tests.audit.helpers import flip, stage, tarball, write_source
+from tests.auditing.helpers import flip, stage, tarball, write_source
 from tests.support.browser import assert_reads_well, browser_page
 from tests.support.make_shards import make_shards
 from tests.support.trees import CHECKOUT

@@ -6,12 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 
-from stagein.audit.fixes import beyond_ranges, bytes_in, strategy_for
-from stagein.audit.inspector import Damage, Inspector
-from stagein.audit.job import AuditJob
-from stagein.audit.patching import NeedsRestage, Patcher
-from stagein.audit.refetch import PieceFetcher
-from stagein.audit.target import AuditTarget
+from stagein.auditing.fixes import beyond_ranges, bytes_in, strategy_for
+from stagein.auditing.inspector import Damage, Inspector
+from stagein.auditing.job import AuditJob
+from stagein.auditing.patching import NeedsRestage, Patcher
+from stagein.auditing.refetch import PieceFetcher
+from stagein.auditing.target import AuditTarget
 from stagein.destination.durable import disk_errors
 from stagein.destination.receipt import Origin, Receipt
 from stagein.destination.records import version_of

@@ -98,7 +98,7 @@ class AuditResult:
         """The JSON report's other keys."""
         if key not in _REPORT_KEYS:
             raise AttributeError(key)
-        from stagein.audit.report import report_fields
+        from stagein.auditing.report import report_fields
 
         return report_fields(self)[key]
 

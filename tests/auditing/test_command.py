@@ -6,7 +6,7 @@ import json
 import pytest
 
 from stagein.model import PIECE_BYTES
-from tests.audit.helpers import flip, stage
+from tests.auditing.helpers import flip, stage
 from tests.support.faulty import FileServer
 from tests.support.make_shards import make_shards
 from tests.support.make_transfer import TOKENS, make_transfer

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stagein.archive.headers import BLOCK, BadHeader, has_checksum, permissions
-from stagein.audit.disk import piece_length
+from stagein.auditing.disk import piece_length
 from stagein.errors import HashMismatch
 from stagein.hashing import is_piece_of
 from stagein.model import PIECE_BYTES, FileEntry, Item

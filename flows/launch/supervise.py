@@ -22,7 +22,7 @@ from prefect.exceptions import Pause
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 
 from stagein.errors import Cancelled
-from stagein.launch.embedded import Embedded, ServerUnusable
+from stagein.flows.launch.embedded import Embedded, ServerUnusable
 from stagein.orchestration.client import explain, quick_client, server_answers
 from stagein.orchestration.reporting import has_lost_server, warn_of_lost_server
 from stagein.orchestration.tasks import started_task_runs, state_for
