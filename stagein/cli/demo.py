@@ -23,7 +23,7 @@ from stagein.cli.demo_source import PART_BYTES, TARRED, write_data_set
 from stagein.destination import readiness
 from stagein.destination.durable import disk_errors
 from stagein.flows.launch.settings import configured_server
-from stagein.pack.packing import pack
+from stagein.packing.packing import pack
 from stagein.progress import current_progress
 from stagein.reports.markup import text_table
 from stagein.reports.model import Cell, Table, size

@@ -15,8 +15,8 @@ from dataclasses import fields
 
 from stagein.cli.command import Outcome, seconds_argument, size_argument
 from stagein.errors import bullets
-from stagein.pack import DEFAULT_PART_BYTES, PackResult, pack
-from stagein.pack.options import DEFAULT_KEEP_OLD, PackOptions
+from stagein.packing import DEFAULT_PART_BYTES, PackResult, pack
+from stagein.packing.options import DEFAULT_KEEP_OLD, PackOptions
 from stagein.paths import printable
 from stagein.progress import current_progress
 from stagein.units import counted, format_size

@@ -13,8 +13,8 @@ from stagein.errors import ManifestError, UsageError
 from stagein.manifests import piece_list
 from stagein.manifests.piece_list import is_list_of
 from stagein.model import Item, SourceObject
-from stagein.pack.document import Document, StreamedFiles, encoded, require_readable
-from stagein.pack.log import LogEntry, open_log
+from stagein.packing.document import Document, StreamedFiles, encoded, require_readable
+from stagein.packing.log import LogEntry, open_log
 from stagein.paths import matches, printable
 from stagein.progress import Tally, current_progress
 from stagein.sources import ReadPolicy, redact

@@ -9,7 +9,7 @@ from stagein.destination.disk_space import DiskSpace
 from stagein.errors import HashMismatch
 from stagein.hashing import PIECE_DIGESTS, Checksums
 from stagein.model import PIECE_BYTES, SMALL_BYTES, Item
-from stagein.pack.log import LogEntry, PackLog
+from stagein.packing.log import LogEntry, PackLog
 from stagein.peers.feed import Feed
 from stagein.progress import Tally, current_progress
 from stagein.runtime.cancellation import raise_if_cancelled

@@ -9,8 +9,8 @@ from stagein.errors import DestinationError, ManifestError, UsageError
 from stagein.manifests import piece_list
 from stagein.manifests.context import ReadContext
 from stagein.manifests.found import read_document
-from stagein.pack.spooled_bytes import SpooledBytes
-from stagein.pack.store import open_store
+from stagein.packing.spooled_bytes import SpooledBytes
+from stagein.packing.store import open_store
 from stagein.sources import ReadPolicy, absolute_url, join_url, open_source, redact, split_url
 from stagein.sources.urls import LOCAL, protocol_of
 

@@ -6,7 +6,7 @@ import pytest
 
 import stagein
 from stagein.model import PIECE_BYTES
-from tests.pack.folders import fill, manifest_of, packed
+from tests.packing.folders import fill, manifest_of, packed
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 from stagein.archive import codecs, sparse, tar
 from stagein.errors import DataError, ManifestError
 from stagein.manifests import text
-from stagein.pack import pack
+from stagein.packing import pack
 from stagein.progress import Progress
 from stagein.transfer import untar
 from tests.archive.tars import hard_link, member, tar_of, unpack

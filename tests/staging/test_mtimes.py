@@ -6,7 +6,7 @@ import time
 import pytest
 
 from tests.archive.tars import folder, hard_link, link, member, tar_of
-from tests.pack.folders import fill
+from tests.packing.folders import fill
 from tests.support.handmade import MIB, noise
 
 pytestmark = pytest.mark.slow

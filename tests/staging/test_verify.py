@@ -12,7 +12,7 @@ import pytest
 
 from stagein import machine
 from stagein.model import PIECE_BYTES
-from stagein.pack import pack
+from stagein.packing import pack
 from stagein.progress import Progress
 from tests.staging.conftest import eventually
 from tests.support import faults

@@ -1,6 +1,0 @@
-"""The other end of a transfer: writes a folder as a source that `sync` stages."""
-
-from stagein.pack.options import DEFAULT_PART_BYTES
-from stagein.pack.packing import PackResult, pack
-
-__all__ = ["DEFAULT_PART_BYTES", "PackResult", "pack"]
