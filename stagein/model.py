@@ -14,6 +14,7 @@ SMALL_BYTES = PIECE_BYTES // 8  # up to here, threads would cost more than they 
 STATE_FOLDER = ".stagein"
 BY_PIECES, BY_PARTS, BY_ALL = VERIFY_CHOICES = "pieces", "parts", "all"
 
+# What each can do is declared in manifest_kinds.py.
 Kind = Literal[
     "transfer", "mds", "webdataset", "datacomp", "hub", "folder", "checksums", "urls", "wids"
 ]

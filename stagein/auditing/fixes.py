@@ -9,6 +9,7 @@ from stagein.auditing.inspector import Damage
 from stagein.auditing.result import Finding
 from stagein.destination.receipt import Origin
 from stagein.destination.records import Record
+from stagein.manifest_kinds import traits_of
 from stagein.paths import matches
 from stagein.units import format_size
 
@@ -66,6 +67,6 @@ def _fix(damage: Damage, derived: set[str], whole: set[str], origin: Origin) -> 
     size = format_size(bytes_in(damage))
     if entry.offset is not None:
         return f"Fetch {size} of {damage.item}."
-    if origin.kind in ("mds", "webdataset") or origin.decompress:  # it may be changed on its way
+    if traits_of(origin.kind).alters_shards or origin.decompress:
         return "Fetch from this shard alone."
     return f"Fetch {size}."

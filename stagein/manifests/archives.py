@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from stagein.errors import DataError, SourceError, UsageError, bullets
 from stagein.impostors import name_impostor
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import archives_names as names
 from stagein.manifests.archives_content import Content, sized, starts_anew
 from stagein.manifests.archives_names import Numbered, Series
@@ -58,7 +59,7 @@ def with_extraction(
     An archive that is not chosen for this sync may have faults. With `allow_damage`, a tar's
     pieces need not prove that the first is there.
     """
-    if manifest.kind in ("mds", "webdataset", "datacomp"):
+    if traits_of(manifest.kind).states_shards:
         raise UsageError(
             f"--extract does not go with a manifest of the kind {manifest.kind}, whose shards are "
             "read as they are. To unpack them, give their folder and --no-manifest."

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from stagein.errors import HashMismatch, ManifestError, SourceError, SourceUnavailable
 from stagein.hashing import Checksums
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums, fields, indexed, lists
 from stagein.manifests.checksums import Checksum
 from stagein.manifests.found import parsed, read_document, streamed
 from stagein.manifests.source_indexes import read_indexes
 from stagein.model import Copy, Item, Manifest, SourceObject
 from stagein.runtime.threads import parallel_map
-from stagein.shards.files import STATED_KINDS, WIDS_INDEX, folder_of, name_of
+from stagein.shards.files import WIDS_INDEX, folder_of, name_of
 from stagein.sources import ReadPolicy, Source, open_source
 from stagein.sources.base import STAT_THREADS
 from stagein.spool import Keys, Spool, Subset
@@ -57,39 +58,45 @@ def look_beside(
     alone: bool,
 ) -> Beside:
     """Reads each list that `is_used`. With `alone`, none that the manifest names."""
-    is_rebuilt = manifest.kind == "webdataset" and manifest.data_urls != (place.folder_url,)
-    if is_rebuilt or manifest.kind == "urls" or (manifest.kind == "checksums" and place.is_source):
+    if not _looks_beside(manifest, place):
         return Beside()
-    has_all_hashes = manifest.kind in ("transfer", "hub")
-    own = _lists_among(manifest.items) if has_all_hashes else ()
+    traits = traits_of(manifest.kind)
+    own = _lists_among(manifest.items) if traits.hashes_every_file else ()
     done = Keys([*place.names, *(item.path for item in own)])
     with closing(open_source([place.folder_url], policy)) as source:
         files = _listing(manifest, place, source)
-        is_listable = files is not None or manifest.kind == "datacomp"
+        is_listable = files is not None or traits.names_folders
         files = _usual_files(manifest, source) if files is None else files
-        if manifest.listing and manifest.kind != "folder":  # what its reader has come across
+        if manifest.listing and not traits.names_every_file:  # what its reader has come across
             files = Spool(chain(files, manifest.listing))
         due = Subset.where(files, lambda s: _is_list(s) and s.name not in done and is_used(s.name))
         listed = Spool[Listed]()
         for lines in parallel_map(partial(_read_list, source), due, STAT_THREADS):
             listed.extend(lines)
-        if manifest.kind in STATED_KINDS:
+        if traits.states_shards:
             listed.extend(_catalogued(source, is_used))
-        if manifest.kind != "checksums" and not manifest.stated_version:
+        if not (traits.is_made_of_sums or manifest.stated_version):
             _require_own_hash(source, place, listed)
     if not alone and (own := [item for item in own if is_used(item.path)]):
         listed.extend(_read_items(own, manifest, policy))
     return Beside(files, listed, is_listable)
 
 
+def _looks_beside(manifest: Manifest, place: Place) -> bool:
+    return {
+        "always": True,
+        "unless named": not place.is_source,
+        "if the data is there": manifest.data_urls == (place.folder_url,),
+        "never": False,
+    }[traits_of(manifest.kind).looks_beside]
+
+
 def _listing(manifest: Manifest, place: Place, source: Source) -> Sequence[SourceObject] | None:
     """None if it cannot be had, or would be a long way to little."""
-    if manifest.kind == "folder":
+    if (traits := traits_of(manifest.kind)).names_every_file:
         return manifest.listing
-    if manifest.kind == "hub":
-        return ()
     is_apart = place.is_source and manifest.data_urls != (place.folder_url,)
-    if manifest.kind in ("transfer", "datacomp") or is_apart:
+    if is_apart or not traits.lists_beside:
         return None
     for recursive in (True, False):  # a folder in it may be closed, as lost+found is
         try:
@@ -102,7 +109,7 @@ def _listing(manifest: Manifest, place: Place, source: Source) -> Sequence[Sourc
 
 
 def _usual_files(manifest: Manifest, source: Source) -> Sequence[SourceObject]:
-    if manifest.kind == "checksums":  # the other names were tried when it was found
+    if traits_of(manifest.kind).is_made_of_sums:  # the other names were tried when it was found
         return list(lists.present(source, [WIDS_INDEX]).values())
     return lists.with_usual_names(source)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from stagein.destination.receipt import Origin
 from stagein.errors import SourceError, SourceUnavailable
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums, indexed, kinds, text, url_list
 from stagein.manifests.context import ReadContext
 from stagein.manifests.found import Found, only_one, parsed, read_document, streamed, whole
@@ -91,7 +92,7 @@ def in_folder(
 
 
 def is_fallback(kind: Kind, shown_source: str, staged: Origin) -> bool:
-    is_lesser = kind in ("checksums", "wids") and staged.kind not in (kind, "wids")
+    is_lesser = traits_of(kind).rank < traits_of(staged.kind).rank
     return is_lesser and shown_source == staged.source and not staged.no_manifest
 
 

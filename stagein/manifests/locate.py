@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from stagein.errors import ManifestError, SourceError, SourceUnavailable
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums, fields, kinds, lists, patterns, text, url_list, wids
 from stagein.manifests.beside import Place
 from stagein.manifests.context import OpenSource, ReadContext, host_of, names_at
@@ -63,9 +64,10 @@ def locate(
         with naming(found.source, found.name):
             manifest = found.read(context)
     is_first_place = (found.folder_url, found.name) == _first_place(url)
-    if is_first_place and manifest.kind in ("transfer", "checksums") and not revision:
+    traits = traits_of(manifest.kind)
+    if is_first_place and traits.is_self_contained and not revision:
         manifest = replace(manifest, source_digest=found.file_digest)
-    is_above = manifest.kind == "datacomp" and not mirrors  # its folders may lie one level up
+    is_above = traits.names_folders and not mirrors  # its folders may lie one level up
     folder_url = manifest.data_urls[0] if is_above else context.base_url
     return manifest, Place(
         folder_url, found.lists or [found.name], is_source=found.folder_url != url

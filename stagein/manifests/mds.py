@@ -55,22 +55,22 @@ def _require_version(written: dict[str, Any], where: str) -> None:
 def checked_entry(value: Any, where: str) -> Entry:
     written = fields.mapping(value, where)
     _require_version(written, f"{where}.version")
-    kind = fields.text(written.get("format"), f"{where}.format")
-    if kind not in _DESCRIPTIONS:
-        raise fields.invalid(f"{where}.format", kind, f"one of {', '.join(_DESCRIPTIONS)}")
+    form = fields.text(written.get("format"), f"{where}.format")
+    if form not in _DESCRIPTIONS:
+        raise fields.invalid(f"{where}.format", form, f"one of {', '.join(_DESCRIPTIONS)}")
     limit = written.get("size_limit")
     entry: Entry = {
-        "format": kind,
+        "format": form,
         "version": VERSION,
         "samples": fields.count(written.get("samples"), f"{where}.samples"),
         "compression": _compression(written.get("compression"), f"{where}.compression"),
         "size_limit": limit if type(limit) in (int, str) else None,
     }
-    for key in _DESCRIPTIONS[kind]:
+    for key in _DESCRIPTIONS[form]:
         entry[key] = _description(key, written.get(key), f"{where}.{key}")
     if len({len(entry[key]) for key in entry if key.startswith("column_")}) > 1:
         raise ManifestError(f"{where}: its lists of columns differ in length")
-    for part in ("data",) if kind == "mds" else ("data", "meta"):
+    for part in ("data",) if form == "mds" else ("data", "meta"):
         raw, packed = f"raw_{part}", f"zip_{part}"
         entry[raw] = _info(written.get(raw), f"{where}.{raw}")
         if entry[raw]["bytes"] > MAX_SHARD_BYTES:

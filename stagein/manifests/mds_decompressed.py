@@ -5,11 +5,12 @@ from contextlib import closing
 from dataclasses import replace
 
 from stagein.errors import ManifestError, UsageError, bullets
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import fields, mds
 from stagein.manifests.source_indexes import indexes_above, read_indexes
 from stagein.model import Copy, Item, Manifest
 from stagein.shards import mds_entries
-from stagein.shards.files import MDS_CODECS, MDS_INDEX, STATED_KINDS, is_mds_file, name_of
+from stagein.shards.files import MDS_CODECS, MDS_INDEX, is_mds_file, name_of
 from stagein.shards.fitting import fit, listed_in
 from stagein.sources import ReadPolicy, open_source
 
@@ -21,7 +22,7 @@ def decompressed(manifest: Manifest, policy: ReadPolicy) -> Manifest:
 
     Each compressed shard is still proven by the manifest's hash. Its index gives its raw size.
     """
-    if manifest.kind in STATED_KINDS:
+    if traits_of(manifest.kind).states_shards:
         return manifest
     items = {item.path: item for item in manifest.items}
     packed = {path for path, item in items.items() if _is_packed(item)}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from stagein.errors import UsageError, bullets
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums
 from stagein.manifests.beside import Beside, Place
 from stagein.model import STATE_FOLDER, Manifest
@@ -53,19 +54,19 @@ def require_nothing_left_out(
 
 def _data_in(manifest: Manifest, place: Place, beside: Beside) -> Iterator[str]:
     """The names that should be staged. Who names a manifest as SOURCE asks for no more than it."""
-    kind = manifest.kind
+    traits = traits_of(manifest.kind)
     names: Iterator[str] = (stored.name for stored in beside.files)
-    if kind == "datacomp":  # it names whole folders
+    if traits.names_folders:
         names = (s.name for s in manifest.listing if name_of(s.name) not in place.names)
         names = filter(_is_data, names)
-    elif place.is_source or kind not in ("checksums", "mds", "wids"):
+    elif place.is_source or not traits.must_name:
         return
-    elif kind == "checksums":
+    elif traits.must_name == "data":
         is_of_folder = checksums.FOLDER_LIST.fullmatch(place.names[0])
         # sync writes a wids index, and takes the hashes from this one.
         names = (name for name in names if name != WIDS_INDEX)
         names = filter(_is_data, names) if is_of_folder else names
-    elif kind == "wids":
+    elif traits.must_name == "tars":
         names = (name for name in names if name.endswith(TAR_ENDINGS))
     else:
         names = _beside_mds(beside)
@@ -112,7 +113,8 @@ def _names_in(manifest: Manifest) -> Iterator[str]:
 
 def _way_to_all(manifest: Manifest, place: Place, beside: Beside, paths: Sequence[str]) -> str:
     """An index that lacks shards of its own format must make way for one that has them all."""
-    is_stale = manifest.kind == "wids" or (manifest.kind == "mds" and any(map(is_mds_file, paths)))
+    due = traits_of(manifest.kind).must_name
+    is_stale = due == "tars" or (due == "other formats" and any(map(is_mds_file, paths)))
     without_index = f" --exclude {shlex.quote(place.names[0])}" * is_stale
     if beside.is_listable:
         return f"To stage all, use --no-manifest{without_index} on the folder."

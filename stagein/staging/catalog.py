@@ -17,6 +17,7 @@ from stagein.destination.receipt import Origin
 from stagein.destination.records import Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
 from stagein.hashing import entry_of_file
+from stagein.manifest_kinds import traits_of
 from stagein.model import STATE_FOLDER, Copy, Manifest
 from stagein.paths import matches, printable
 from stagein.runtime.processes import Processes
@@ -25,7 +26,6 @@ from stagein.shards.files import (
     ENDINGS,
     LENGTHS_ENDING,
     MDS_INDEX,
-    STATED_KINDS,
     STREAM_ENDING,
     StagedFiles,
     is_index,
@@ -59,7 +59,7 @@ def catalog(
     try:
         files, own_indexes = _shard_candidates(destination, origin, manifest, records)
         with disk_errors("The catalog"), closing(Processes()) as processes:
-            if manifest.kind in STATED_KINDS:
+            if traits_of(manifest.kind).states_shards:
                 indexed = index_stated(manifest, files, attempt.data, processes)
             else:
                 indexed = index_found(
@@ -91,7 +91,8 @@ def finish_version(
     made.append(entry_of_file(attempt.data, str(file.relative_to(attempt.data))))
     attempt.record_files(header, made)
     [derived] = attempt.seal()
-    if origin.kind not in STATED_KINDS:  # the same files are the same version, however they came
+    if not traits_of(origin.kind).states_shards:
+        # The same files are the same version, however they came.
         derived = derived._replace(header=derived.header._replace(digest="0"))
     return Version(origin, records, derived, indexed.shards, indexed.samples, indexed.warnings)
 
@@ -100,11 +101,11 @@ def _shard_candidates(
     destination: Destination, origin: Origin, manifest: Manifest, records: Sequence[Record]
 ) -> tuple[StagedFiles, StagedFiles]:
     """The files that may be shards or describe them, and the source's own indexes."""
-    indexes = Spool[StagedFile]()
+    indexes, states_shards = Spool[StagedFile](), traits_of(manifest.kind).states_shards
 
     def candidates(endings: tuple[str, ...], with_stated: bool) -> Iterator[StagedFile]:
         for item, record in zip(manifest.items, records, strict=True):
-            is_stated = bool(item.shard) or manifest.kind in STATED_KINDS
+            is_stated = bool(item.shard) or states_shards
             may_matter = not isinstance(item.sink, Copy) or item.path.endswith(endings)
             if not (with_stated if is_stated else may_matter):
                 continue  # without parsing its record

@@ -8,13 +8,11 @@ from itertools import chain
 
 from stagein.destination.originals import SourceFiles, read_originals
 from stagein.errors import UsageError
+from stagein.manifest_kinds import traits_of
 from stagein.model import STATE_FOLDER, Copy, Item, Manifest
-from stagein.shards.files import MDS_INDEX, WIDS_INDEX
 from stagein.sources.urls import LOCAL, protocol_of
 from stagein.spool import Keys
 from stagein.staging.job import Job
-
-_INDEX_OF_KIND = {"mds": MDS_INDEX, "wids": WIDS_INDEX}
 
 
 def source_files_in_dest(job: Job, whole: Manifest) -> SourceFiles:
@@ -62,8 +60,8 @@ def _source_files(job: Job, whole: Manifest) -> Iterator[str]:
         manifest = os.path.realpath(job.source)
         if not os.path.isdir(manifest):
             yield manifest
-        elif whole.kind in _INDEX_OF_KIND:
-            yield f"{manifest}/{_INDEX_OF_KIND[whole.kind]}"
+        elif index := traits_of(whole.kind).own_index:
+            yield f"{manifest}/{index}"
     real_folder = lru_cache(1024)(os.path.realpath)
     for top in _data_folders(job, whole):
         for stored in (stored for item in whole.items for stored in item.objects):

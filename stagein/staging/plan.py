@@ -19,6 +19,7 @@ from stagein.destination.readiness import is_intact
 from stagein.destination.receipt import Origin, Receipt, has_marks, read_receipt
 from stagein.destination.records import Record
 from stagein.errors import DataError, ManifestError, StageinError
+from stagein.manifest_kinds import traits_of
 from stagein.manifests.created import is_older, is_unclear
 from stagein.manifests.lists import require_no_fallback
 from stagein.manifests.version import known_version
@@ -138,11 +139,10 @@ def make_plan(job: Job, whole: Manifest, source: Source, inventory: Inventory) -
     is_lost = is_same and not job.destination.records.exists()
     known = Index(whole.items if is_lost else (), lambda i: i.path if i.is_hashed else None)
     published, intact = inventory.published(known)
-    names_content = whole.kind not in ("urls", "wids", "folder")  # a list of names outlives data
     same_version = receipt is not None and receipt.origin.names_same_version(origin)
     intact, finished = ((), ()) if job.options.force else (intact, inventory.finished())
     aside = cache(lambda: by_identity(() if job.options.force else inventory.aside()))
-    same_version &= names_content
+    same_version &= traits_of(whole.kind).pins_content  # a list of names outlives data
     here = _Here(
         job.destination.root, by_identity(intact), by_identity(finished), aside, same_version
     )
@@ -232,7 +232,7 @@ def is_up_to_date(job: Job, plan: Plan, read_only: bool = False) -> bool:
     if staged != asked and (read_only or is_held(job.destination)):
         # Who asked, and by which URL, is no reason to need a job's end or the right to write.
         staged = replace(staged, node=asked.node, source=asked.source, mirrors=asked.mirrors)
-        if asked.kind == "folder" and asked.part:  # nor is a change outside the part
+        if traits_of(asked.kind).is_listing and asked.part:  # nor is a change outside the part
             staged = replace(staged, created=asked.created, manifest_digest=asked.manifest_digest)
     if staged != asked:
         return False

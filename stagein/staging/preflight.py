@@ -23,11 +23,12 @@ from stagein.destination.receipt import added_indexes, read_marks, write_marks
 from stagein.destination.waiting import Wait
 from stagein.errors import DestinationError, StageinError
 from stagein.hashing import PIECES, Checksums
+from stagein.manifest_kinds import traits_of
 from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry, Item, Untar
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
-from stagein.shards.files import MDS_INDEX, SIZES, WIDS_INDEX, folder_of
+from stagein.shards.files import folder_of
 from stagein.spool import Keys, Spool, Subset, batched
 from stagein.staging.in_place import is_its_own_source
 from stagein.staging.job import Job
@@ -168,13 +169,14 @@ class _Preflight:
     def _certain_indexes(self) -> list[str]:
         """The indexes that will be written, unless an equal one could be here with its shards."""
         manifest = self._plan.manifest
-        if manifest.kind not in ("mds", "webdataset"):
+        traits = traits_of(manifest.kind)
+        if not traits.top_index:
             return []
         if any(os.path.lexists(self._root / item.path) for item in manifest.items):
             return []
-        if manifest.kind == "mds":
-            return [MDS_INDEX]
-        return [WIDS_INDEX, *{os.path.join(folder_of(i.path), SIZES) for i in manifest.items}]
+        if not (name := traits.folder_index):
+            return [traits.top_index]
+        return [traits.top_index, *{os.path.join(folder_of(i.path), name) for i in manifest.items}]
 
     def _worth_comparing(
         self, pending: Mapping[str, tuple[int, Pending]], present: Mapping[str, bool]

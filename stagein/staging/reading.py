@@ -7,6 +7,7 @@ from functools import cache, partial
 from stagein.destination.layout import Destination
 from stagein.destination.part import Part
 from stagein.errors import UsageError
+from stagein.manifest_kinds import traits_of
 from stagein.manifests.beside import Place, look_beside
 from stagein.manifests.folder import read_folder, require_unchanged
 from stagein.manifests.listed_hashes import with_listed_hashes
@@ -15,7 +16,7 @@ from stagein.manifests.locate import digest_of, locate
 from stagein.manifests.unlisted import require_nothing_left_out
 from stagein.model import Item, Manifest
 from stagein.paths import matches
-from stagein.shards.files import STATED_KINDS, Tolerated
+from stagein.shards.files import Tolerated
 from stagein.sources import redact
 from stagein.spool import Keys
 from stagein.staging.job import Job, SyncOptions, source_url
@@ -65,7 +66,7 @@ def _tolerating_damage(item: Item) -> Item:
 
 
 def _with_options(manifest: Manifest, options: SyncOptions, alone: bool) -> Manifest:
-    if options.allow_damage and manifest.kind in (*STATED_KINDS, "wids"):
+    if options.allow_damage and traits_of(manifest.kind).orders_shards:
         manifest = replace(manifest, items=tuple(map(_tolerating_damage, manifest.items)))
     if options.decompress:
         from stagein.manifests.mds_decompressed import decompressed
@@ -83,7 +84,7 @@ def _with_options(manifest: Manifest, options: SyncOptions, alone: bool) -> Mani
 
 def require_same_listing(job: Job, manifest: Manifest, part: Part) -> None:
     """Raises if a folder without a manifest has changed since, in names that the globs choose."""
-    if manifest.kind != "folder" or original_of(manifest):
+    if not traits_of(manifest.kind).is_listing or original_of(manifest):
         return
     staged = cache(lambda: Keys(stored.name for item in manifest.items for stored in item.objects))
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from stagein.destination.part import Part, Split
 from stagein.errors import UsageError, bullets
+from stagein.manifest_kinds import traits_of
 from stagein.manifests.source_indexes import indexes_above, read_indexes
 from stagein.model import CutSamples, Extract, Item, Manifest, SourceObject, Untar
 from stagein.paths import matches
 from stagein.shards import mds_entries
-from stagein.shards.files import STATED_KINDS, could_hold_samples, gets_indexes, is_index
+from stagein.shards.files import could_hold_samples, gets_indexes, is_index
 from stagein.shards.fitting import fit, listed_in
 from stagein.shards.shares import deal, find_groups, stem_of
 from stagein.sources import Source, open_source
@@ -105,11 +106,11 @@ def _warn_of_unmatched(whole: Manifest, exclude: Sequence[str]) -> None:
 
 
 def _indexes_to_fit(whole: Manifest, named: Sequence[Item], part: Part) -> list[Item]:
-    if whole.kind in STATED_KINDS:
+    if (traits := traits_of(whole.kind)).states_shards:
         return []
     chosen = Keys(item.path for item in named)
     # Releases before --exclude and --split counted such an index in the version, as it is.
-    keeps_named = whole.kind in ("transfer", "hub") and not (part.exclude or part.split)
+    keeps_named = traits.hashes_every_file and not (part.exclude or part.split)
 
     def is_fitted(index: Item) -> bool:
         if matches(index.path, part.exclude):
@@ -147,7 +148,7 @@ def _with_indexes(
         whole,
         items=Subset.where(items, lambda item: item.path not in fitted) if fitted else items,
         samples=None,
-        listing=whole.listing if whole.kind == "folder" else _listing_with(whole, chosen),
+        listing=whole.listing if traits_of(whole.kind).is_listing else _listing_with(whole, chosen),
         fitted_indexes=tuple((path, content) for path, content in fitted.items() if content),
     )
 

@@ -18,11 +18,12 @@ from stagein.errors import (
     UsageError,
     bullets,
 )
+from stagein.manifest_kinds import traits_of
 from stagein.manifests.locate import USUAL_NAMES, digest_of
 from stagein.model import Item, Manifest, Untar
 from stagein.peers.peer import is_staged
 from stagein.peers.staged import Holding, StagedItem, StagedManifest, read_holding
-from stagein.shards.files import STATED_KINDS, UNCATALOGUED, is_index
+from stagein.shards.files import UNCATALOGUED, is_index
 from stagein.sources import ReadPolicy, redact
 from stagein.sources.failures import Denied
 from stagein.sources.redaction import host_label
@@ -135,11 +136,8 @@ def _is_read_by_its_manifest(
     if last and last.host != own.host and (last.host == host_label(url) or last.source == url):
         return True
     is_other_form = own.keep_compressed and options.decompress
-    return (
-        own.kind == "mds"
-        and not own.part
-        and bool(_part(options) or options.first or is_other_form)
-    )
+    has_manifest = traits_of(own.kind).is_staged_too and not own.part
+    return has_manifest and bool(_part(options) or options.first or is_other_form)
 
 
 def origin_in(destination: Destination | None) -> Origin | None:
@@ -193,7 +191,8 @@ def _require_usable(
             f"{shown} is a staged folder, which is copied as it is. To unpack its files, add "
             "--no-manifest."
         )
-    needs_manifest = origin.kind in STATED_KINDS or (has_indexes and protocol_of(url) != LOCAL)
+    states_shards = traits_of(origin.kind).states_shards
+    needs_manifest = states_shards or (has_indexes and protocol_of(url) != LOCAL)
     if (_part(options) or options.first) and needs_manifest:
         raise UsageError(f"A part of {shown} needs indexes of its own. {_AS_MIRROR}")
     asked = items if options.require_hashes else ()

@@ -14,10 +14,10 @@ from stagein.destination.readiness import is_version
 from stagein.destination.receipt import FORM_OPTIONS
 from stagein.destination.records import Record, entry_digest, version_from
 from stagein.errors import DataError, NotReady, SourceError, UsageError
+from stagein.manifest_kinds import traits_of
 from stagein.manifests.created import is_older
 from stagein.manifests.version import known_version
 from stagein.model import Copy, Decompress, FileEntry, Item, Manifest
-from stagein.shards.files import STATED_KINDS
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan, is_up_to_date
 from stagein.staging.unrelated import is_other_source
@@ -37,7 +37,7 @@ def final_digests(item: Item) -> dict[str, str]:
 
 def foreseen_version(manifest: Manifest, items: Iterable[tuple[Item, Record | None]]) -> str | None:
     """The version that `pack` stated, or that follows from the records or hashes of its items."""
-    if manifest.kind in STATED_KINDS:  # their indexes count, and are made from the shards
+    if traits_of(manifest.kind).states_shards:  # their indexes count, and are made from the shards
         return None
     total = 0
     for item, record in items:

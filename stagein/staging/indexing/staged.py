@@ -15,11 +15,12 @@ from stagein.destination.readiness import record_problems
 from stagein.destination.receipt import Receipt, read_marks, stream_records
 from stagein.destination.records import Record
 from stagein.errors import DestinationError
+from stagein.manifest_kinds import traits_of
 from stagein.model import FileEntry
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.shards import Indexed, StagedFile
-from stagein.shards.files import STATED_KINDS, StagedFiles, is_index
+from stagein.shards.files import StagedFiles, is_index
 from stagein.shards.folder import FolderIndexer
 from stagein.shards.indexes import write_files
 from stagein.spool import Spool
@@ -54,8 +55,8 @@ def index_staged(run: Indexing, receipt: Receipt, lease: Lease) -> tuple[Indexed
         for found in record_problems(record, marks)
         if not matches(found.path, origin.mutable)
     )
-    is_stated = origin.kind in STATED_KINDS
-    is_ordered = is_stated or origin.kind == "wids"
+    traits = traits_of(origin.kind)
+    is_stated, is_ordered = traits.states_shards, traits.orders_shards
     folder.catalog(run.attempt.data, dict.fromkeys(files) if is_ordered else {}, is_ordered)
     contents, written = folder.index_files(as_staged=is_stated), []
     ours = {entry.path: entry for entry in _entries(derived)}
@@ -98,7 +99,7 @@ def _entries(records: Sequence[Record]) -> Iterator[FileEntry]:
 def _require_restorable(run: Indexing, receipt: Receipt, is_exact: bool) -> None:
     if any(work.finished_records(run.destination)):  # a publish would clear the work area
         reason = "has an update that is not published yet"
-    elif not is_exact or (receipt.origin.kind == "datacomp" and receipt.origin.part):
+    elif not is_exact or (traits_of(receipt.origin.kind).numbers_samples and receipt.origin.part):
         reason = "has lost an index that the shards alone cannot give"
     else:
         return
