@@ -8,6 +8,7 @@ from enum import Enum, auto
 from operator import itemgetter
 from typing import Any
 
+from stagein.decoding import decode_head
 from stagein.errors import ManifestError
 from stagein.manifests import datacomp, fields, mds, transfer, webdataset, wids
 from stagein.manifests.context import ReadContext
@@ -49,7 +50,7 @@ def authorship(head: bytes, size: int) -> Authorship:
     """Tells a manifest, even a damaged one, from another JSON file of `size` bytes by its head."""
     from pydantic_core import from_json
 
-    text = head.decode(json.detect_encoding(head), "ignore").replace("\xa0", " ")
+    text = decode_head(head).replace("\xa0", " ")
     if not (first := _FIRST_VALUE.search(text)):
         return Authorship.UNCLEAR
     text = text[first.start() :].lstrip()

@@ -14,8 +14,7 @@ _MOST_IN_A_LINE = 16_000_000
 
 def numbered(chunks: Iterable[bytes]) -> Iterator[tuple[str, str]]:
     """Each line that is neither blank nor a comment, after its place, such as "line 7"."""
-    windows = text.decoded(chunks, "a list", "surrogateescape")  # a file's name may be any bytes
-    for number, line in enumerate(_lines(windows), 1):
+    for number, line in enumerate(_lines(text.decoded(chunks, is_list=True)), 1):
         if line.strip()[:1] not in ("", "#"):
             yield f"line {number}", line.removesuffix("\r")
 

@@ -1,11 +1,11 @@
 """Finds checksum lists, URL lists, catalogs and wids indexes: in a given file, or in a folder."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any, Literal
 
+from stagein.decoding import decode_head
 from stagein.destination.receipt import Origin
 from stagein.errors import SourceError, SourceUnavailable
 from stagein.manifest_kinds import traits_of
@@ -27,7 +27,7 @@ _LINES_TRIED = 20  # so that a list under a title is told what is wrong with its
 
 def kind_of(content: bytes, name: str) -> Literal["urls", "checksums"] | None:
     """Tells a list by its head, or else by its name. None for JSON, and for what is no list."""
-    head = content[:HEAD_BYTES].decode(json.detect_encoding(content), "ignore")
+    head = decode_head(content[:HEAD_BYTES])
     if text.has_object(head):
         return None
     lines = (line for line in head.splitlines() if line.strip()[:1] not in ("", "#"))

@@ -4,8 +4,6 @@ The entries of `files` may be millions, so `read` sets them aside on disk, a run
 own parser reads both the runs and the rest, since names may hold lone surrogates.
 """
 
-import codecs
-import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,6 +11,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+from stagein.decoding import NotText, decode
 from stagein.errors import ManifestError
 from stagein.impostors import name_impostor
 from stagein.spool import Spool
@@ -53,12 +52,12 @@ def require_room(size: int = 0, entries: int = 0) -> None:
 def parse(content: bytes) -> dict[str, Any]:
     """The whole document, in memory."""
     require_size(len(content))
-    return _document("".join(_json_text([content])), _Entries())
+    return _document("".join(decoded([content])), _Entries())
 
 
 def read(chunks: Iterable[bytes]) -> dict[str, Any]:
     """The document, in which a long `files` is a mapping on disk, to be read in order."""
-    windows, entries, guesses = _json_text(chunks), _Entries(), _MOST_GUESSES
+    windows, entries, guesses = decoded(chunks), _Entries(), _MOST_GUESSES
     text = next(windows, "")
     searched = 0
     for window in windows:
@@ -80,31 +79,17 @@ def read(chunks: Iterable[bytes]) -> dict[str, Any]:
     return document
 
 
-def decoded(chunks: Iterable[bytes], wanted: str, errors: str = "strict") -> Iterator[str]:
-    """The text, a window at a time. `wanted` is what an impostor is said not to be."""
+def decoded(chunks: Iterable[bytes], is_list: bool = False) -> Iterator[str]:
+    """The text, a window at a time. In a list, a file's name may be any bytes."""
     windows = (c[at : at + WINDOW_BYTES] for c in chunks for at in range(0, len(c), WINDOW_BYTES))
     head = next(windows, b"")
     if impostor := name_impostor(head):
-        raise ManifestError(f"it is {impostor}, not {wanted}")
-    encoding, taken = json.detect_encoding(head), 0
-    decoder = codecs.getincrementaldecoder(encoding)(errors)
-    for window in chain([head], windows, [b""]):
-        taken += len(window)
-        try:
-            text = decoder.decode(window, final=not window)
-        except UnicodeDecodeError as error:
-            at = taken - len(error.object) + error.start
-            raise ManifestError(f"it is not {encoding.upper()} text at byte {at}") from None
-        if text:
-            yield text
-
-
-def _json_text(chunks: Iterable[bytes]) -> Iterator[str]:
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for number, text in enumerate(decoded(chunks, "JSON")):
-        yield newlines.decode(text if number else text.lstrip("\ufeff"))
-    if last := newlines.decode("", final=True):
-        yield last
+        raise ManifestError(f"it is {impostor}, not {'a list' if is_list else 'JSON'}")
+    errors = "surrogateescape" if is_list else "strict"
+    try:
+        yield from decode(chain([head], windows), errors, keep_cr=is_list)
+    except NotText as bad:
+        raise ManifestError(f"it is not {bad.encoding.upper()} text at byte {bad.offset}") from None
 
 
 class _Entries(Mapping[str, Any]):
