@@ -21,13 +21,14 @@ from stagein.destination.durable import (
 )
 from stagein.disk_dict import DiskDict
 from stagein.errors import DestinationError
-from stagein.model import PIECE_BYTES, STATE_FOLDER, Chunks
+from stagein.model import PIECE_BYTES, STATE_FOLDER, Chunks, SourceObject
 from stagein.packing import spooled_bytes
 from stagein.packing.spooled_bytes import SpooledBytes
 from stagein.paths import printable
 from stagein.runtime.threads import parallel_map
 from stagein.sources import absolute_url, redact, source_errors, writable_filesystem
 from stagein.sources.filesystem import tag_in
+from stagein.sources.s3_listing import Page, PageQuery, list_folder
 from stagein.sources.urls import LOCAL, S3, protocol_of
 from stagein.transfer.writer import FileWriter
 from stagein.tree import walk
@@ -255,18 +256,26 @@ class _S3Store(Store):
                 raise self._taken(name) from None
 
     def _listing(self) -> Iterator[tuple[str, Info]]:
+        for stored in list_folder(self._page, "", recursive=True) or ():
+            yield self._prefix + stored.name, {"size": stored.size, "ETag": stored.tag}
+
+    def _page(self, query: PageQuery) -> Page:
+        """Asked of the client that writes, since only that one follows fsspec's settings."""
         bucket, _, prefix = self._prefix.partition("/")
-        request = {"Bucket": bucket, "Prefix": prefix, **self._filesystem.req_kw}
-        while True:
-            try:
-                page = self._filesystem.call_s3("list_objects_v2", **request)
-            except FileNotFoundError:  # the first write says that there is no such bucket
-                return
-            for found in page.get("Contents", ()):
-                yield f"{bucket}/{found['Key']}", found | {"size": found["Size"]}
-            if not page.get("IsTruncated"):
-                return
-            request["ContinuationToken"] = page["NextContinuationToken"]
+        request = {"Bucket": bucket, "Prefix": prefix + query.folder, **self._filesystem.req_kw}
+        request |= {} if query.recursive else {"Delimiter": "/"}
+        request |= {"ContinuationToken": query.token} if query.token else {}
+        try:
+            page = self._filesystem.call_s3("list_objects_v2", **request)
+        except FileNotFoundError:  # the first write says that there is no such bucket
+            page = {}
+        objects = [
+            SourceObject(found["Key"].removeprefix(prefix), found["Size"], tag=tag_in(found))
+            for found in page.get("Contents", ())
+        ]
+        folders = [found["Prefix"].removeprefix(prefix) for found in page.get("CommonPrefixes", ())]
+        token = page["NextContinuationToken"] if page.get("IsTruncated") else None
+        return Page(objects, folders, token)
 
     def _put(self, path: str, content: SpooledBytes, condition: dict[str, str]) -> None:
         """By one request, since only that takes a condition on every store."""

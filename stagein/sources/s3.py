@@ -19,7 +19,7 @@ from stagein.sources.redaction import redact
 from stagein.sources.retry import retrying
 from stagein.sources.s3_access import SKEWED, BucketAccess, is_retryable
 from stagein.sources.s3_checksums import CHECKSUM_MODE, digests_in
-from stagein.sources.s3_listing import Page, list_folder, parse_page
+from stagein.sources.s3_listing import Page, PageQuery, list_folder, parse_page
 from stagein.sources.urls import as_prefix, quote_name
 from stagein.sources.web import LARGEST_PAGE_BYTES, WebSource
 
@@ -57,8 +57,11 @@ class S3Source(WebSource):
             raise
 
     def list(self, folder: str = "", recursive: bool = False) -> Sequence[SourceObject] | None:
-        def read(below: str, query: Mapping[str, str]) -> Page | None:
-            return self._page_if_allowed({"prefix": self._prefix + below, **query})
+        def read(asked: PageQuery) -> Page | None:
+            query = {"prefix": self._prefix + asked.folder}
+            query |= {} if asked.recursive else {"delimiter": "/"}
+            query |= {"continuation-token": asked.token} if asked.token else {}
+            return self._page_if_allowed(query)
 
         return list_folder(read, as_prefix(folder), recursive)
 

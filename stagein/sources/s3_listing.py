@@ -1,6 +1,9 @@
-"""Listings of an S3 prefix. A page names the next, so large subfolders are listed side by side."""
+"""Lists an S3 prefix, for a source and for `pack`, each of which only has to fetch a page.
 
-from collections.abc import Callable, Mapping, Sequence
+A page names the next, so large subfolders are listed side by side.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import groupby
@@ -20,6 +23,12 @@ LISTING_THREADS = 8  # not `io_threads`: each holds a list in memory, and parses
 MOST_FOLDERS_ON_A_PAGE = 4
 
 
+class PageQuery(NamedTuple):
+    folder: str
+    recursive: bool  # or else subfolders are only named
+    token: str | None = None  # that the page before gave
+
+
 class Page(NamedTuple):
     """Its names and folders are relative to the source."""
 
@@ -28,8 +37,8 @@ class Page(NamedTuple):
     next_token: str | None
 
 
-PageReader = Callable[[str, Mapping[str, str]], Page | None]
-"""Gives a page of a folder for a query, or None if listing is not allowed."""
+PageReader = Callable[[PageQuery], Page | None]
+"""Gives the page, or None if listing is not allowed."""
 
 
 class _Listed(NamedTuple):
@@ -79,15 +88,14 @@ def list_folder(read: PageReader, folder: str, recursive: bool) -> Sequence[Sour
 
 
 def _list_or_split(read: PageReader, recursive: bool, folder: str) -> _Listed | None:
-    query, found = {} if recursive else {"delimiter": "/"}, Spool[SourceObject]()
-    page = read(folder, query)
+    found, page = Spool[SourceObject](), read(PageQuery(folder, recursive))
     if recursive and page and page.next_token and (top := _top_if_worth_it(read, folder, page)):
         return _Listed(top.objects, top.folders)
     while page:
         found.extend(page.objects)
         if not page.next_token:
             return _Listed(found)
-        page = read(folder, query | {"continuation-token": page.next_token})
+        page = read(PageQuery(folder, recursive, page.next_token))
     return None
 
 
@@ -97,7 +105,7 @@ def _top_if_worth_it(read: PageReader, folder: str, first: Page) -> Page | None:
     seen = {f"{folder}{child}/" for child, slash, _ in splits if slash}
     if not 0 < len(seen) <= MOST_FOLDERS_ON_A_PAGE:
         return None
-    top = read(folder, {"delimiter": "/"})
+    top = read(PageQuery(folder, recursive=False))
     # A store that leaves out a subfolder of the first page cannot be trusted with the others.
     is_whole = top and not top.next_token and seen <= {*top.folders} and folder not in top.folders
     return top if is_whole else None
