@@ -38,18 +38,21 @@ def audit(
 
     Args:
         dest: The staged folder, on the machine that runs this flow.
-        sha256: Compute each file's sha256, in place of its pieces' hashes. Slower on large files.
-        repair: Fetch again what is damaged.
-        node: This machine's name in the report. By default its host name.
+        sha256: Compute each file's sha256, in place of its pieces' hashes; slower on large files.
+        repair: Fetch what is damaged, and mend it.
+        node: This node (default: the host name).
         source: For a repair: the manifest, if it has moved or its URL holds a secret.
-        mirrors: For a repair: where the data is now.
-        overwrite: For a repair: move what is in the way to .stagein/displaced/.
+        mirrors: For a repair: where the data is, if not beside the manifest; mirrors are tried in
+            order.
+        overwrite: For a repair: move someone else's file that is in the way to .stagein/displaced/.
         min_free: For a repair: disk to leave free, such as 50G.
-        limit_rate: For a repair: bytes a second, such as 200M.
-        stall_timeout: For a repair: seconds without progress after which a connection is dropped.
-        retry_for: For a repair: how long to wait for a source that has gone down, such as 15m.
+        limit_rate: For a repair: bytes a second over all connections, such as 200M.
+        stall_timeout: For a repair: drop a connection that makes no progress for this long
+            (default: 30).
+        retry_for: For a repair: wait this long for a source that has answered and then goes down
+            (default: 15m).
         requester_pays: For a repair: accept the charges of a requester-pays S3 bucket.
-        read_rate: Bytes a second to read from the disk, such as 200M.
+        read_rate: Bytes a second from the disk, such as 200M.
     """
     job = AuditJob.from_keywords(**locals())
     with reporting("audit", job, report_of) as report, open_audit(job) as run:

@@ -60,36 +60,38 @@ def stage(
     Args:
         source: A manifest or its folder: a path, or an s3://, https://, hf:// or fsspec URL.
         dest: The folder that will hold the data, on the machine that runs this flow.
-        mirrors: Where the data is, if not beside the manifest. They are tried in order.
-        node: This machine's name in the receipt and the catalogs. By default its host name.
-        only: Globs that choose items. None means all.
+        mirrors: Where the data is, if not beside the manifest; mirrors are tried in order.
+        node: This node (default: the host name).
+        only: Globs: only the items that match.
         force: Stage again, cached or not.
         prune: Delete the files that a version drops, in place of setting them aside.
         overwrite: Move someone else's file that is in the way to .stagein/displaced/.
-        replace: Let another data set or a part take the place of what is staged, and delete the
-            old files first if both do not fit.
+        replace: Let another data set or a part take the place of what is staged, and delete the old
+            files first if both do not fit.
         allow_older: Accept an older `created` from the same `host`.
         keep_compressed: Keep MDS shards compressed, in place of raw.
-        mutable: Globs of the files that jobs may change.
+        mutable: Globs: files that jobs may change.
         min_free: Disk to leave free, such as 50G.
         limit_rate: Bytes a second over all connections, such as 200M.
-        stall_timeout: Seconds without progress after which a connection is dropped.
-        retry_for: How long to wait for a source that has gone down, such as 15m.
+        stall_timeout: Drop a connection that makes no progress for this long (default: 30).
+        retry_for: Wait this long for a source that has answered and then goes down (default: 15m).
         keep_mtimes: Give a tarball's members the archive's times, not the time of staging.
         requester_pays: Accept the charges of a requester-pays S3 bucket.
-        dask: The address of a Dask scheduler whose workers all see `dest`.
+        dask: Spread the items over the Dask cluster at this address, whose workers all see `dest`.
         no_manifest: Stage all that lies under `source`, which is a folder or a prefix.
         require_hashes: Refuse files that no hash of the source proves.
-        extract: Globs of the archives to unpack, each in its own folder.
-        exclude: Globs of the items to leave out.
-        split: I/N stages only the Ith of N shares of the shards, counted from 0.
-        first: Globs of the items to publish as soon as they have verified, before the rest.
+        extract: Globs: unpack the archives that match, each in its own folder.
+        exclude: Globs: leave out the items that match.
+        split: I/N: only the Ith of N shares of the shards, counted from 0.
+        first: Globs: publish these items as soon as they have verified, before the rest.
         decompress: Decompress the MDS shards of a packed set, a folder or a list.
-        wait: How long to wait for jobs that hold `dest`, such as 2h.
-        drain: While it waits, new jobs wait for the update.
+        wait: Wait this long for jobs that hold `dest`, such as 2h.
+        drain: With `wait`: new jobs wait for the update, so that they cannot put it off.
         keep_previous: Keep what an update replaces or prunes, for `stagein rollback`.
-        expect: Refuse to publish any other version than this.
-        verify: `pieces` (the default), `parts` for joins by their parts' hashes alone, or `all`.
+        expect: Refuse to publish any other version.
+        verify: `pieces` (default): by the source's piece digests if it has them, or else by every
+            hash; `parts`: a join by its parts' hashes alone, on all cores; `all`: every hash and
+            digest.
         allow_damage: Stage damaged shards, and pages or pointers in the data's place.
     """
     job = Job.from_keywords(**locals())

@@ -2,27 +2,18 @@
 
 import os
 import socket
-from dataclasses import KW_ONLY, asdict, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from stagein.destination.layout import Destination
 from stagein.errors import UsageError
-from stagein.units import parse_size
+from stagein.options import InRepair, option, options_of, parse_keywords
+from stagein.staging.job import SYNC_OPTIONS, SyncOptions
 
-if TYPE_CHECKING:
-    from stagein.staging.job import SyncOptions
-
-_OWN_OPTIONS = ("sha256", "repair", "node", "source", "read_rate")
-REPAIR_OPTIONS = (
-    "mirrors",
-    "overwrite",
-    "min_free",
-    "limit_rate",
-    "stall_timeout",
-    "retry_for",
-    "requester_pays",
-)
+REPAIR_OPTIONS = {
+    name: one for name, one in SYNC_OPTIONS.items() if one.in_repair is InRepair.ASKED
+}
 
 
 @dataclass(frozen=True)
@@ -35,12 +26,16 @@ class AuditJob:
 
     dest: str | os.PathLike[str]
     _: KW_ONLY
-    sha256: bool = False
-    repair: bool = False
-    node: str = field(default_factory=socket.gethostname)
-    source: str | None = field(default=None, repr=False)
-    options: "SyncOptions | None" = None
-    read_rate: int | None = None  # bytes a second from the disk
+    sha256: bool = option(
+        False, "compute each file's sha256, in place of its pieces' hashes; slower on large files"
+    )
+    repair: bool = option(False, "fetch what is damaged, and mend it")
+    node: str = option(socket.gethostname, "this node (default: the host name)", "NAME")
+    source: str | None = option(
+        None, "the manifest, if it has moved or its URL holds a secret", "URL", secret=True
+    )
+    options: SyncOptions | None = None
+    read_rate: int | None = option(None, "bytes a second from the disk, such as 200M")
 
     def __post_init__(self) -> None:
         if not self.node.strip():
@@ -51,29 +46,22 @@ class AuditJob:
     @classmethod
     def from_keywords(cls, dest: str | os.PathLike[str], **given: Any) -> Self:
         """None leaves an option at its default."""
-        own = {name: given.pop(name, None) for name in _OWN_OPTIONS}
-        if isinstance(own["read_rate"], str):
-            own["read_rate"] = parse_size(own["read_rate"])
-        if unknown := given.keys() - set(REPAIR_OPTIONS):
-            known = ", ".join([*own, *REPAIR_OPTIONS])
-            raise UsageError(f"There is no option {min(unknown)}. Choose from {known}.")
-        if any(
-            value is not None and value is not False and value != () for value in given.values()
-        ):
-            from stagein.staging.job import SyncOptions  # a plain audit does not wait for it
-
-            own["options"] = SyncOptions.from_keywords(**given)
-        return cls(dest, **{name: value for name, value in own.items() if value is not None})
+        own = parse_keywords(AUDIT_OPTIONS | REPAIR_OPTIONS, given)
+        for_repair = {name: own.pop(name) for name in REPAIR_OPTIONS if name in own}
+        if any(value is not False and value != () for value in for_repair.values()):
+            own["options"] = SyncOptions(**for_repair)
+        return cls(dest, **own)
 
     @property
     def keywords(self) -> dict[str, Any]:
         """What `from_keywords` and the flow `audit` take."""
-        given = asdict(self.options) if self.options else {}
-        own = {name: getattr(self, name) for name in _OWN_OPTIONS}
-        return {"dest": str(self.destination.root), **own} | {
-            name: given[name] for name in REPAIR_OPTIONS if name in given
-        }
+        own = {name: getattr(self, name) for name in AUDIT_OPTIONS}
+        for_repair = {name: getattr(self.options, name) for name in REPAIR_OPTIONS if self.options}
+        return {"dest": str(self.destination.root), **own, **for_repair}
 
     @cached_property
     def destination(self) -> Destination:
         return Destination.at(self.dest)
+
+
+AUDIT_OPTIONS = options_of(AuditJob)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from stagein.auditing.fixes import beyond_ranges, bytes_in, strategy_for
@@ -17,13 +17,14 @@ from stagein.destination.receipt import Origin, Receipt
 from stagein.destination.records import version_of
 from stagein.errors import DataError, ItemsFailed, NotReady, SourceError, StageinError
 from stagein.model import Copy, Item, Manifest, Untar
+from stagein.options import InRepair
 from stagein.paths import matches
 from stagein.progress import Progress, Tally
 from stagein.runtime.cancellation import raise_if_cancelled
 from stagein.runtime.threads import ThreadPool, io_threads, parallel_map
 from stagein.sources import open_source
 from stagein.spool import Keys, Spool
-from stagein.staging.job import DEFAULT_MUTABLE, Job, SyncOptions
+from stagein.staging.job import DEFAULT_MUTABLE, SYNC_OPTIONS, Job, SyncOptions
 from stagein.staging.peering import Peering
 from stagein.staging.retry import RetryPolicy
 from stagein.staging.staged_source import at_origin, manifest_digest
@@ -174,27 +175,16 @@ class Repair:
 def _staging_job(job: AuditJob, staged: Origin) -> Job:
     """The sync that made the receipt."""
     given = job.options or SyncOptions()
-    options = replace(
-        given,
-        mirrors=given.mirrors or tuple(staged.mirrors),
-        node=staged.node,
-        only=tuple(staged.only),
-        mutable=tuple(glob for glob in staged.mutable if glob not in DEFAULT_MUTABLE),
-        keep_compressed=staged.keep_compressed,
-        no_manifest=staged.no_manifest,
-        extract=tuple(staged.extract),
-        decompress=staged.decompress,
-        exclude=tuple(staged.exclude),
-        split=staged.split,
-        first=(),
-        force=False,
-        prune=False,
-        replace=False,
-        allow_older=False,
-        allow_damage=True,  # it stages only the very files that were accepted before
-        dask=None,
-        verify=None,  # what is marked is proven by every hash in any case
-    )
+    holders = {InRepair.ASKED: given, InRepair.INHERITED: given, InRepair.STAGED: staged}
+    values = {
+        name: getattr(holders[option.in_repair], name)
+        for name, option in SYNC_OPTIONS.items()
+        if option.in_repair is not InRepair.OFF
+    }
+    values["mirrors"] = given.mirrors or staged.mirrors
+    values["mutable"] = [glob for glob in staged.mutable if glob not in DEFAULT_MUTABLE]
+    values["allow_damage"] = True  # it stages only the very files that were accepted before
+    options = SyncOptions.from_keywords(**values)
     staging = Job(job.source or staged.source, job.destination.root, options)
     staging.is_repair = True
     return staging

@@ -11,13 +11,13 @@ examples:
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from stagein import api
 from stagein.auditing import AuditResult, wording
-from stagein.auditing.job import REPAIR_OPTIONS
+from stagein.auditing.job import AUDIT_OPTIONS, REPAIR_OPTIONS
 from stagein.auditing.report import report_fields
-from stagein.cli.command import Outcome, seconds_argument, size_argument
+from stagein.cli.command import Outcome
+from stagein.cli.options import add_options, given_options
 from stagein.destination.readiness import leftovers_note, part_note
 from stagein.errors import StageinError, bullets
 from stagein.units import counted, format_duration, format_size
@@ -28,8 +28,7 @@ FAILED: dict[str, object] = {"version": None, "problems": [], "bytes_fetched": 0
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dest", metavar="DEST", help="a staged folder")
-    add("--sha256", action="store_true", help="compute each file's sha256, in place of its pieces'")
-    add("--repair", action="store_true", help="fetch what is damaged, and mend it")
+    add_options(parser, AUDIT_OPTIONS.values(), but="source")
     add(
         "--report",
         action="append",
@@ -38,31 +37,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the report to FILE.html, .md or .json; repeatable",
     )
-    add("--read-rate", type=size_argument, metavar="SIZE", help="bytes a second from the disk")
-    add("--node", metavar="NAME", help="default: the host name")
     add("--no-prefect", action="store_true", help="the same steps, with no server")
-    add = parser.add_argument_group("with --repair").add_argument
-    add("--source", metavar="URL", help="the manifest, if it has moved or its URL holds a secret")
-    add("--from", dest="mirrors", action="append", metavar="URL", help="where the data is now")
-    add("--overwrite", action="store_true", help="move what is in the way to .stagein/displaced/")
-    add("--limit-rate", type=size_argument, metavar="SIZE", help="bytes a second, such as 200M")
-    add("--stall-timeout", type=seconds_argument, metavar="S", help="as for sync")
-    add("--retry-for", type=seconds_argument, metavar="S", help="as for sync")
-    add("--requester-pays", action="store_true", help="as for sync")
+    for_repair = parser.add_argument_group("with --repair")
+    add_options(for_repair, [AUDIT_OPTIONS["source"], *REPAIR_OPTIONS.values()])
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    names = (
-        "sha256",
-        "repair",
-        "report",
-        "node",
-        "no_prefect",
-        "source",
-        "read_rate",
-        *REPAIR_OPTIONS,
-    )
-    options: dict[str, Any] = {name: getattr(args, name, None) for name in names}
+    options = given_options(args, ["report", "no_prefect", *AUDIT_OPTIONS, *REPAIR_OPTIONS])
     try:
         result = api.audit(args.dest, **options)
     except StageinError as error:

@@ -8,8 +8,9 @@ examples:
 import argparse
 
 from stagein.cli.command import Outcome
-from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
+from stagein.cli.options import SOURCE_HELP, add_options, given_options
 from stagein.reports.markup import text_report
+from stagein.staging.job import SYNC_OPTIONS
 from stagein.staging.preview import preview_of
 from stagein.staging.summary import plan_report
 
@@ -19,12 +20,12 @@ FAILED = dict.fromkeys(("kind", "bytes_to_fetch", "peak_disk_bytes", "samples", 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("dest", metavar="DEST", nargs="?", help="the folder to compare with")
-    add_sync_options(parser)
+    add_options(parser, SYNC_OPTIONS.values(), but="dask")
     parser.add_argument("--no-prefect", action="store_true", help="accepted, as for sync")
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    seen = preview_of(args.source, args.dest, sync_options(args))
+    seen = preview_of(args.source, args.dest, given_options(args, SYNC_OPTIONS))
     paths = ("add", "replace", "delete") if args.json else ()  # they may be millions
     keys = (*FAILED, "host", "created", *paths, "warnings", "notes")
     fields = {key: getattr(seen, key) for key in keys}

@@ -15,10 +15,11 @@ from typing import Any
 
 from stagein import api
 from stagein.cli.command import Outcome
-from stagein.cli.options import SOURCE_HELP, add_sync_options, sync_options
+from stagein.cli.options import SOURCE_HELP, add_options, given_options
 from stagein.destination.layout import Destination
 from stagein.errors import result_or_raise
 from stagein.reports.markup import text_report
+from stagein.staging.job import SYNC_OPTIONS
 from stagein.staging.summary import sync_report
 from stagein.staging.sync import SyncResult
 
@@ -26,18 +27,14 @@ from stagein.staging.sync import SyncResult
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument("dest", metavar="DEST", help="the folder that will hold the data")
-    add_sync_options(parser)
+    add_options(parser, SYNC_OPTIONS.values(), but="dask")
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--no-prefect", action="store_true", help="the same steps, with no server")
-    how.add_argument(
-        "--dask",
-        metavar="ADDRESS",
-        help="spread the items over this Dask cluster, whose workers all see DEST",
-    )
+    add_options(how, [SYNC_OPTIONS["dask"]])
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    return stage(args.source, args.dest, no_prefect=args.no_prefect, **sync_options(args))
+    return stage(args.source, args.dest, **given_options(args, ["no_prefect", *SYNC_OPTIONS]))
 
 
 def stage(source: str, dest: str, **options: Any) -> Outcome:

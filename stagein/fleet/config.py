@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import pydantic
 from pydantic import AliasChoices, AliasGenerator, Field, StrictBool
@@ -16,7 +16,8 @@ from pydantic import AliasChoices, AliasGenerator, Field, StrictBool
 from stagein.errors import UsageError, bullets
 from stagein.fleet import config_values as values
 from stagein.fleet.schedule import Schedule
-from stagein.staging.job import Job, SyncOptions
+from stagein.options import Kind
+from stagein.staging.job import SYNC_OPTIONS, Job, SyncOptions
 
 
 @dataclass(frozen=True)
@@ -75,19 +76,19 @@ class _Keys(pydantic.BaseModel, extra="forbid", alias_generator=_SPELLINGS):
             raise ValueError(error) from None
 
 
-# Each option of `sync` is a key, read as its name or else its type says. `mirrors` is `from`.
+# Each option of `sync` is a key, read as its name or else its kind says.
 _BY_NAME = {"node": values.Name, "limit_rate": values.Rate, "stall_timeout": values.Timeout}
-_BY_TYPE: dict[object, object] = {
-    bool: StrictBool,
-    int: values.Size,
-    float: values.Seconds,
-    str | None: values.Text,
-    tuple[str, ...]: values.Texts,
+_BY_KIND: dict[Kind, object] = {
+    Kind.SWITCH: StrictBool,
+    Kind.TEXT: values.Text,
+    Kind.TEXTS: values.Texts,
+    Kind.SIZE: values.Size,
+    Kind.SECONDS: values.Seconds,
 }
 _OPTIONS: dict[str, Any] = {
-    name: (_BY_NAME.get(name) or _BY_TYPE[hint], None)
-    for name, hint in get_type_hints(SyncOptions).items()
-    if name != "mirrors"
+    name: (_BY_NAME.get(name) or _BY_KIND[option.kind], None)
+    for name, option in SYNC_OPTIONS.items()
+    if name != "mirrors"  # only a data set has it, as `from`
 }
 _SharedKeys: Any = pydantic.create_model("_SharedKeys", __base__=_Keys, **_OPTIONS)
 

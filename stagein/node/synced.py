@@ -8,13 +8,8 @@ import json
 
 from stagein.fleet.config import Config, Dataset
 from stagein.node.state import StateFile
+from stagein.options import Role
 from stagein.staging.job import SyncOptions
-
-# Options that say how to stage, and not what. A change of them starts no sync.
-_TUNING = (
-    *("min_free", "limit_rate", "stall_timeout", "retry_for", "wait", "drain", "dask"),
-    *("keep_previous", "requester_pays"),
-)
 
 
 def fingerprint(dataset: Dataset) -> str:
@@ -22,8 +17,10 @@ def fingerprint(dataset: Dataset) -> str:
 
     It leaves out defaults, so that an option which a new release adds is no change.
     """
-    given, unset = dataset.job.keywords, vars(SyncOptions(node=dataset.job.options.node))
-    asked = {k: v for k, v in given.items() if k not in _TUNING and v != unset.get(k)}
+    job, unset = dataset.job, SyncOptions(node=dataset.job.options.node)
+    given = job.options.with_roles(Role.CONTENT, Role.GUARD)
+    asked = {name: value for name, value in given.items() if value != getattr(unset, name)}
+    asked |= {"source": job.source, "dest": str(job.destination.root)}
     return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()
 
 

@@ -22,18 +22,13 @@ from stagein.destination.upgrade import writable
 from stagein.errors import DestinationError, Held
 from stagein.manifests.locate import is_unchanged
 from stagein.model import Manifest
+from stagein.options import Role
 from stagein.progress import current_progress
 from stagein.sources import redact
 from stagein.staging.job import Job
 from stagein.staging.plan import Plan
 from stagein.staging.staged_source import original_of
 from stagein.staging.steps import MOST_SINGLE_STEPS
-
-# The options that cannot turn a sync with nothing to do into one with work.
-_OF_NO_EFFECT = {
-    *("allow_older", "dask", "drain", "expect", "force", "keep_previous", "limit_rate"),
-    *("min_free", "overwrite", "retry_for", "stall_timeout", "wait"),
-}
 
 
 class Idle(NamedTuple):
@@ -123,7 +118,7 @@ def _read_note(job: Job) -> dict[str, Any] | None:
 
 
 def _digest_of(job: Job, receipt: Receipt) -> str:
-    options = {k: v for k, v in asdict(job.options).items() if k not in _OF_NO_EFFECT}
+    options = job.options.with_roles(Role.CONTENT, Role.ACCESS)
     options["mirrors"] = [redact(url) for url in job.mirrors]
     publish = asdict(receipt.origin), receipt.version, receipt.published_at
     return hashlib.sha256(json.dumps([job.shown_source, options, publish]).encode()).hexdigest()

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from stagein.destination.layout import Destination
@@ -11,11 +11,11 @@ from stagein.destination.part import parse_split
 from stagein.destination.readiness import require_version
 from stagein.errors import UsageError
 from stagein.model import PIECE_BYTES, VERIFY_CHOICES, Copy, Item, Untar
+from stagein.options import InRepair, Role, option, options_of, parse_keywords
 from stagein.sources import ReadPolicy, absolute_url, redact
 from stagein.sources.base import DEFAULT_STALL_TIMEOUT
 from stagein.sources.redaction import is_mistyped_url
 from stagein.sources.urls import LOCAL, protocol_of
-from stagein.units import parse_duration, parse_size
 
 # Jobs that use a staged Hub cache as HF_HOME rewrite its refs.
 DEFAULT_MUTABLE = tuple(
@@ -25,38 +25,143 @@ DEFAULT_MUTABLE = tuple(
 
 @dataclass(frozen=True, kw_only=True)
 class SyncOptions:
-    """The options of `stagein sync`. `mirrors` is --from."""
+    """The options of `stagein sync`, each declared here and nowhere else."""
 
-    mirrors: tuple[str, ...] = field(default=(), repr=False)
-    node: str = field(default_factory=socket.gethostname)
-    no_manifest: bool = False
-    require_hashes: bool = False
-    extract: tuple[str, ...] = ()
-    only: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    split: str | None = None  # "I/N"
-    first: tuple[str, ...] = ()
-    force: bool = False
-    prune: bool = False
-    overwrite: bool = False
-    replace: bool = False
-    allow_older: bool = False
-    allow_damage: bool = False
-    keep_compressed: bool = False
-    decompress: bool = False
-    mutable: tuple[str, ...] = ()  # besides DEFAULT_MUTABLE
-    min_free: int = 0
-    limit_rate: int | None = None
-    stall_timeout: float = DEFAULT_STALL_TIMEOUT
-    retry_for: float = 900.0
-    wait: float = 0.0
-    drain: bool = False
-    keep_previous: bool = False
-    expect: str | None = None
-    keep_mtimes: bool = False
-    requester_pays: bool = False
-    dask: str | None = field(default=None, repr=False)
-    verify: str | None = None  # one of VERIFY_CHOICES; the first by default
+    mirrors: tuple[str, ...] = option(
+        (),
+        "where the data is, if not beside the manifest; mirrors are tried in order",
+        "URL",
+        key="from",
+        in_repair=InRepair.ASKED,
+        secret=True,
+    )
+    node: str = option(
+        socket.gethostname, "this node (default: the host name)", "NAME", in_repair=InRepair.STAGED
+    )
+    no_manifest: bool = option(
+        False,
+        "stage all that lies under SOURCE, which is a folder or a prefix",
+        in_repair=InRepair.STAGED,
+    )
+    require_hashes: bool = option(
+        False, "refuse files that no hash of the source proves", in_repair=InRepair.INHERITED
+    )
+    extract: tuple[str, ...] = option(
+        (), "unpack the archives that match, each in its own folder", in_repair=InRepair.STAGED
+    )
+    only: tuple[str, ...] = option((), "only the items that match", in_repair=InRepair.STAGED)
+    exclude: tuple[str, ...] = option(
+        (), "leave out the items that match", in_repair=InRepair.STAGED
+    )
+    split: str | None = option(
+        None,
+        "only the Ith of N shares of the shards, counted from 0",
+        "I/N",
+        in_repair=InRepair.STAGED,
+    )
+    first: tuple[str, ...] = option(
+        (), "publish these items as soon as they have verified, before the rest"
+    )
+    force: bool = option(False, "stage again, cached or not", role=Role.GUARD)
+    prune: bool = option(
+        False, "delete the files that a version drops, in place of setting them aside"
+    )
+    overwrite: bool = option(
+        False,
+        "move someone else's file that is in the way to .stagein/displaced/",
+        role=Role.GUARD,
+        in_repair=InRepair.ASKED,
+    )
+    replace: bool = option(
+        False,
+        "let another data set or a part take the place of what is staged, and delete "
+        "the old files first if both do not fit",
+    )
+    allow_older: bool = option(
+        False, "accept an older `created` from the same `host`", role=Role.GUARD
+    )
+    allow_damage: bool = option(
+        False, "stage damaged shards, and pages or pointers in the data's place"
+    )
+    keep_compressed: bool = option(
+        False, "keep MDS shards compressed, in place of raw", in_repair=InRepair.STAGED
+    )
+    decompress: bool = option(
+        False,
+        "decompress the MDS shards of a packed set, a folder or a list",
+        in_repair=InRepair.STAGED,
+    )
+    mutable: tuple[str, ...] = option((), "files that jobs may change", in_repair=InRepair.STAGED)
+    min_free: int = option(
+        0, "disk to leave free, such as 50G", role=Role.TUNING, in_repair=InRepair.ASKED
+    )
+    limit_rate: int | None = option(
+        None,
+        "bytes a second over all connections, such as 200M",
+        role=Role.TUNING,
+        in_repair=InRepair.ASKED,
+    )
+    stall_timeout: float = option(
+        DEFAULT_STALL_TIMEOUT,
+        "drop a connection that makes no progress for this long (default: 30)",
+        role=Role.TUNING,
+        in_repair=InRepair.ASKED,
+    )
+    retry_for: float = option(
+        900.0,
+        "wait this long for a source that has answered and then goes down (default: 15m)",
+        role=Role.TUNING,
+        in_repair=InRepair.ASKED,
+    )
+    wait: float = option(
+        0.0,
+        "wait this long for jobs that hold DEST, such as 2h",
+        role=Role.TUNING,
+        in_repair=InRepair.INHERITED,
+    )
+    drain: bool = option(
+        False,
+        "with --wait: new jobs wait for the update, so that they cannot put it off",
+        role=Role.TUNING,
+        in_repair=InRepair.INHERITED,
+    )
+    keep_previous: bool = option(
+        False,
+        "keep what an update replaces or prunes, for `stagein rollback`",
+        role=Role.TUNING,
+        in_repair=InRepair.INHERITED,
+    )
+    expect: str | None = option(
+        None,
+        "refuse to publish any other version",
+        "VERSION",
+        role=Role.GUARD,
+        in_repair=InRepair.INHERITED,
+    )
+    keep_mtimes: bool = option(
+        False,
+        "give a tarball's members the archive's times, not the time of staging",
+        in_repair=InRepair.INHERITED,
+    )
+    requester_pays: bool = option(
+        False,
+        "accept the charges of a requester-pays S3 bucket",
+        role=Role.ACCESS,
+        in_repair=InRepair.ASKED,
+    )
+    dask: str | None = option(
+        None,
+        "spread the items over the Dask cluster at this address, whose workers all see DEST",
+        "ADDRESS",
+        role=Role.TUNING,
+        secret=True,
+    )
+    verify: str | None = option(
+        None,
+        "pieces (default): by the source's piece digests if it has them, or else by every "
+        "hash; parts: a join by its parts' hashes alone, on all cores; all: every hash and digest",
+        choices=VERIFY_CHOICES,
+    )
 
     def __post_init__(self) -> None:
         if not self.node.strip():
@@ -88,10 +193,13 @@ class SyncOptions:
 
         None leaves an option at its default.
         """
-        kinds = {option.name: option.type for option in fields(cls)}
-        if unknown := given.keys() - kinds.keys():
-            raise UsageError(f"There is no option {min(unknown)}. Choose from {', '.join(kinds)}.")
-        return cls(**{k: _converted(v, kinds[k]) for k, v in given.items() if v is not None})
+        return cls(**parse_keywords(SYNC_OPTIONS, given))
+
+    def with_roles(self, *roles: Role) -> dict[str, Any]:
+        """The values of the options that have one of these roles."""
+        return {
+            name: getattr(self, name) for name, one in SYNC_OPTIONS.items() if one.role in roles
+        }
 
     def read_policy(self, on_bytes: Callable[[int], None] | None = None) -> ReadPolicy:
         """With `on_bytes` it is for the data, which is counted and held to the rate limit."""
@@ -107,12 +215,7 @@ class SyncOptions:
         return [*DEFAULT_MUTABLE, *self.mutable]
 
 
-def _converted(value: Any, kind: object) -> Any:
-    if kind == tuple[str, ...]:
-        return tuple(map(os.fspath, [value] if isinstance(value, str | os.PathLike) else value))
-    if isinstance(value, str) and kind in (int, int | None, float):
-        return parse_duration(value) if kind is float else parse_size(value)
-    return value
+SYNC_OPTIONS = options_of(SyncOptions)
 
 
 class Job:
