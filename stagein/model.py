@@ -81,7 +81,7 @@ Sink = Copy | Untar | Decompress | CutSamples
 class ShardSpec:
     """What a manifest says of a shard's structure."""
 
-    format: Literal["mds", "webdataset", "datacomp"]
+    format: str  # its name in stagein.formats.registry
     samples: int | None = None
     group: str | None = None
     details: str = "{}"  # JSON that only this format's code reads

@@ -10,6 +10,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from stagein.errors import HashMismatch, ManifestError, SourceError, SourceUnavailable
+from stagein.formats.names import folder_of, name_of
+from stagein.formats.webdataset.indexes import WIDS_INDEX
 from stagein.hashing import Checksums
 from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums, fields, indexed, lists
@@ -18,7 +20,6 @@ from stagein.manifests.found import parsed, read_document, streamed
 from stagein.manifests.source_indexes import read_indexes
 from stagein.model import Copy, Item, Manifest, SourceObject
 from stagein.runtime.threads import parallel_map
-from stagein.shards.files import WIDS_INDEX, folder_of, name_of
 from stagein.sources import ReadPolicy, Source, open_source
 from stagein.sources.base import STAT_THREADS
 from stagein.spool import Keys, Spool, Subset

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from stagein.decoding import decode_head
 from stagein.destination.receipt import Origin
 from stagein.errors import SourceError, SourceUnavailable
+from stagein.formats.webdataset.indexes import WIDS_INDEX
 from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums, indexed, kinds, text, url_list
 from stagein.manifests.context import ReadContext
 from stagein.manifests.found import Found, only_one, parsed, read_document, streamed, whole
 from stagein.model import STATE_FOLDER, Kind, Manifest, SourceObject
 from stagein.runtime.threads import parallel_map
-from stagein.shards.files import WIDS_INDEX
 from stagein.sources import Source
 from stagein.sources.base import STAT_THREADS
 from stagein.sources.failures import Denied

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from stagein.errors import ManifestError
+from stagein.formats.mds.entries import MAX_SHARD_BYTES, VERSION, Entry, infos_of, spec_for
+from stagein.formats.mds.names import MDS_CODECS, MDS_INDEX
 from stagein.hashing import ALGORITHMS, new_hasher
 from stagein.manifests import fields
 from stagein.manifests.context import ReadContext, names_at
 from stagein.model import Copy, Decompress, Digests, Item, Manifest, SourceObject
-from stagein.shards.files import MDS_CODECS, MDS_INDEX
-from stagein.shards.mds_entries import MAX_SHARD_BYTES, VERSION, Entry, infos_of, spec_for
 
 # What describes each format's samples. The loader fails on any other key, so no other is kept.
 _DESCRIPTIONS = {

@@ -5,13 +5,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from stagein.errors import ManifestError, UsageError, bullets
+from stagein.formats.mds import entries as mds_entries
+from stagein.formats.mds.names import MDS_CODECS, MDS_INDEX, is_mds_file
+from stagein.formats.names import name_of
+from stagein.formats.registry import fit, listed_in
 from stagein.manifest_kinds import traits_of
 from stagein.manifests import fields, mds
 from stagein.manifests.source_indexes import indexes_above, read_indexes
 from stagein.model import Copy, Item, Manifest
-from stagein.shards import mds_entries
-from stagein.shards.files import MDS_CODECS, MDS_INDEX, is_mds_file, name_of
-from stagein.shards.fitting import fit, listed_in
 from stagein.sources import ReadPolicy, open_source
 
 _log = logging.getLogger(__name__)

@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from stagein.errors import HashMismatch
+from stagein.formats.names import folder_of
+from stagein.formats.registry import is_index
+from stagein.formats.shard import MAX_INDEX_BYTES
 from stagein.hashing import Checksums
 from stagein.model import Copy, Item, SourceObject
 from stagein.runtime.retry import retry
 from stagein.runtime.threads import io_threads, parallel_map
-from stagein.shards.files import MAX_INDEX_BYTES, folder_of, is_index
 from stagein.sources import Source, read_object
 from stagein.transfer.digests import mismatch
 

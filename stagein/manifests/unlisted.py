@@ -6,20 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from stagein.errors import UsageError, bullets
+from stagein.formats.mds import entries as mds_entries
+from stagein.formats.mds.names import is_mds_file
+from stagein.formats.names import name_of
+from stagein.formats.registry import is_index
+from stagein.formats.tokens import LENGTHS_ENDING
+from stagein.formats.webdataset.indexes import TAR_ENDINGS, WIDS_INDEX
 from stagein.manifest_kinds import traits_of
 from stagein.manifests import checksums
 from stagein.manifests.beside import Beside, Place
 from stagein.model import STATE_FOLDER, Manifest
 from stagein.paths import printable
-from stagein.shards import mds_entries
-from stagein.shards.files import (
-    LENGTHS_ENDING,
-    TAR_ENDINGS,
-    WIDS_INDEX,
-    is_index,
-    is_mds_file,
-    name_of,
-)
 from stagein.sources import join_url, redact
 from stagein.spool import Keys, Spool, sorted_spool
 from stagein.units import counted

@@ -9,23 +9,16 @@ from contextlib import closing
 
 from stagein.disk_dict import DiskDict
 from stagein.errors import DataError, bullets
+from stagein.formats.names import series_of
+from stagein.formats.registry import could_hold_samples, is_index
+from stagein.formats.shard import Misfit, Scan, Scanned, Shard, StagedFile
 from stagein.hashing import sha256_of
 from stagein.packing.contents import Contents
 from stagein.packing.log import PackLog
 from stagein.paths import printable
 from stagein.progress import Progress
 from stagein.runtime.processes import Processes
-from stagein.shards.files import (
-    Misfit,
-    Scan,
-    Scanned,
-    Shard,
-    StagedFile,
-    StagedFiles,
-    could_hold_samples,
-    is_index,
-    series_of,
-)
+from stagein.shards.files import StagedFiles
 from stagein.sources import source_errors
 from stagein.spool import Spool
 from stagein.units import counted
@@ -41,7 +34,7 @@ def check_shards(
     stamps = DiskDict[_Stamp]()
     if not (files := StagedFiles(_candidates(contents, stamps))):
         return []
-    from stagein.shards import mds_entries  # pyarrow is slow to import
+    from stagein.formats.mds import entries as mds_entries  # pyarrow is slow to import
     from stagein.shards.discovery import find_shards
     from stagein.shards.indexes import examine_found
 

@@ -1,6 +1,11 @@
-"""Shards: checking their structure, and writing their indexes and catalogs.
+"""Shards of any format: finding and checking them, and writing their indexes and catalogs.
 
-An idle sync imports this package, so what needs pyarrow or numpy is imported when it is called.
+    shards = those that the manifest states, or else those that each format finds (discovery.py)
+    scan each one, or take the scan that was noted as it arrived (scanning.py, notes.py)
+    write the catalogs of shards and of samples (catalog.py), and the loaders' indexes (indexes.py)
+
+All that depends on a format is asked of `stagein.formats.registry`. An idle sync imports this
+package, so what needs pyarrow or numpy is imported when it is called.
 """
 
 from pathlib import Path
@@ -8,10 +13,9 @@ from pathlib import Path
 from stagein.errors import DataError
 from stagein.model import ShardSpec
 from stagein.runtime.processes import Processes
-from stagein.shards.cut import cut_samples
-from stagein.shards.files import Indexed, StagedFile, Tolerated, could_hold_samples
+from stagein.shards.files import Indexed, Tolerated
 
-__all__ = ["Indexed", "StagedFile", "check_shard", "could_hold_samples", "cut_samples"]
+__all__ = ["Indexed", "check_shard"]
 
 
 def check_shard(

@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stagein.destination.layout import Destination
+from stagein.formats.registry import FORMATS
+from stagein.formats.shard import Scan, Scanned, Shard
 from stagein.parquet import METADATA, write_rows
 from stagein.paths import printable
 from stagein.runtime.cancellation import raise_if_cancelled
-from stagein.shards import datacomp, mds_entries, tokens, webdataset
-from stagein.shards.files import Scan, Scanned, Shard
 
 _ROW_GROUP = 1 << 17
 _SHARDS = dict.fromkeys(["path", "format", "group"], "string")
 _SHARDS |= dict.fromkeys(["samples", "first_index"], "int64")
+_MEMBER = pa.struct([("field", pa.string()), ("offset", pa.int64()), ("bytes", pa.int64())])
 # `shard` is a dictionary only on its way out: the file's schema says that it is text.
 _SAMPLES = pa.schema(
     [
@@ -26,7 +27,7 @@ _SAMPLES = pa.schema(
         ("offset", pa.int64()),
         ("bytes", pa.int64()),
         ("tokens", pa.int64()),
-        ("members", pa.list_(webdataset.MEMBER)),
+        ("members", pa.list_(_MEMBER)),
     ]
 )
 _NUMBERS = ["index", "offset", "bytes", "tokens"]
@@ -42,36 +43,31 @@ def write_catalog(
     """
     scanned: Scanned = []
     shard_rows: list[tuple[object, ...]] = []
-    comparison = webdataset.Comparison()
+    comparisons = {name: kind.comparison() for name, kind in FORMATS.items()}
 
     def sample_rows() -> Iterator[pa.Table]:
         index = 0
         for number, (shard, scan) in enumerate(scans):
             first = index = firsts[number] if firsts else index
             path = printable(shard.data.path)
-            for table in _rows_of(shard, scan):
+            for table in FORMATS[shard.format].rows(shard, scan):
                 raise_if_cancelled()
                 for start in range(0, len(table), _ROW_GROUP):
                     yield _with_all_columns(table.slice(start, _ROW_GROUP), path, index + start)
                 index += len(table)
-            group = shard.spec and shard.spec.group and printable(shard.spec.group)
-            shard_rows.append((path, shard.format, group, index - first, first))
+            index = first + scan.samples  # a format may give no rows
+            group = shard.spec.group and printable(shard.spec.group)
+            shard_rows.append((path, shard.format, group, scan.samples, first))
             scanned.append((shard, scan._replace(rows=None)))
             warnings.extend(scan.facts.get("findings", ()))
-            if shard.format == "webdataset":
-                comparison.add(shard, scan)
+            comparisons[shard.format].add(shard, scan)
 
     (tree := Destination(out)).catalog.mkdir(parents=True, exist_ok=True)
     _write_samples(tree.table("samples"), sample_rows())
     write_rows(tree.table("shards"), _SHARDS, iter(shard_rows), {})
-    warnings += [*comparison.findings(), *mds_entries.column_findings(scanned)]
+    for comparison in reversed(comparisons.values()):
+        warnings += comparison.findings()
     return scanned
-
-
-def _rows_of(shard: Shard, scan: Scan) -> Iterable[pa.Table]:
-    if scan.rows is not None:
-        return [scan.rows]
-    return datacomp.rows(shard) if shard.spec else tokens.rows(shard, scan)
 
 
 def _with_all_columns(table: pa.Table, path: str, first_index: int) -> pa.Table:

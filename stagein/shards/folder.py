@@ -4,16 +4,16 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from stagein.errors import DataError, bullets
+from stagein.formats.registry import FORMATS, by_format
+from stagein.formats.shard import Scanned, Shard
 from stagein.hashing import sha256_of
 from stagein.model import ShardSpec
 from stagein.progress import Progress
 from stagein.runtime.processes import Processes
-from stagein.runtime.threads import cpu_map
-from stagein.shards import datacomp, mds_entries
 from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards
-from stagein.shards.files import MDS_INDEX, Indexed, Scanned, Shard, StagedFiles, is_mds_file
-from stagein.shards.indexes import found_indexes, of_format, scan_found
+from stagein.shards.files import Indexed, StagedFiles
+from stagein.shards.indexes import found_indexes, scan_found
 from stagein.units import counted
 
 
@@ -40,7 +40,7 @@ class FolderIndexer:
         """Checks every shard, and raises DataError with all that is damaged.
 
         `first` gives the order of some shards, and what a manifest says of them. Unless the folder
-        holds `shards_only`, a tar may be something else.
+        holds `shards_only`, a file with a shard's name may be something else.
         """
         found = find_shards(self.files, shards_only, self._rebuilt)
         shards = {shard.data.path: shard for shard in found.shards}
@@ -57,16 +57,15 @@ class FolderIndexer:
         if self.damage:
             heading = f"Nothing was indexed, because of {counted(len(self.damage), 'fault')}:"
             raise DataError(heading + bullets(self.damage, len(self.damage)))
-        tables = of_format(self._scanned, "datacomp")
-        stated = [(shard, scan) for shard, scan in tables if first.get(shard.data.path)]
-        datacomp.first_indexes(stated, self._warnings)
-        list(cpu_map(self._hash, filter(is_mds_file, self.files)))  # a shard's other form
+        stated = [(shard, scan) for shard, scan in self._scanned if first.get(shard.data.path)]
+        for kind, own in by_format(stated):
+            kind.first_indexes(own, self._warnings)  # it checks the manifest's totals
 
     def index_files(self, as_staged: bool) -> dict[str, bytes]:
-        """What each loader's index should hold. `as_staged` gives an MDS index as `sync` does."""
+        """What each loader's index should hold. `as_staged` gives a manifest's as `sync` does."""
         contents = found_indexes(self._scanned, self.files, self._warnings, self._rebuilt)
-        if as_staged and (mds := of_format(self._scanned, "mds")):
-            contents[MDS_INDEX] = mds_entries.staged_index(mds, self.files)
+        for kind, own in by_format(self._scanned if as_staged else []):
+            contents |= kind.stated_indexes(own, self.files)
         return contents
 
     @property
@@ -79,6 +78,5 @@ class FolderIndexer:
 
     def _hash_shard(self, shard: Shard) -> None:
         """Hashes a shard's files just before its scan, so that the disk is read once."""
-        entry = mds_entries.unpack(shard.spec)[0] if shard.format == "mds" else None
-        for path in (*mds_entries.paths_of(entry or {}), shard.data.path, shard.table.path):
+        for path in (*FORMATS[shard.format].companions(shard), shard.data.path, shard.table.path):
             self._hash(path)

@@ -1,7 +1,6 @@
 """Checks, catalogs and indexes the shards among staged files that no manifest calls shards."""
 
 import hashlib
-import posixpath
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
@@ -9,25 +8,14 @@ from pathlib import Path
 
 from stagein.destination.hidden import location
 from stagein.errors import DataError, bullets
+from stagein.formats.names import series_of
+from stagein.formats.registry import fit
+from stagein.formats.shard import Misfit, Scan, Shard, StagedFile
 from stagein.model import Manifest, Untar
 from stagein.runtime.processes import Processes
 from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards, first_findings
-from stagein.shards.files import (
-    MDS_INDEX,
-    NO_SHARD,
-    UNCATALOGUED,
-    Indexed,
-    Misfit,
-    Scan,
-    Shard,
-    StagedFile,
-    StagedFiles,
-    folder_of,
-    gets_indexes,
-    series_of,
-)
-from stagein.shards.fitting import fit
+from stagein.shards.files import NO_SHARD, UNCATALOGUED, Indexed, StagedFiles, gets_indexes
 from stagein.shards.indexes import examine_found, found_indexes, write_files
 from stagein.shards.own_indexes import OwnIndex
 from stagein.spool import Keys, Spool
@@ -81,11 +69,8 @@ def index_found(
         faults.extend(stale := list(index.faults(scanned)))
         remarks.extend(() if stale else index.remarks(content))
     is_left_out = _left_out_by_choice(manifest)
-    for absence in absent:
+    for absence in chain(absent, found.gaps):
         (remarks if is_left_out(absence.paths) else faults).append(absence.finding)
-    for gap in found.gaps:
-        index_path = posixpath.join(folder_of(gap.paths[0]), MDS_INDEX)
-        (remarks if is_left_out([*gap.paths, index_path]) else faults).append(gap.finding)
 
     if faults and not allow_damage:
         for shard_file in damaged:

@@ -1,29 +1,17 @@
 """From shards to their catalogs, and to the index files of a manifest's kind."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from stagein.destination.hidden import location
 from stagein.errors import DataError
+from stagein.formats.registry import FORMATS, by_format
+from stagein.formats.shard import Scan, Scanned, Shard, StagedFile, damaged
 from stagein.model import Manifest
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
-from stagein.shards import datacomp, mds_entries, webdataset
 from stagein.shards.catalog import write_catalog
-from stagein.shards.files import (
-    MDS_INDEX,
-    UNCATALOGUED,
-    Indexed,
-    Scan,
-    Scanned,
-    Shard,
-    StagedFile,
-    Tolerated,
-    damaged,
-    folder_of,
-    name_of,
-)
+from stagein.shards.files import UNCATALOGUED, Indexed, Tolerated
 from stagein.shards.scanning import scan_shard
 
 
@@ -50,10 +38,10 @@ def index_stated(
             else:
                 yield outcome
 
-    scans = sound()
+    scans, own = sound(), FORMATS[manifest.kind]
     if manifest.kind == "datacomp":
         scanned = list(scans)
-        write_catalog(scanned, out, warnings, datacomp.first_indexes(scanned, warnings))
+        write_catalog(scanned, out, warnings, own.first_indexes(scanned, warnings))
     else:
         scanned = write_catalog(scans, out, warnings)
     indexed = Indexed.of(scanned, warnings)
@@ -61,9 +49,9 @@ def index_stated(
         cause = f"has {indexed.samples:,} samples, but its manifest says {manifest.samples:,}"
         raise damaged("The data set", cause)
     if manifest.kind == "webdataset":
-        write_files(out, webdataset.index_files(scanned, warnings))
+        write_files(out, own.indexes(scanned, files, warnings))
     elif manifest.kind == "mds":
-        write_files(out, {MDS_INDEX: mds_entries.staged_index(scanned, files)})
+        write_files(out, own.stated_indexes(scanned, files))
     return indexed
 
 
@@ -78,8 +66,7 @@ def examine_found(
     def examine(shard: Shard) -> tuple[Shard, Scan | DataError]:
         prepare(shard)
         try:
-            if shard.format == "mds" and (entry := mds_entries.unpack(shard.spec)[0]):
-                mds_entries.check_files(entry, files)
+            FORMATS[shard.format].check_files(shard, files)
             return shard, scan_shard(shard, processes)
         except DataError as error:
             return shard, type(error)(str(error))  # without the frames that it keeps alive
@@ -108,25 +95,11 @@ def found_indexes(
     warnings: list[str],
     rebuilt: Iterable[str] = (),
 ) -> dict[str, bytes]:
-    """The loaders' indexes, by path.
-
-    MDS has one at the top for all shards, and one in each folder that has a shard which no index
-    names, or whose index is to be `rebuilt`.
-    """
-    mds, indexes = of_format(scanned, "mds"), defaultdict(list)
-    lost = {folder_of(shard.data.path) for shard, _ in mds if not mds_entries.unpack(shard.spec)[0]}
-    lost |= {folder_of(path) for path in rebuilt if name_of(path) == MDS_INDEX}
-    for shard, scan in mds:
-        entry = mds_entries.entry_on_disk(shard, scan, files)
-        indexes[MDS_INDEX].append(entry)
-        if (folder := folder_of(shard.data.path)) and folder in lost:
-            indexes[f"{folder}/{MDS_INDEX}"].append(mds_entries.renamed(entry, "", folder))
-    contents = webdataset.index_files(of_format(scanned, "webdataset"), warnings)
-    return contents | {path: mds_entries.index_bytes(entries) for path, entries in indexes.items()}
-
-
-def of_format(scanned: Scanned, kind: str) -> Scanned:
-    return [(shard, scan) for shard, scan in scanned if shard.format == kind]
+    """The loaders' indexes, by path. Those that are to be `rebuilt` are out of date."""
+    contents: dict[str, bytes] = {}
+    for kind, own in by_format(scanned):
+        contents |= kind.indexes(own, files, warnings, rebuilt)
+    return contents
 
 
 def write_files(out: Path, contents: Mapping[str, bytes]) -> None:
@@ -139,16 +112,6 @@ def _stated_shards(
     manifest: Manifest, files: Mapping[str, StagedFile], warnings: list[str]
 ) -> Iterator[Shard]:
     for item in manifest.items:
-        if not item.shard:
-            continue
-        file = files[item.path]
-        if item.shard.format != "mds":
-            yield Shard(file, file, item.shard)
-            continue
-        entry, role = mds_entries.unpack(item.shard)
-        if not (shard := entry and mds_entries.shard_of(entry, files)):
-            warnings.append(
-                f"{item.path} is not indexed, as its shard's other file is not selected"
-            )
-        elif role.endswith("data"):
-            yield shard
+        if spec := item.shard:
+            shard = FORMATS[spec.format].stated_shard(files[item.path], spec, files, warnings)
+            yield from [shard] if shard else ()

@@ -10,8 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from stagein.destination.durable import disk_errors
+from stagein.formats.shard import Scan
 from stagein.model import ShardSpec
-from stagein.shards.files import Scan
 
 _VERSION = 1
 _CHECKSUM_BYTES = 8

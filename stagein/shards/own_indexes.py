@@ -3,18 +3,9 @@
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-from stagein.shards.discovery import Absence
-from stagein.shards.files import (
-    MAX_INDEX_BYTES,
-    MDS_INDEX,
-    SIZES,
-    TAR_ENDINGS,
-    Scanned,
-    folder_of,
-    name_of,
-    series_of,
-)
-from stagein.shards.fitting import listed_in, tars_in
+from stagein.formats.names import folder_of, series_of
+from stagein.formats.registry import listed_in, read_index
+from stagein.formats.shard import MAX_INDEX_BYTES, Absence, Scanned
 from stagein.units import counted
 
 
@@ -24,18 +15,14 @@ class OwnIndex:
     def __init__(self, path: str, file: Path, files: Container[str]) -> None:
         is_readable = file.is_file() and file.stat().st_size <= MAX_INDEX_BYTES
         content = file.read_bytes() if is_readable else b""
-        shards = listed_in(path, content)
-        self._path, self._files = path, files
-        self._listed = {name for names in shards for name in names}
+        self._path, self._files, self._index = path, files, read_index(path, content)
+        self._listed = {name for names in self._index.shards for name in names}
         self._is_of_these = any(name in files for name in self._listed)
-        self._counts = dict(tars_in(path, content)) if self._is_of_these else {}
 
     def absent_tars(self) -> Iterator[Absence]:
-        """A tar that it names by a URL or from the root is not expected here."""
-        for tar in self._counts:
-            is_local = ":/" not in tar and not tar.startswith(("/", "../"))
-            if is_local and tar.endswith(TAR_ENDINGS) and tar not in self._files:
-                yield Absence([tar], f"{tar} is missing, but {self._path} lists it.")
+        for path in self._index.expected if self._is_of_these else ():
+            if path not in self._files:
+                yield Absence([path], f"{path} is missing, but {self._path} lists it.")
 
     def faults(self, scanned: Scanned) -> Iterator[str]:
         """A count that is wrong, and shards that it lacks beside or among those that it lists."""
@@ -47,7 +34,9 @@ class OwnIndex:
         for path, samples in self._within_reach(scanned):
             if path not in self._listed:
                 lacking += [path] * (folder_of(path) in folders or series_of(path) in series)
-            elif (stated := self._counts.get(path)) is not None and str(stated) != str(samples):
+            elif (stated := self._index.counts.get(path)) is not None and str(stated) != str(
+                samples
+            ):
                 stale.append(f"gives {stated} samples for {path}, which has {samples}")
         if lacking:
             stale.append(f"lacks {counted(len(lacking), 'shard')}, such as {min(lacking)}")
@@ -66,14 +55,8 @@ class OwnIndex:
 
     def _within_reach(self, scanned: Scanned) -> Iterator[tuple[str, int]]:
         """The shards that an index of its name and folder can list, with their counts."""
-        name, folder = name_of(self._path), folder_of(self._path)
+        folder = folder_of(self._path)
         for shard, scan in scanned:
-            path = shard.data.path
-            if name == MDS_INDEX:
-                fits = shard.format == "mds"
-            elif name == SIZES:
-                fits = shard.format == "webdataset" and folder_of(path) == folder
-            else:
-                fits = shard.format == "webdataset" and scan.facts["plain"]
+            path, fits = shard.data.path, self._index.can_list(shard, scan)
             if path in self._listed or (fits and path.startswith(folder and f"{folder}/")):
                 yield path, scan.samples

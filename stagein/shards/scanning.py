@@ -1,33 +1,22 @@
 """Reading one shard of any format."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from stagein.destination.durable import disk_errors
 from stagein.errors import DataError, RotFound
+from stagein.formats.registry import FORMATS
+from stagein.formats.shard import Scan, Shard, StagedFile
 from stagein.hashing import sha256_of
 from stagein.model import ShardSpec
-from stagein.runtime.processes import NotStarted, Processes
-from stagein.runtime.threads import result_of
-from stagein.shards import datacomp, mds, notes, tokens, webdataset
-from stagein.shards.files import Scan, Shard
-from stagein.shards.tar_samples import list_samples
-
-# A smaller tar is scanned in less time than a process takes to start.
-_PROCESS_BYTES = 2 << 20
+from stagein.runtime.processes import Processes
+from stagein.shards import notes
 
 
 def scan_file(file: Path, path: str, spec: ShardSpec, processes: Processes | None = None) -> Scan:
+    """Scans a file that has just arrived, as a shard by itself."""
     with disk_errors(path):
-        if spec.format == "mds":
-            return mds.scan(file, path, spec)
-        if spec.format == "datacomp":
-            return datacomp.scan(file, path)
-        if processes and processes.is_of_use and file.stat().st_size >= _PROCESS_BYTES:
-            with suppress(NotStarted):
-                listing = processes.submit(list_samples, file, path, spec.samples)
-                return webdataset.as_scan(result_of(listing))
-        return webdataset.as_scan(list_samples(file, path, spec.samples))
+        arrived = StagedFile(path, file, file.stat().st_size, "", spec, None)
+        return FORMATS[spec.format].scan(Shard(arrived, arrived, spec), processes)
 
 
 def scan_shard(shard: Shard, processes: Processes) -> Scan:
@@ -44,8 +33,6 @@ def scan_shard(shard: Shard, processes: Processes) -> Scan:
 
 def _scan(shard: Shard, processes: Processes) -> Scan:
     file = shard.table
-    if shard.spec is None:
-        with disk_errors(file.path):
-            return tokens.scan(shard)
     noted = file.notes and notes.load(file.notes, file.location, file.path, shard.spec)
-    return noted or scan_file(file.location, file.path, shard.spec, processes)
+    with disk_errors(file.path):
+        return noted or FORMATS[shard.format].scan(shard, processes)

@@ -6,30 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 
 import xxhash
 
-from stagein.shards.files import (
-    LENGTHS_ENDING,
-    MDS_CODECS,
-    TAR_ENDINGS,
-    is_index,
-    is_mds_file,
-    name_of,
-)
+from stagein.formats.names import name_of
+from stagein.formats.registry import is_divided, is_index, stem_of
 
 LARGE_BYTES = 64 << 20  # a file above this is divided, whatever its name
 _PREFERRED_SHARES = 32
-_CODECS = "|".join([*MDS_CODECS, "zst", "xz", "lz4"])
-_ENDING = re.compile(
-    rf"({re.escape(LENGTHS_ENDING)}|_stats\.json|(?<=[^/])\.\w*[a-zA-Z]\w*(\.meta)?(\.({_CODECS}))?)\Z"
-)
 _DOCUMENT = re.compile(
     r"\..*|(README|LICEN[CS]E|NOTICE).*|\w*SUMS"
     r"|\D*\.(md|rst|txt|json|ya?ml|toml|cfg|py|sh|csv|tsv|html|pdf|model)|[^.\d]*"
 )
-
-
-def stem_of(path: str) -> str:
-    """What a shard and its companions have in common: 7.tar, 7.parquet and 7_stats.json."""
-    return _ENDING.sub("", path)
 
 
 def find_groups(sizes: Mapping[str, int], stated: Mapping[str, str]) -> dict[str, list[str]]:
@@ -59,15 +44,7 @@ def find_groups(sizes: Mapping[str, int], stated: Mapping[str, str]) -> dict[str
 
 def _rules(sizes: Mapping[str, int]) -> Iterator[Callable[[str], bool]]:
     """Ever wider rules for what is data. The first that takes in half of the bytes holds."""
-
-    def is_shard(path: str) -> bool:
-        if path.endswith(".bin"):
-            return f"{stem_of(path)}{LENGTHS_ENDING}" in sizes
-        if path.endswith(".parquet"):  # metadata.parquet describes the others
-            return bool(re.search(r"\d", name_of(path)))
-        return path.endswith(TAR_ENDINGS) or is_mds_file(path)
-
-    yield is_shard
+    yield lambda path: is_divided(path, sizes)
     yield lambda path: not _DOCUMENT.fullmatch(name_of(path))
     yield lambda path: True
 

@@ -16,20 +16,17 @@ from stagein.destination.publish import Version
 from stagein.destination.receipt import Origin
 from stagein.destination.records import Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
+from stagein.formats.mds.names import MDS_INDEX
+from stagein.formats.registry import ENDINGS, could_hold_samples, is_index
+from stagein.formats.shard import StagedFile
+from stagein.formats.tokens import LENGTHS_ENDING, STREAM_ENDING
 from stagein.hashing import entry_of_file
 from stagein.manifest_kinds import traits_of
 from stagein.model import STATE_FOLDER, Copy, Manifest
 from stagein.paths import matches, printable
 from stagein.runtime.processes import Processes
-from stagein.shards import Indexed, StagedFile, could_hold_samples
-from stagein.shards.files import (
-    ENDINGS,
-    LENGTHS_ENDING,
-    MDS_INDEX,
-    STREAM_ENDING,
-    StagedFiles,
-    is_index,
-)
+from stagein.shards import Indexed
+from stagein.shards.files import StagedFiles
 from stagein.spool import Spool
 from stagein.tree import files_under
 

@@ -22,13 +22,13 @@ from stagein.destination.readiness import entry_problem
 from stagein.destination.receipt import added_indexes, read_marks, write_marks
 from stagein.destination.waiting import Wait
 from stagein.errors import DestinationError, StageinError
+from stagein.formats.names import folder_of
 from stagein.hashing import PIECES, Checksums
 from stagein.manifest_kinds import traits_of
 from stagein.model import STATE_FOLDER, Copy, CutSamples, Decompress, FileEntry, Item, Untar
 from stagein.paths import matches
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
-from stagein.shards.files import folder_of
 from stagein.spool import Keys, Spool, Subset, batched
 from stagein.staging.in_place import is_its_own_source
 from stagein.staging.job import Job

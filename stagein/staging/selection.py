@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from stagein.destination.part import Part, Split
 from stagein.errors import UsageError, bullets
+from stagein.formats.mds import entries as mds_entries
+from stagein.formats.registry import could_hold_samples, fit, is_index, listed_in, stem_of
 from stagein.manifest_kinds import traits_of
 from stagein.manifests.source_indexes import indexes_above, read_indexes
 from stagein.model import CutSamples, Extract, Item, Manifest, SourceObject, Untar
 from stagein.paths import matches
-from stagein.shards import mds_entries
-from stagein.shards.files import could_hold_samples, gets_indexes, is_index
-from stagein.shards.fitting import fit, listed_in
-from stagein.shards.shares import deal, find_groups, stem_of
+from stagein.shards.files import gets_indexes
+from stagein.shards.shares import deal, find_groups
 from stagein.sources import Source, open_source
 from stagein.spool import Keys, Spool, Subset, batched
 from stagein.staging.job import SyncOptions

@@ -18,12 +18,13 @@ from stagein.errors import (
     UsageError,
     bullets,
 )
+from stagein.formats.registry import is_index
 from stagein.manifest_kinds import traits_of
 from stagein.manifests.locate import USUAL_NAMES, digest_of
 from stagein.model import Item, Manifest, Untar
 from stagein.peers.peer import is_staged
 from stagein.peers.staged import Holding, StagedItem, StagedManifest, read_holding
-from stagein.shards.files import UNCATALOGUED, is_index
+from stagein.shards.files import UNCATALOGUED
 from stagein.sources import ReadPolicy, redact
 from stagein.sources.failures import Denied
 from stagein.sources.redaction import host_label

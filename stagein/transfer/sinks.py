@@ -7,6 +7,7 @@ from pathlib import Path
 from stagein.archive.codecs import decompress
 from stagein.destination.disk_space import DiskSpace
 from stagein.errors import DataError
+from stagein.formats.webdataset.cut import cut_samples
 from stagein.hashing import Checksums, entry_of_bytes, new_hasher
 from stagein.model import (
     SMALL_BYTES,
@@ -19,7 +20,6 @@ from stagein.model import (
     Item,
 )
 from stagein.peers.feed import Feed
-from stagein.shards import cut_samples
 from stagein.transfer.context import TransferContext
 from stagein.transfer.digests import BadParts, impostor_note, mismatch, require_data
 from stagein.transfer.writer import FileWriter, write_file

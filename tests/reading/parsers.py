@@ -9,10 +9,11 @@ import tarfile
 
 from stagein.archive import tar
 from stagein.errors import StageinError
+from stagein.formats import tokens
+from stagein.formats.mds import scanning as mds
 from stagein.manifests import kinds, lists, text
 from stagein.manifests.context import ReadContext
 from stagein.manifests.locate import digest_of
-from stagein.shards import mds, tokens
 from tests.support.make_shards import mds_shard
 from tests.support.make_transfer import doc_lengths_npy
 from tests.support.trees import MANIFESTS

@@ -12,14 +12,17 @@ from stagein.destination.layout import Destination
 from stagein.destination.receipt import Origin, added_indexes
 from stagein.destination.records import RecordHeader
 from stagein.errors import DataError, ManifestError, SourceError
+from stagein.formats.mds.names import MDS_INDEX
+from stagein.formats.names import folder_of
+from stagein.formats.registry import could_hold_samples, listed_in
+from stagein.formats.shard import MAX_INDEX_BYTES, StagedFile
 from stagein.hashing import sha256_of
 from stagein.manifests.locate import load
 from stagein.model import STATE_FOLDER, FileEntry, ShardSpec
 from stagein.progress import current_progress
 from stagein.runtime.threads import cpu_map
-from stagein.shards import Indexed, StagedFile, could_hold_samples
-from stagein.shards.files import MAX_INDEX_BYTES, MDS_INDEX, StagedFiles, folder_of
-from stagein.shards.fitting import listed_in
+from stagein.shards import Indexed
+from stagein.shards.files import StagedFiles
 from stagein.shards.folder import FolderIndexer
 from stagein.sources import ReadPolicy
 from stagein.staging.catalog import write_files_catalog

@@ -15,12 +15,14 @@ from stagein.destination.readiness import record_problems
 from stagein.destination.receipt import Receipt, read_marks, stream_records
 from stagein.destination.records import Record
 from stagein.errors import DestinationError
+from stagein.formats.registry import is_index
+from stagein.formats.shard import StagedFile
 from stagein.manifest_kinds import traits_of
 from stagein.model import FileEntry
 from stagein.paths import matches
 from stagein.progress import current_progress
-from stagein.shards import Indexed, StagedFile
-from stagein.shards.files import StagedFiles, is_index
+from stagein.shards import Indexed
+from stagein.shards.files import StagedFiles
 from stagein.shards.folder import FolderIndexer
 from stagein.shards.indexes import write_files
 from stagein.spool import Spool

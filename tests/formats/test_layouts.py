@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stagein.errors import DataError
+from stagein.formats.mds.entries import spec_for
+from stagein.formats.mds.scanning import scan_raw
+from stagein.formats.tokens import read_lengths
 from stagein.shards import check_shard, notes
-from stagein.shards.mds import scan_raw
-from stagein.shards.mds_entries import spec_for
-from stagein.shards.tokens import read_lengths
 from tests.shards.helpers import MDS_CONFIG, mds_entry, put, small_mds
 from tests.support.make_shards import mds_shard
 

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stagein.errors import DataError
+from stagein.formats.webdataset.cut import cut_samples
+from stagein.formats.webdataset.tar_samples import list_samples, looks_like_shard
 from stagein.model import CutSamples
-from stagein.shards import cut_samples
-from stagein.shards.tar_samples import list_samples, looks_like_shard
 from tests.shards.helpers import pairs, put, tar_named
 from tests.support import loaders
 

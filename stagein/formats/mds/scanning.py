@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from stagein.archive import codecs
 from stagein.errors import DataError
+from stagein.formats.mds import layout
+from stagein.formats.mds.entries import MAX_SHARD_BYTES, Entry, check_info, known_hashes, unpack
+from stagein.formats.mds.names import MDS_CODECS
+from stagein.formats.reading import Buffer, mapped
+from stagein.formats.shard import Scan, damaged
 from stagein.hashing import Checksums, chunks_of
 from stagein.model import ShardSpec
-from stagein.shards import mds_layout
-from stagein.shards.files import MDS_CODECS, Scan, damaged
-from stagein.shards.mds_entries import MAX_SHARD_BYTES, Entry, check_info, known_hashes, unpack
-from stagein.shards.reading import Buffer, mapped
 
 
 def looks_like_shard(file: Path, path: str) -> bool:
@@ -24,7 +25,7 @@ def looks_like_shard(file: Path, path: str) -> bool:
         head, _ = codecs.peek(codecs.decompress(chunks, codec, path) if codec != "mds" else chunks)
     except DataError:
         return True
-    return mds_layout.starts_as_shard(head)
+    return layout.starts_as_shard(head)
 
 
 def scan(file: Path, path: str, spec: ShardSpec) -> Scan:
@@ -41,7 +42,7 @@ def scan_raw(raw: Buffer, path: str, entry: Entry | None = None, role: str = "ra
     """Checks a raw shard against its entry, or without one against itself alone."""
     if entry and entry.get("raw_meta") and role == "raw_data":
         return Scan(entry["samples"], {})  # lines of text: the .meta file says where they lie
-    offsets = mds_layout.read_offsets(raw, path)
+    offsets = layout.read_offsets(raw, path)
     count = len(offsets) - 1
     if entry and count != entry["samples"]:
         raise damaged(path, f"has {count:,} samples, but its index says {entry['samples']:,}")
@@ -50,13 +51,13 @@ def scan_raw(raw: Buffer, path: str, entry: Entry | None = None, role: str = "ra
             raise damaged(
                 path, f"has offsets that end at {offsets[-1]:,}, in data of {size:,} bytes"
             )
-        return Scan(count, {}, pa.table(mds_layout.spans(offsets)))
-    config = mds_layout.read_config(raw, offsets, path)
-    columns = mds_layout.columns_of(config, path)
-    if entry and columns != (stated := mds_layout.columns_of(entry, f"The entry of {path}")):
+        return Scan(count, {}, pa.table(layout.spans(offsets)))
+    config = layout.read_config(raw, offsets, path)
+    columns = layout.columns_of(config, path)
+    if entry and columns != (stated := layout.columns_of(entry, f"The entry of {path}")):
         has, says = (ascii(list(map(tuple, side)))[:300] for side in (columns, stated))
         raise damaged(path, f"has the columns {has}, but its index says {says}")
-    return Scan(count, {"config": config}, mds_layout.read_rows(raw, offsets, columns, path))
+    return Scan(count, {"config": config}, layout.read_rows(raw, offsets, columns, path))
 
 
 def _scan_compressed(file: Path, path: str, entry: Entry | None, role: str) -> Scan:

@@ -1,5 +1,6 @@
 """Listing the samples of a WebDataset tar. Worker processes import this, so it needs no pyarrow."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -8,10 +9,10 @@ from pathlib import Path
 from stagein.archive import codecs, tar
 from stagein.archive.headers import BLOCK, has_checksum
 from stagein.errors import DataError
+from stagein.formats.reading import WINDOW_BYTES, Buffer, mapped, release
+from stagein.formats.shard import Misfit, damaged
 from stagein.hashing import chunks_of
 from stagein.paths import printable
-from stagein.shards.files import Misfit, damaged, split_name
-from stagein.shards.reading import WINDOW_BYTES, Buffer, mapped, release
 from stagein.units import counted
 
 # How much of a tar that nothing calls a shard is read to tell whether it is one.
@@ -19,6 +20,7 @@ _PROBE_FILES = 200
 _PROBE_BYTES = 64 << 20
 _NAME_FIELD_BYTES = 100
 _RESERVED_FIELDS = ("__key__", "__url__")
+_METADATA = re.compile(r"__[^/]*__($|/)")
 
 
 @dataclass
@@ -42,6 +44,20 @@ class TarSamples:
         """Each sample's fields."""
         bounds = pairwise([*self.first_members, len(self.fields)])
         return [tuple(self.fields[first:last]) for first, last in bounds]
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """A member's key and field as `webdataset` reads them, or None if that library skips it."""
+    base = name.rfind("/") + 1
+    dot = name.find(".", base)
+    if dot < 1 or (name[0] == "_" and _METADATA.match(name)):
+        return None
+    if dot == base or "\n" in name:
+        # The library's pattern then takes in the folders above, which must have no dot either.
+        reach = min(dot - 1, name.find("\n") if "\n" in name else dot)
+        if "." in name[name.rfind("/", 0, reach) + 1 : dot]:
+            return None
+    return name[:dot], name[dot + 1 :].lower()
 
 
 def list_samples(file: Path, path: str, stated: int | None) -> TarSamples:

@@ -5,10 +5,13 @@ import posixpath
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
+from stagein.formats.interface import Comparison
+from stagein.formats.mds.names import MDS_NAME
+from stagein.formats.names import folder_of
+from stagein.formats.shard import Scan, Scanned, Shard, StagedFile, damaged
 from stagein.hashing import ALGORITHMS, Checksums
 from stagein.model import ShardSpec
 from stagein.paths import printable
-from stagein.shards.files import MDS_NAME, Scan, Scanned, Shard, StagedFile, damaged, folder_of
 
 Entry = dict[str, Any]
 VERSION = 2
@@ -30,8 +33,8 @@ def spec_without_entry(path: str) -> ShardSpec:
     )
 
 
-def unpack(spec: ShardSpec | None) -> tuple[Entry | None, str]:
-    details = json.loads(spec.details) if spec else {}
+def unpack(spec: ShardSpec) -> tuple[Entry | None, str]:
+    details = json.loads(spec.details)
     return details["entry"], details["role"]
 
 
@@ -179,24 +182,28 @@ def entry_on_disk(shard: Shard, scan: Scan, files: Mapping[str, StagedFile]) -> 
     return fitted(unpack(shard.spec)[0] or _rebuilt(shard, scan, files), files)
 
 
-def column_findings(scanned: Scanned) -> list[str]:
+class ColumnComparison(Comparison):
     """Names the first shard with each set of columns that differs from the first of all."""
-    firsts: dict[str, str] = {}
-    for shard, scan in scanned:
-        if shard.format == "mds":
-            config = unpack(shard.spec)[0] or scan.facts["config"]
-            match config:
-                case {"column_names": list(names), "column_encodings": list(encodings)}:
-                    columns = dict(sorted(zip(map(str, names), map(str, encodings), strict=False)))
-                case _:
-                    columns = config.get("columns", {})
-            firsts.setdefault(ascii(columns), printable(shard.data.path))
-    described = [f"{path} has {columns[:300]}" for columns, path in firsts.items()]
-    return [
-        f"MDS sets have different columns, so their samples will not batch together: "
-        f"{other}, but {described[0]}"
-        for other in described[1:]
-    ]
+
+    def __init__(self) -> None:
+        self._firsts: dict[str, str] = {}
+
+    def add(self, shard: Shard, scan: Scan) -> None:
+        config = unpack(shard.spec)[0] or scan.facts["config"]
+        match config:
+            case {"column_names": list(names), "column_encodings": list(encodings)}:
+                columns = dict(sorted(zip(map(str, names), map(str, encodings), strict=False)))
+            case _:
+                columns = config.get("columns", {})
+        self._firsts.setdefault(ascii(columns), printable(shard.data.path))
+
+    def findings(self) -> list[str]:
+        described = [f"{path} has {columns[:300]}" for columns, path in self._firsts.items()]
+        return [
+            f"MDS sets have different columns, so their samples will not batch together: "
+            f"{other}, but {described[0]}"
+            for other in described[1:]
+        ]
 
 
 def staged_index(scanned: Scanned, files: Mapping[str, StagedFile]) -> bytes:

@@ -1,19 +1,17 @@
-"""WebDataset shards: their rows in the catalog, and the index files that loaders read."""
+"""The catalog's rows for a WebDataset shard, and what comparing them between shards shows."""
 
-import json
-from collections import Counter, defaultdict
-from typing import Any
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from stagein.formats.interface import Comparison
+from stagein.formats.shard import Scan, Shard
+from stagein.formats.webdataset.tar_samples import TarSamples
 from stagein.paths import printable
-from stagein.shards.files import SIZES, WIDS_INDEX, Scan, Scanned, Shard
-from stagein.shards.tar_samples import TarSamples
 from stagein.units import counted
 
-MEMBER = pa.struct([("field", pa.string()), ("offset", pa.int64()), ("bytes", pa.int64())])
 _MOST_KEYS_COMPARED = 2_000_000  # bounds the memory
 
 
@@ -27,7 +25,7 @@ def as_scan(samples: TarSamples) -> Scan:
         "key": _texts(samples.keys),
         "bytes": np.array(samples.ends, np.int64) - starts,
         "members": pa.ListArray.from_arrays(
-            bounds, pa.StructArray.from_arrays(parts, fields=MEMBER)
+            bounds, pa.StructArray.from_arrays(parts, names=["field", "offset", "bytes"])
         ),
     }
     facts = {"plain": plain, "fields": samples.usual_fields, "findings": samples.findings}
@@ -41,28 +39,7 @@ def _texts(values: list[str]) -> pa.Array:
         return pa.array(map(printable, values), pa.string())
 
 
-def index_files(scanned: Scanned, warnings: list[str]) -> dict[str, bytes]:
-    """The wids index, and the sizes.json that open_clip looks for beside each shard."""
-    documents: dict[str, dict[str, Any]] = defaultdict(dict)
-    listed = []
-    for shard, scan in scanned:
-        folder, slash, name = shard.data.path.rpartition("/")
-        documents[folder + slash + SIZES][name] = scan.samples
-        if scan.facts["plain"]:
-            listed.append(
-                {"url": shard.data.path, "nsamples": scan.samples, "filesize": shard.data.size}
-            )
-        else:
-            warnings.append(
-                f"{shard.data.path} is compressed, so it has no offsets and is not in {WIDS_INDEX}"
-            )
-    if listed:
-        kind = {"__kind__": "wids-shard-index-v1", "wids_version": 1}
-        documents[WIDS_INDEX] = kind | {"shardlist": listed}
-    return {path: f"{json.dumps(value, indent=1)}\n".encode() for path, value in documents.items()}
-
-
-class Comparison:
+class KeyComparison(Comparison):
     """Finds what no shard shows alone: keys that another shard has, and fields that it lacks."""
 
     def __init__(self) -> None:

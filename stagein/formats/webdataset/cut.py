@@ -2,8 +2,9 @@
 
 from stagein.archive import codecs, tar
 from stagein.archive.headers import BLOCK
+from stagein.formats.shard import damaged
+from stagein.formats.webdataset.tar_samples import split_name
 from stagein.model import Chunks, CutSamples
-from stagein.shards.files import damaged, split_name
 
 _RECORD_BYTES = 20 * BLOCK  # tar and tarfile pad an archive to a multiple of this
 

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stagein.formats.reading import WINDOW_BYTES, Buffer, release
+from stagein.formats.shard import damaged
 from stagein.paths import printable
-from stagein.shards.files import damaged
-from stagein.shards.reading import WINDOW_BYTES, Buffer, release
 
 Numbers = NDArray[np.int64]
 _MAX_CONFIG_BYTES = 16 << 20
