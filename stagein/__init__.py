@@ -30,23 +30,46 @@ __all__ = [
     "datasets",
     "history",
     "hold",
+    "index",
+    "manifest",
+    "pack",
     "plan",
     "remove",
     "rollback",
+    "run_async",
     "sync",
 ]
 
 TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
-    from stagein.api import audit, check, datasets, history, hold, plan, remove, rollback, sync
+    from stagein.api import (
+        audit,
+        check,
+        datasets,
+        history,
+        hold,
+        index,
+        manifest,
+        pack,
+        plan,
+        remove,
+        rollback,
+        sync,
+    )
+    from stagein.api.asynchronous import run_async
     from stagein.auditing import AuditJob
     from stagein.errors import *  # noqa: F403
+else:  # hidden from type checkers, which would take any misspelt name for one of these
+    _HOMES = {"AuditJob": "auditing", "run_async": "api.asynchronous"}
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'stagein' has no attribute {name!r}")
+        from importlib import import_module
+
+        home = _HOMES.get(name, "api" if name.islower() else "errors")
+        return getattr(import_module(f"stagein.{home}"), name)
 
 
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'stagein' has no attribute {name!r}")
-    from importlib import import_module
-
-    home = "auditing" if name == "AuditJob" else "api" if name.islower() else "errors"
-    return getattr(import_module(f"stagein.{home}"), name)
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

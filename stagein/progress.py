@@ -1,4 +1,4 @@
-"""How far a run has come. Workers update it; a terminal or the Prefect UI looks at it."""
+"""How far a run has come. Workers update it; a terminal, a notebook or Prefect shows it."""
 
 import threading
 import time
@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
-from stagein.units import format_duration
+from stagein.units import format_duration, format_size
 
 _STALLED_SECONDS = 4.0
+_MOST_PARTS_SHOWN = 8
 
 
 @dataclass
@@ -19,6 +20,23 @@ class Bar:
     done: int = 0
     started: float = field(default_factory=time.monotonic)
     note: str = ""  # why it stands still, in place of a rate that no longer holds
+
+    @property
+    def status(self) -> str:
+        """How much is done, how fast, and how long the rest will take."""
+        if not self.total:
+            return format_size(self.done) if self.done else self.note
+        text = f"{format_size(self.done)} of {format_size(self.total)}"
+        if self.note:
+            return f"{text}, {self.note}"
+        rate = self.done / max(time.monotonic() - self.started, 1e-3)
+        text += f", {format_size(rate)}/s"
+        if rate > 0:
+            text += f", {format_duration(max(0, self.total - self.done) / rate)} left"
+        return text
+
+    def __str__(self) -> str:
+        return f"{self.title}: {status}" if (status := self.status) else self.title
 
 
 class Progress:
@@ -88,6 +106,11 @@ class Progress:
                 note = f"no progress for {format_duration(now - self._moved_at)}"
             parts = [replace(bar, note="waiting" if note else "") for bar in self._bars.values()]
             return replace(self._phase, done=done, note=note), parts
+
+    def shown_bars(self) -> list[Bar]:
+        """What a display draws: the first few parts, and the phase last. None between phases."""
+        phase, parts = self.snapshot()
+        return [*parts[:_MOST_PARTS_SHOWN], phase] if phase.title else []
 
     def _note_movement(self) -> None:
         self._moved_at, self._retry_deadline = time.monotonic(), None

@@ -8,10 +8,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from stagein.cli.display import describe, harmless
+from stagein.cli.display import harmless
 from stagein.progress import Progress
 
-_MOST_BARS = 8
 _REFRESH_SECONDS = 0.25
 
 
@@ -29,8 +28,9 @@ def _table(progress: Progress) -> Table:
     table.add_column(ratio=3, no_wrap=True, overflow="ellipsis")
     table.add_column(ratio=1)
     table.add_column(min_width=45, no_wrap=True)
-    phase, parts = progress.snapshot()
-    for bar in [*parts[:_MOST_BARS], phase] if phase.title else []:
-        title = Text(harmless(bar.title).replace("\n", " "), style="bold" if bar is phase else "")
-        table.add_row(title, ProgressBar(bar.total, bar.done), Text(describe(bar)))
+    bars = progress.shown_bars()
+    for bar in bars:
+        style = "bold" if bar is bars[-1] else ""
+        title = Text(harmless(bar.title).replace("\n", " "), style=style)
+        table.add_row(title, ProgressBar(bar.total, bar.done), Text(bar.status))
     return table

@@ -13,9 +13,8 @@ from typing import TextIO
 
 from stagein.confirmation import asking
 from stagein.paths import printable
-from stagein.progress import Bar, Progress
+from stagein.progress import Progress
 from stagein.runtime.threads import interruptibly, spawn
-from stagein.units import format_duration, format_size
 
 _QUIET_START_SECONDS = 0.3  # a quick command shows nothing
 _LINE_EVERY_SECONDS = 5.0
@@ -33,19 +32,6 @@ def say(text: str, stream: TextIO) -> None:
     with suppress(OSError):  # a closed pipe, a full disk or a lost terminal changes no result
         stream.write(harmless(text).encode(encoding, "backslashreplace").decode(encoding) + "\n")
         stream.flush()
-
-
-def describe(bar: Bar) -> str:
-    """How much is done, how fast, and how long the rest will take."""
-    if not bar.total:
-        return format_size(bar.done) if bar.done else bar.note
-    if bar.note:
-        return f"{format_size(bar.done)} of {format_size(bar.total)}, {bar.note}"
-    rate = bar.done / max(time.monotonic() - bar.started, 1e-3)
-    text = f"{format_size(bar.done)} of {format_size(bar.total)}, {format_size(rate)}/s"
-    if rate > 0:
-        text += f", {format_duration(max(0, bar.total - bar.done) / rate)} left"
-    return text
 
 
 class _LogLines(logging.Handler):
@@ -97,5 +83,5 @@ def _show_lines(progress: Progress, ended: threading.Event) -> None:
     while not ended.wait(0.5):
         phase, _ = progress.snapshot()
         if (phase.note or phase.done not in (0, phase.total)) and time.monotonic() >= due:
-            say(f"{phase.title}: {describe(phase)}", sys.stderr)
+            say(str(phase), sys.stderr)
             due = time.monotonic() + _LINE_EVERY_SECONDS

@@ -9,11 +9,12 @@ examples:
 """
 
 import argparse
+from dataclasses import asdict
 
+from stagein import api
 from stagein.cli.command import Outcome
 from stagein.destination.layout import Destination
 from stagein.errors import bullets
-from stagein.staging.indexing import index
 from stagein.units import counted
 
 FAILED = dict.fromkeys(("shards", "samples"))
@@ -30,11 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    indexed, written = index(args.folder, args.overwrite)
+    indexed = api.index(args.folder, overwrite=args.overwrite)
     summary = (
         f"{counted(indexed.shards, 'shard')} with {counted(indexed.samples, 'sample')}, "
         f"catalogued in {Destination.at(args.folder).catalog}."
     )
-    if written:
-        summary += f"\nWrote:{bullets(written)}"
-    return Outcome(summary, indexed._asdict() | {"written": written})
+    if indexed.written:
+        summary += f"\nWrote:{bullets(indexed.written)}"
+    return Outcome(summary, asdict(indexed))

@@ -11,11 +11,9 @@ examples:
 
 import argparse
 import shlex
-from dataclasses import replace
 
+from stagein import api
 from stagein.cli.command import Outcome, size_argument
-from stagein.describe import describe
-from stagein.staging.job import SyncOptions, source_url
 from stagein.units import counted, format_size
 
 FAILED = dict.fromkeys(("host", "created", "files", "bytes", "bytes_read"))
@@ -38,30 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    options = SyncOptions(
-        limit_rate=args.limit_rate,
-        requester_pays=args.requester_pays,
-        allow_damage=args.allow_damage,
-    )
-    result = describe(
-        source_url(args.source),
-        args.output,
-        replace(options.read_policy(), limit_rate=options.limit_rate),
-        exclude=args.exclude or (),
-        force=args.force,
-        overwrite=args.overwrite,
-    )
+    names = "exclude", "limit_rate", "force", "overwrite", "allow_damage", "requester_pays"
+    result = api.manifest(args.source, args.output, **{name: getattr(args, name) for name in names})
     mirror = ["--from", result.data_url] if result.data_url else []
     summary = (
-        f"{result.url} is ready: {counted(result.files, 'file')}, {format_size(result.size)}, "
+        f"{result.url} is ready: {counted(result.files, 'file')}, {format_size(result.bytes)}, "
         f"of which this run read {format_size(result.bytes_read)}.\n"
         f"Stage it with: {shlex.join(['stagein', 'sync', result.url, 'DEST', *mirror])}"
     )
-    fields = {
-        "host": result.host,
-        "created": result.created,
-        "files": result.files,
-        "bytes": result.size,
-        "bytes_read": result.bytes_read,
-    }
-    return Outcome(summary, fields)
+    return Outcome(summary, {key: getattr(result, key) for key in FAILED})

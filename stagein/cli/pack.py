@@ -13,14 +13,29 @@ import argparse
 from collections.abc import Iterator
 from dataclasses import fields
 
+from stagein import api
 from stagein.cli.command import Outcome, seconds_argument, size_argument
 from stagein.errors import bullets
-from stagein.packing import DEFAULT_PART_BYTES, PackResult, pack
+from stagein.packing import DEFAULT_PART_BYTES, PackResult
 from stagein.packing.options import DEFAULT_KEEP_OLD, PackOptions
 from stagein.paths import printable
-from stagein.progress import current_progress
 from stagein.units import counted, format_size
 
+_KEYS = (
+    "host",
+    "created",
+    "version",
+    "objects",
+    "bytes",
+    "bytes_written",
+    "deleted",
+    "objects_removed",
+    "bytes_removed",
+    "exclude",
+    "left_out",
+    "warnings",
+)
+_DRY_RUN_KEYS = ("write", "delete", "remove")
 _GLOBS = {
     "--exclude": "leave out the paths that match, in this pack and later ones to OUT",
     "--include": "pack these, though they look like credentials or a cache's litter",
@@ -73,28 +88,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Outcome:
     options = {option.name: getattr(args, option.name) for option in fields(PackOptions)}
-    result = pack(args.folder, args.out, current_progress(), **options)
-    keys = {
-        "host": result.host,
-        "created": result.created,
-        "version": result.version,
-        "objects": result.objects,
-        "bytes": result.size,
-        "bytes_written": result.bytes_written,
-        "deleted": result.deletions.files,
-        "objects_removed": len(result.removed),
-        "bytes_removed": sum(result.removed.values()),
-        "exclude": list(map(printable, result.exclude)),
-        "left_out": list(map(printable, result.left_out)),
-        "warnings": result.warnings,
-    }
-    if args.dry_run:
-        delete = list(map(printable, result.deletions.paths))
-        keys |= {
-            "write": sorted(result.written),
-            "delete": delete,
-            "remove": sorted(result.removed),
-        }
+    result = api.pack(args.folder, args.out, **options)
+    keys = {key: getattr(result, key) for key in _KEYS + _DRY_RUN_KEYS * args.dry_run}
+    for key in keys.keys() & {"exclude", "left_out", "delete"}:
+        keys[key] = list(map(printable, keys[key]))
     return Outcome("\n".join((_preview if args.dry_run else _summary)(result)), keys)
 
 
@@ -142,14 +139,13 @@ def _remembered(result: PackResult) -> Iterator[str]:
 
 
 def _removed(result: PackResult) -> str:
-    size = format_size(sum(result.removed.values()))
-    return f"{counted(len(result.removed), 'old object')}, {size}"
+    return f"{counted(result.objects_removed, 'old object')}, {format_size(result.bytes_removed)}"
 
 
 def _totals(result: PackResult) -> str:
-    return f"{counted(result.objects, 'object')}, {format_size(result.size)}"
+    return f"{counted(result.objects, 'object')}, {format_size(result.bytes)}"
 
 
 def _deleted(result: PackResult) -> str:
-    files = counted(result.deletions.files, "file")
+    files = counted(result.deleted, "file")
     return files if result.deletions.is_exact else f"{files}, and any that large tarballs have lost"

@@ -28,8 +28,10 @@ class Description:
     host: str
     created: str
     files: int
-    size: int
+    bytes: int
     bytes_read: int
+
+    ok = True  # a failure is raised
 
 
 def describe(

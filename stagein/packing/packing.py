@@ -66,7 +66,7 @@ class PackResult:
     created: str
     version: str | None  # None if a dry run had no need to read everything
     objects: int
-    size: int
+    bytes: int
     bytes_written: int
     written: DiskDict[int]  # bytes, by the path of a file or tarball
     deletions: Deletions
@@ -77,11 +77,38 @@ class PackResult:
     left_out: Sequence[str]
     warnings: Sequence[str]
 
+    ok = True  # a failure is raised
+
+    @property
+    def deleted(self) -> int:
+        return self.deletions.files
+
+    @property
+    def objects_removed(self) -> int:
+        return len(self.removed)
+
+    @property
+    def bytes_removed(self) -> int:
+        return sum(self.removed.values())
+
+    @property
+    def write(self) -> list[str]:
+        return sorted(self.written)
+
+    @property
+    def delete(self) -> list[str]:
+        return list(self.deletions.paths)
+
+    @property
+    def remove(self) -> list[str]:
+        return sorted(self.removed)
+
 
 def pack(folder: str, out: str, progress: Progress, **options: Any) -> PackResult:
-    """`options` are the fields of PackOptions."""
+    """`options` are what `PackOptions.from_keywords` takes."""
+    chosen = PackOptions.from_keywords(**options)
     with ExitStack() as resources:
-        run = _PackRun(folder, open_store(out), PackOptions(**options), progress, resources)
+        run = _PackRun(folder, open_store(out), chosen, progress, resources)
         if run.options.dry_run:
             run.plan()
             run.foresee_removals()
@@ -236,7 +263,7 @@ class _PackRun:
             created=document["created"],
             version=None if self._bundles.unhashed else document["version"],
             objects=objects,
-            size=size,
+            bytes=size,
             bytes_written=self._bundles.missing_bytes,
             written=DiskDict((one.path, sum(one.missing_sizes.values())) for one in changed),
             deletions=self._deletions,

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from stagein.errors import Cancelled
+from stagein.errors import Cancelled, UsageError
 
 POLL_SECONDS = 0.2  # how long any wait may go without looking for a cancellation
 _scopes: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancel_scopes", default=())
@@ -26,6 +26,19 @@ def cancel_scope(event: threading.Event | None = None) -> Iterator[threading.Eve
         yield event
     finally:
         _scopes.reset(token)
+
+
+@contextmanager
+def cancelled_by(event: threading.Event | None) -> Iterator[None]:
+    """A scope for the event that a caller of the API has given, if any."""
+    if event is None:
+        yield
+        return
+    if not isinstance(event, threading.Event):
+        raise UsageError("`cancel` must be a threading.Event. In asyncio, use stagein.run_async.")
+    with cancel_scope(event):
+        raise_if_cancelled()
+        yield
 
 
 def current_scope() -> threading.Event | None:

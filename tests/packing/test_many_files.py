@@ -45,7 +45,7 @@ def pack_and_update(data, out, dest):
     synced(out, dest, prune=True)
     assert whole_tree(dest) == whole_tree(data)
     return [
-        (r.version, r.objects, r.size, dict(r.written), list(r.deletions.paths), r.old_bytes)
+        (r.version, r.objects, r.bytes, dict(r.written), list(r.deletions.paths), r.old_bytes)
         for r in results
     ]
 

@@ -49,7 +49,7 @@ def test_an_append_moves_at_most_two_parts(stagein, s3, machine, dest, tmp_path)
 def test_a_changed_member_moves_at_most_a_tenth(s3, machine, dest, tmp_path):
     files = {f"set/{number:03}": noise(MIB // 4, number) for number in range(200)}
     data, url = fill(tmp_path / "data", files), s3.new_url()
-    size = packed(data, url, tarred=["set"]).size
+    size = packed(data, url, tarred=["set"]).bytes
     synced(url, dest)
     (data / "set/100").write_bytes(b"another size")
     machine("b")

@@ -1,7 +1,8 @@
 """The commands as functions. `import stagein` offers them, and the command line calls them.
 
 Options are keywords, named as the command's are with `_` for `-`; `--from` is `mirrors`.
-A result has the keys of the command's JSON as attributes.
+A result has the keys of the command's JSON as attributes. A call that may take long also has
+`cancel`, an event that stops it, and `progress`, a function that is told how far it has come.
 """
 
 import dataclasses
@@ -9,10 +10,11 @@ import logging
 import math
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from stagein.destination import readiness
 from stagein.destination.activity import why_not_staged
@@ -25,14 +27,26 @@ from stagein.destination.layout import Destination
 from stagein.destination.readiness import Problem, Readiness
 from stagein.destination.waiting import Wait, must_wait_for_update
 from stagein.errors import Cancelled, Held, NotReady, UsageError
-from stagein.runtime.cancellation import poll
+from stagein.runtime.cancellation import cancelled_by, poll
 
 if TYPE_CHECKING:  # each function imports what it needs, so that `check` starts at once
+    from stagein.api.keywords import (
+        AuditKeywords,
+        ControlKeywords,
+        Globs,
+        PackKeywords,
+        Size,
+        SyncKeywords,
+        Watcher,
+    )
+    from stagein.api.results import IndexResult
     from stagein.auditing import AuditResult
+    from stagein.describe import Description
     from stagein.destination.history import HistoryEntry
     from stagein.destination.removal import Removal
     from stagein.destination.rollback import Rollback
     from stagein.destination.usage import Usage
+    from stagein.packing import PackResult
     from stagein.staging.preview import Preview
     from stagein.staging.sync import SyncResult
 
@@ -41,9 +55,7 @@ _POLL_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
-def sync(
-    source: Location, dest: Location, *, no_prefect: bool = False, **options: Any
-) -> "SyncResult":
+def sync(source: Location, dest: Location, **keywords: "Unpack[SyncKeywords]") -> "SyncResult":
     """Stages a manifest's data into `dest`, or brings it up to date.
 
     Raises a StageinError if nothing was published. If that came after planning, its `result` has
@@ -53,42 +65,113 @@ def sync(
     from stagein.staging import sync as core
     from stagein.staging.job import Job
 
-    job = Job.from_keywords(source, dest, **options)
-    if no_prefect and job.options.dask is not None:
-        raise UsageError("`dask` needs Prefect. Leave it out, or `no_prefect`.")
-    result = core.sync(job) if no_prefect else sync_with_prefect(job)
+    with _controlled(keywords) as options:
+        no_prefect = options.pop("no_prefect", False)
+        job = Job.from_keywords(source, dest, **options)
+        if no_prefect and job.options.dask is not None:
+            raise UsageError("`dask` needs Prefect. Leave it out, or `no_prefect`.")
+        result = core.sync(job) if no_prefect else sync_with_prefect(job)
     if result.error:
         raise result.error
     return result
 
 
-def plan(source: Location, dest: Location | None = None, **options: Any) -> "Preview":
+def plan(
+    source: Location, dest: Location | None = None, **keywords: "Unpack[SyncKeywords]"
+) -> "Preview":
     """Says what `sync` would do, and changes nothing. Without `dest`, only the manifest is read."""
     from stagein.staging.preview import preview_of
 
-    options.pop("no_prefect", None)
-    seen = preview_of(os.fspath(source), None if dest is None else os.fspath(dest), options)
-    return dataclasses.replace(seen, changes=list(seen.changes))
+    with _controlled(keywords) as options:
+        options.pop("no_prefect", None)
+        seen = preview_of(os.fspath(source), None if dest is None else os.fspath(dest), options)
+        return dataclasses.replace(seen, changes=list(seen.changes))
 
 
-def audit(dest: Location, *, no_prefect: bool = False, **options: Any) -> "AuditResult":
+def audit(dest: Location, **keywords: "Unpack[AuditKeywords]") -> "AuditResult":
     """Reads every byte of `dest` again. Damage is no error: the result is then false.
 
     `report` is a file or a list of files to write the report to.
     """
     from stagein.auditing import AuditJob, report, sequence
 
-    files = report.report_files(options.pop("report", ()))
-    job = AuditJob.from_keywords(dest, **options)
-    if not job.repair and (job.options or job.source):
-        raise UsageError("An audit reads no source. Add --repair, or leave its options out.")
-    if no_prefect:
-        result = sequence.audit(job)
-    else:
-        from stagein.flows.launch import audit_with_prefect
+    with _controlled(keywords) as options:
+        no_prefect = options.pop("no_prefect", False)
+        files = report.report_files(options.pop("report", ()))
+        job = AuditJob.from_keywords(dest, **options)
+        if not job.repair and (job.options or job.source):
+            raise UsageError("An audit reads no source. Add --repair, or leave its options out.")
+        if no_prefect:
+            result = sequence.audit(job)
+        else:
+            from stagein.flows.launch import audit_with_prefect
 
-        result = audit_with_prefect(job)
+            result = audit_with_prefect(job)
     return report.deliver(result, files)
+
+
+def pack(folder: Location, out: Location, **keywords: "Unpack[PackKeywords]") -> "PackResult":
+    """Writes `folder` to `out` as a source that `sync` stages, or brings `out` up to date.
+
+    `tarred` is --tar, and an empty list there is --no-tar.
+    """
+    from stagein import packing
+    from stagein.progress import current_progress
+
+    with _controlled(keywords) as options:
+        return packing.pack(os.fspath(folder), os.fspath(out), current_progress(), **options)
+
+
+def index(
+    folder: Location,
+    *,
+    overwrite: bool = False,
+    cancel: threading.Event | None = None,
+    progress: "Watcher" = None,
+) -> "IndexResult":
+    """Checks, indexes and catalogs the shards in `folder`. A damaged one raises DataError."""
+    from stagein.api.results import IndexResult
+    from stagein.api.watching import watched
+    from stagein.staging import indexing
+
+    with cancelled_by(cancel), watched(progress):
+        indexed, written = indexing.index(folder, overwrite)
+    return IndexResult(indexed.shards, indexed.samples, indexed.warnings, written)
+
+
+def manifest(
+    source: Location,
+    output: Location,
+    *,
+    exclude: "Globs" = (),
+    limit_rate: "Size | None" = None,
+    force: bool = False,
+    overwrite: bool = False,
+    allow_damage: bool = False,
+    requester_pays: bool = False,
+    cancel: threading.Event | None = None,
+    progress: "Watcher" = None,
+) -> "Description":
+    """Writes a transfer manifest to `output` for the data under `source`. Nothing is copied."""
+    from stagein.api.watching import watched
+    from stagein.describe import describe
+    from stagein.staging.job import SyncOptions, source_url
+
+    options = SyncOptions.from_keywords(
+        exclude=exclude,
+        limit_rate=limit_rate,
+        allow_damage=allow_damage,
+        requester_pays=requester_pays,
+    )
+    with cancelled_by(cancel), watched(progress):
+        return describe(
+            source_url(source),
+            os.fspath(output),
+            dataclasses.replace(options.read_policy(), limit_rate=options.limit_rate),
+            exclude=options.exclude,
+            force=force,
+            overwrite=overwrite,
+        )
 
 
 def datasets(root: Location) -> list["Usage"]:
@@ -128,14 +211,20 @@ def remove(dest: Location, *, dry_run: bool = False, previous: bool = False) -> 
 
 
 def rollback(
-    dest: Location, *, wait: float = 0, drain: bool = False, overwrite: bool = False
+    dest: Location,
+    *,
+    wait: float = 0,
+    drain: bool = False,
+    overwrite: bool = False,
+    cancel: threading.Event | None = None,
 ) -> "Rollback":
     """Brings back the version that `keep_previous` has kept. Raises NotReady if it cannot."""
     from stagein.destination.rollback import roll_back
 
     if drain and not wait:
         raise UsageError("--drain needs --wait, which says how long jobs may be kept waiting.")
-    return roll_back(Destination.at(dest), Wait(wait, drain), overwrite)
+    with cancelled_by(cancel):
+        return roll_back(Destination.at(dest), Wait(wait, drain), overwrite)
 
 
 def history(dest: Location) -> list["HistoryEntry"]:
@@ -158,15 +247,17 @@ def check(
     exclude: str | Sequence[str] = (),
     split: str | None = None,
     exact: bool = False,
+    cancel: threading.Event | None = None,
 ) -> Readiness:
     """Says whether `dest` is ready, waiting up to `wait` seconds for that. If not, it is false."""
     destination = Destination.at(dest)
-    return _await_ready(
-        lambda: readiness.check(
-            destination, only, expect, exclude=exclude, split=split, exact=exact
-        ),
-        wait,
-    )
+    with cancelled_by(cancel):
+        return _await_ready(
+            lambda: readiness.check(
+                destination, only, expect, exclude=exclude, split=split, exact=exact
+            ),
+            wait,
+        )
 
 
 @contextmanager
@@ -179,15 +270,18 @@ def hold(
     exclude: str | Sequence[str] = (),
     split: str | None = None,
     exact: bool = False,
+    cancel: threading.Event | None = None,
 ) -> Iterator[Readiness]:
     """Waits until `dest` is ready, and keeps any update from being published inside the block.
 
     Raises NotReady after `wait` seconds. With no limit, `exact` raises it at once for leftovers.
+    `cancel` ends the wait, and does nothing to the block.
     """
     destination = Destination.at(dest)
-    descriptor, [found] = acquire_hold(
-        [(destination, expect)], wait, only=only, exclude=exclude, split=split, exact=exact
-    )
+    with cancelled_by(cancel):
+        descriptor, [found] = acquire_hold(
+            [(destination, expect)], wait, only=only, exclude=exclude, split=split, exact=exact
+        )
     held_here.append(destination)
     try:
         yield found
@@ -195,6 +289,16 @@ def hold(
         held_here.remove(destination)
         record_use(destination)
         os.close(descriptor)
+
+
+@contextmanager
+def _controlled(keywords: "ControlKeywords") -> Iterator[dict[str, Any]]:
+    """Applies `cancel` and `progress` to the work inside, and yields the other keywords."""
+    from stagein.api.watching import watched
+
+    others: dict[str, Any] = dict(keywords)
+    with cancelled_by(others.pop("cancel", None)), watched(others.pop("progress", None)):
+        yield others
 
 
 def acquire_hold(
