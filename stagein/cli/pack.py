@@ -11,13 +11,13 @@ examples:
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import fields
 
 from stagein import api
-from stagein.cli.command import Outcome, seconds_argument, size_argument
+from stagein.cli.command import Outcome
+from stagein.cli.options import add_options, given_options
 from stagein.errors import bullets
-from stagein.packing import DEFAULT_PART_BYTES, PackResult
-from stagein.packing.options import DEFAULT_KEEP_OLD, PackOptions
+from stagein.packing import PackResult
+from stagein.packing.options import PACK_OPTIONS
 from stagein.paths import printable
 from stagein.units import counted, format_size
 
@@ -36,59 +36,22 @@ _KEYS = (
     "warnings",
 )
 _DRY_RUN_KEYS = ("write", "delete", "remove")
-_GLOBS = {
-    "--exclude": "leave out the paths that match, in this pack and later ones to OUT",
-    "--include": "pack these, though they look like credentials or a cache's litter",
-}
-_FLAGS = {
-    "--no-exclude": "forget the --exclude that OUT remembers",
-    "--no-include": "forget the --include that OUT remembers",
-    "--follow-links": "pack what links lead to, in place of the links",
-    "--dry-run": "show what would be written and deleted, and change nothing",
-    "--allow-damage": "go on though shards are missing or damaged",
-    "--allow-partial": "go on though links lead to nothing, or a staged folder holds only a part",
-    "--ignore-receipt": "pack a staged folder as it is now, with your changes to it",
-    "--overwrite": "replace another data set, a version not seen here, or others' objects",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR", help="the folder that holds the data")
     add("out", metavar="OUT", help="a folder, s3:// or any writable fsspec URL")
-    add(
-        "--part-bytes",
-        metavar="N",
-        type=size_argument,
-        help="split larger files and tarballs "
-        f"(default: as OUT was packed, or {DEFAULT_PART_BYTES >> 30}GiB)",
+    tar = parser.add_mutually_exclusive_group()
+    add_options(tar, [PACK_OPTIONS["tarred"]])
+    tar.add_argument(
+        "--no-tar", dest="tarred", action="store_const", const=[], help="drop OUT's --tar"
     )
-    tar = parser.add_mutually_exclusive_group().add_argument
-    tar(
-        "--tar",
-        dest="tarred",
-        metavar="SUBFOLDER",
-        action="append",
-        help="pack this folder of DIR as tarballs, best for many small files; repeatable "
-        "(default: as OUT was packed)",
-    )
-    tar("--no-tar", dest="tarred", action="store_const", const=[], help="drop OUT's --tar")
-    for flag, purpose in _GLOBS.items():
-        add(flag, action="append", default=[], metavar="GLOB", help=f"{purpose}; repeatable")
-    for flag, purpose in _FLAGS.items():
-        add(flag, action="store_true", help=purpose)
-    add(
-        "--keep-old",
-        metavar="S",
-        type=seconds_argument,
-        help="keep replaced objects this long, for nodes that are still fetching them "
-        f"(default: {DEFAULT_KEEP_OLD / 3600:g}h, or a longer time that OUT was given)",
-    )
+    add_options(parser, PACK_OPTIONS.values(), but="tarred")
 
 
 def run(args: argparse.Namespace) -> Outcome:
-    options = {option.name: getattr(args, option.name) for option in fields(PackOptions)}
-    result = api.pack(args.folder, args.out, **options)
+    result = api.pack(args.folder, args.out, **given_options(args, PACK_OPTIONS))
     keys = {key: getattr(result, key) for key in _KEYS + _DRY_RUN_KEYS * args.dry_run}
     for key in keys.keys() & {"exclude", "left_out", "delete"}:
         keys[key] = list(map(printable, keys[key]))

@@ -1,12 +1,10 @@
 """The options of `stagein pack`."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import dataclass
 
 from stagein.errors import UsageError
-from stagein.units import parse_duration, parse_size
+from stagein.options import option, options_of
 
 DEFAULT_PART_BYTES = 4 << 30  # a stopped run loses the parts under way
 DEFAULT_KEEP_OLD = 24 * 3600.0
@@ -14,21 +12,46 @@ DEFAULT_KEEP_OLD = 24 * 3600.0
 
 @dataclass(frozen=True, kw_only=True)
 class PackOptions:
-    """`tarred` is --tar. It, `part_bytes` and `keep_old` are as OUT remembers if they are None."""
+    """`part_bytes`, `tarred` and `keep_old` are as OUT remembers if they are None."""
 
-    part_bytes: int | None = None
-    tarred: Sequence[str] | None = None
-    exclude: Sequence[str] = ()
-    no_exclude: bool = False
-    include: Sequence[str] = ()
-    no_include: bool = False
-    follow_links: bool = False
-    ignore_receipt: bool = False
-    allow_damage: bool = False
-    allow_partial: bool = False
-    overwrite: bool = False
-    dry_run: bool = False
-    keep_old: float | None = None
+    part_bytes: int | None = option(
+        None,
+        "split larger files and tarballs "
+        f"(default: as OUT was packed, or {DEFAULT_PART_BYTES >> 30}GiB)",
+        "N",
+    )
+    tarred: Sequence[str] | None = option(
+        None,
+        "pack this folder of DIR as tarballs, best for many small files "
+        "(default: as OUT was packed)",
+        "SUBFOLDER",
+        key="tar",
+    )
+    exclude: Sequence[str] = option(
+        (), "leave out the paths that match, in this pack and later ones to OUT"
+    )
+    no_exclude: bool = option(False, "forget the --exclude that OUT remembers")
+    include: Sequence[str] = option(
+        (), "pack these, though they look like credentials or a cache's litter"
+    )
+    no_include: bool = option(False, "forget the --include that OUT remembers")
+    follow_links: bool = option(False, "pack what links lead to, in place of the links")
+    ignore_receipt: bool = option(
+        False, "pack a staged folder as it is now, with your changes to it"
+    )
+    allow_damage: bool = option(False, "go on though shards are missing or damaged")
+    allow_partial: bool = option(
+        False, "go on though links lead to nothing, or a staged folder holds only a part"
+    )
+    overwrite: bool = option(
+        False, "replace another data set, a version not seen here, or others' objects"
+    )
+    dry_run: bool = option(False, "show what would be written and deleted, and change nothing")
+    keep_old: float | None = option(
+        None,
+        "keep replaced objects this long, for nodes that are still fetching them "
+        f"(default: {DEFAULT_KEEP_OLD / 3600:g}h, or a longer time that OUT was given)",
+    )
 
     def __post_init__(self) -> None:
         if self.part_bytes is not None and self.part_bytes < 1:
@@ -36,20 +59,5 @@ class PackOptions:
         if self.keep_old is not None and not self.keep_old >= 0:
             raise UsageError("--keep-old must be a length of time, such as 2h, or 0.")
 
-    @classmethod
-    def from_keywords(cls, **given: Any) -> Self:
-        """From values as people give them: `"4GiB"`, `"2h"`, and one text or a list of them.
 
-        None leaves an option at its default.
-        """
-        names = [option.name for option in fields(cls)]
-        if unknown := given.keys() - set(names):
-            raise UsageError(f"There is no option {min(unknown)}. Choose from {', '.join(names)}.")
-        values = {name: value for name, value in given.items() if value is not None}
-        for name in values.keys() & {"tarred", "exclude", "include"}:
-            is_one = isinstance(values[name], str | os.PathLike)
-            values[name] = list(map(os.fspath, [values[name]] if is_one else values[name]))
-        for name, parse in ("part_bytes", parse_size), ("keep_old", parse_duration):
-            if isinstance(values.get(name), str):
-                values[name] = parse(values[name])
-        return cls(**values)
+PACK_OPTIONS = options_of(PackOptions)

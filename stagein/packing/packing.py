@@ -22,6 +22,7 @@ from stagein.errors import (
     bullets,
 )
 from stagein.manifests import piece_list
+from stagein.options import parse_keywords
 from stagein.packing.bundle import Bundle
 from stagein.packing.contents import Contents
 from stagein.packing.deletions import Deletions, find_deletions
@@ -29,7 +30,7 @@ from stagein.packing.layout import MANIFEST, Layout, tar_folders
 from stagein.packing.lease import PackLease, leased
 from stagein.packing.log import open_log
 from stagein.packing.manifest import PackManifest, next_manifest
-from stagein.packing.options import DEFAULT_PART_BYTES, PackOptions
+from stagein.packing.options import DEFAULT_PART_BYTES, PACK_OPTIONS, PackOptions
 from stagein.packing.overwrites import (
     another_data_set,
     in_the_way,
@@ -105,8 +106,8 @@ class PackResult:
 
 
 def pack(folder: str, out: str, progress: Progress, **options: Any) -> PackResult:
-    """`options` are what `PackOptions.from_keywords` takes."""
-    chosen = PackOptions.from_keywords(**options)
+    """`options` are the fields of PackOptions, with values as people give them."""
+    chosen = PackOptions(**parse_keywords(PACK_OPTIONS, options))
     with ExitStack() as resources:
         run = _PackRun(folder, open_store(out), chosen, progress, resources)
         if run.options.dry_run:
