@@ -11,7 +11,7 @@ import pytest
 
 from stagein.auditing.job import AUDIT_OPTIONS, REPAIR_OPTIONS, AuditJob
 from stagein.auditing.repair import _staging_job
-from stagein.cli import audit, plan, sync
+from stagein.cli import audit, pack, plan, sync
 from stagein.destination.receipt import Origin
 from stagein.node.synced import fingerprint
 from stagein.options import InRepair, Kind
@@ -83,10 +83,11 @@ def test_the_flow_audit_takes_and_describes_each_option_as_it_is_declared():
     assert AuditJob.from_keywords("dest", **defaults) == AuditJob("dest")
 
 
-def test_the_reference_lists_each_option_of_sync():
-    section = (DOCS / "reference.md").read_text().split("## Options of `sync`")[1].split("\n## ")[0]
-    first_cells = " ".join(re.findall(r"^\| (`--.*?) \| ", section, re.MULTILINE))
-    assert sorted(re.findall(r"`(--[\w-]+)", first_cells)) == sorted(flags_of(sync))
+@pytest.mark.parametrize(("page", "command"), [("reference.md", sync), ("pack.md", pack)])
+def test_the_manual_lists_each_option(page, command):
+    table = (DOCS / page).read_text().split("| Option | Meaning |")[1].split("\n\n")[0]
+    first_cells = " ".join(re.findall(r"^\| (`--.*?) \| ", table, re.MULTILINE))
+    assert sorted(re.findall(r"`(--[\w-]+)", first_cells)) == sorted(flags_of(command))
 
 
 def test_the_receipt_has_each_option_that_a_repair_takes_from_it():
