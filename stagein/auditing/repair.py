@@ -16,6 +16,7 @@ from stagein.destination.durable import disk_errors
 from stagein.destination.receipt import Origin, Receipt
 from stagein.destination.records import version_of
 from stagein.errors import DataError, ItemsFailed, NotReady, SourceError, StageinError
+from stagein.manifest_kinds import traits_of
 from stagein.model import Copy, Item, Manifest, Untar
 from stagein.options import InRepair
 from stagein.paths import matches
@@ -197,7 +198,8 @@ def _read_same_manifest(job: Job, receipt: Receipt) -> Manifest:
         advice = "If the source has moved, or its URL held a secret, give it with --source."
         error.args = (f"{error} {advice}",)
         raise
-    if manifest.kind != "folder":  # its other files may change: the receipt proves each piece
+    # A folder's other files may change: the receipt proves each piece.
+    if not traits_of(manifest.kind).is_listing:
         _require_same(job, receipt, manifest.created, manifest_digest(manifest))
     return manifest
 
@@ -211,7 +213,8 @@ def _restage(job: Job, receipt: Receipt, tally: Tally) -> SyncResult:
                 f"Another run published in {job.destination.root} during the repair. "
                 "Run the same command again."
             )
-        if plan.origin.kind != "folder":  # whose tags also move with a chmod, so its bytes decide
+        # A folder's tags also move with a chmod, so its bytes decide.
+        if not traits_of(plan.origin.kind).is_listing:
             _require_same(job, receipt, plan.origin.created, plan.origin.manifest_digest)
         errors = run.transfer_all(steps)
         tally.add(run.tally.total)

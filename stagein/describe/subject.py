@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from stagein.errors import SourceError, UsageError, bullets
+from stagein.manifest_kinds import traits_of
 from stagein.manifests import lists
 from stagein.manifests.folder import changed_meanwhile, is_unchanged, read_folder, require_unchanged
 from stagein.manifests.found import read_head
@@ -55,7 +56,7 @@ def _is_a_list(url: str, folder: Manifest, policy: ReadPolicy) -> bool:
 
 def _of_list(url: str, policy: ReadPolicy, wanted_in: WantedIn) -> Subject:
     listed = load(url, policy)
-    if listed.kind not in ("urls", "checksums", "wids"):
+    if not traits_of(listed.kind).is_list:
         raise UsageError(f"{redact(url)} has a manifest already. Stage it with `stagein sync`.")
     data_url = _common_folder(listed)
     is_wanted = wanted_in(data_url)

@@ -1,6 +1,5 @@
 """From a config's bytes to its TOML, and the types of its values."""
 
-import json
 import os
 import re
 import tomllib
@@ -10,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, ValidationInfo
 
+from stagein.decoding import NotText, decode
 from stagein.destination.layout import Destination
 from stagein.errors import UsageError
 from stagein.fleet.schedule import parse_cron
@@ -34,10 +34,9 @@ def read_toml(file: Path) -> dict[str, Any]:
     if impostor := name_impostor(content):
         raise UsageError(f"it is {impostor}, not TOML.")
     try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise UsageError(f"byte {error.start} is not text. Save the file as UTF-8.") from None
-    text = text.lstrip("\ufeff").rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+        text = "".join(decode([content])).rstrip("\0\x1a")  # the end marks of old editors
+    except NotText as error:
+        raise UsageError(f"byte {error.offset} is not text. Save the file as UTF-8.") from None
     try:
         return tomllib.loads(_LINE_START.sub(r"\1\2", text))
     except (ValueError, RecursionError) as error:

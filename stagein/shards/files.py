@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stagein.formats.shard import Scanned, StagedFile
+from stagein.manifest_kinds import traits_of
 from stagein.model import Manifest, ShardSpec
 from stagein.spool import Keys, Spool
 
-# These manifests state their shards. In any other kind, shards are found among the files.
-STATED_KINDS = ("mds", "webdataset", "datacomp")
 NO_SHARD = "It is staged as a plain file, and left out of the catalog of samples."
 # Ends the warning of a damaged shard. Receipts store it, and a copy of their folder looks for it.
 UNCATALOGUED = "It is staged as it is, but left out of the catalog of samples."
@@ -70,4 +69,4 @@ class Tolerated(ShardSpec):
 
 def gets_indexes(manifest: Manifest) -> bool:
     """Whether `sync` writes the loaders' indexes. A transfer manifest has to ask for them."""
-    return manifest.kind != "transfer" or manifest.wants_indexes
+    return manifest.wants_indexes or not traits_of(manifest.kind).asks_for_indexes

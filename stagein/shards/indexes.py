@@ -7,6 +7,7 @@ from stagein.destination.hidden import location
 from stagein.errors import DataError
 from stagein.formats.registry import FORMATS, by_format
 from stagein.formats.shard import Scan, Scanned, Shard, StagedFile, damaged
+from stagein.manifest_kinds import traits_of
 from stagein.model import Manifest
 from stagein.runtime.processes import Processes
 from stagein.runtime.threads import cpu_map
@@ -39,7 +40,7 @@ def index_stated(
                 yield outcome
 
     scans, own = sound(), FORMATS[manifest.kind]
-    if manifest.kind == "datacomp":
+    if traits_of(manifest.kind).numbers_samples:
         scanned = list(scans)
         write_catalog(scanned, out, warnings, own.first_indexes(scanned, warnings))
     else:
@@ -48,10 +49,7 @@ def index_stated(
     if len(scanned) == len(shards) and manifest.samples not in (None, indexed.samples):
         cause = f"has {indexed.samples:,} samples, but its manifest says {manifest.samples:,}"
         raise damaged("The data set", cause)
-    if manifest.kind == "webdataset":
-        write_files(out, own.indexes(scanned, files, warnings))
-    elif manifest.kind == "mds":
-        write_files(out, own.stated_indexes(scanned, files))
+    write_files(out, own.stated_indexes(scanned, files) or own.indexes(scanned, files, warnings))
     return indexed
 
 
