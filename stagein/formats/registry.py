@@ -17,9 +17,15 @@ _ALL: list[Format] = [
 ]
 FORMATS = {one.name: one for one in _ALL}
 
-# A name that `could_hold_samples` or `is_index` accepts ends in one of these, or in a format's
-# `common_endings`.
+# A name that `could_hold_samples` or `is_index` accepts ends in one of these or of COMMON_ENDINGS.
 ENDINGS = tuple(ending for one in _ALL for ending in (*one.endings, *one.index_names))
+# A file with a common ending can be a shard only where another has one of NAMING_ENDINGS.
+COMMON_ENDINGS = tuple(ending for one in _ALL for ending in one.common_endings)
+NAMING_ENDINGS = tuple(
+    ending
+    for one in _ALL
+    for ending in (*one.index_names, *(one.endings if one.common_endings else ()))
+)
 _INDEX_NAMES = {name for one in _ALL for name in one.index_names}
 _COMPANION = "|".join(re.escape(ending) for one in _ALL for ending in one.companion_endings)
 _EXTENSION = r"(?<=[^/])\.\w*[a-zA-Z]\w*(\.meta)?(\.(zstd|gz|bz2|br|snappy|zst|xz|lz4))?"

@@ -54,7 +54,7 @@ def check_shards(
         progress.advance(shard.data.size)
 
     with source_errors(printable(str(contents.root))), closing(Processes()) as processes:
-        found = find_shards(files, every_tar=False)
+        found = find_shards(files, shards_only=False)
         # Of each sound shard, its count and whether it is a plain tar, which indexes go by.
         sound: dict[str, tuple[int, bool]] = json.loads(log.notes.get("shards", "{}"))
         sound = {key: sound[key] for key in map(key_of, found.shards) if key in sound}
@@ -102,5 +102,5 @@ def _index_faults(contents: Contents, files: Container[str], scanned: Scanned) -
     for node in contents.entries:
         if is_index(node.path):
             index = OwnIndex(node.path, contents.root / node.path, files)
-            yield from (absence.finding for absence in index.absent_tars())
+            yield from (absence.finding for absence in index.absent_shards())
             yield from index.faults(scanned)

@@ -30,13 +30,13 @@ class Discovery(NamedTuple):
 
 
 def find_shards(
-    files: Mapping[str, StagedFile], every_tar: bool, rebuilt: Container[str] = ()
+    files: Mapping[str, StagedFile], shards_only: bool, rebuilt: Container[str] = ()
 ) -> Discovery:
-    """Finds shards by names and indexes; unless `every_tar`, also by their content.
+    """Finds shards by names and indexes; unless `shards_only`, also by their content.
 
     An index that is to be `rebuilt` counts only where it still fits the disk.
     """
-    search, shards = Search(files, every_tar, rebuilt), Spool[Shard]()
+    search, shards = Search(files, shards_only, rebuilt), Spool[Shard]()
     stated = [Shard(file, file, file.spec) for file in _stated(files) if file.spec]
     for kind in FORMATS.values():
         shards.extend(shard for shard in stated if shard.format == kind.name)

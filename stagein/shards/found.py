@@ -40,7 +40,7 @@ def index_found(
     for path, content in fitted.items():
         sha256 = hashlib.sha256(content).hexdigest()
         files[path] = StagedFile(path, Path(location(out, path)), len(content), sha256, None, None)
-    found = find_shards(files, every_tar=False)
+    found = find_shards(files, shards_only=False)
     warnings, faults = list[str](), Spool[str]()
     damaged, misfits = Spool[StagedFile](), Spool[tuple[str, str]]()
 
@@ -65,7 +65,7 @@ def index_found(
     for path in chain(own_indexes, (path for path in fitted if path not in own_indexes)):
         file = (own_indexes if path in own_indexes else files)[path].location
         index, content = OwnIndex(path, file, files), wanted.pop(path, b"")
-        absent.extend(index.absent_tars())
+        absent.extend(index.absent_shards())
         faults.extend(stale := list(index.faults(scanned)))
         remarks.extend(() if stale else index.remarks(content))
     is_left_out = _left_out_by_choice(manifest)

@@ -19,7 +19,7 @@ class OwnIndex:
         self._listed = {name for names in self._index.shards for name in names}
         self._is_of_these = any(name in files for name in self._listed)
 
-    def absent_tars(self) -> Iterator[Absence]:
+    def absent_shards(self) -> Iterator[Absence]:
         for path in self._index.expected if self._is_of_these else ():
             if path not in self._files:
                 yield Absence([path], f"{path} is missing, but {self._path} lists it.")

@@ -16,10 +16,14 @@ from stagein.destination.publish import Version
 from stagein.destination.receipt import Origin
 from stagein.destination.records import Record, RecordHeader
 from stagein.destination.work import Attempt, notes_of
-from stagein.formats.mds.names import MDS_INDEX
-from stagein.formats.registry import ENDINGS, could_hold_samples, is_index
+from stagein.formats.registry import (
+    COMMON_ENDINGS,
+    ENDINGS,
+    NAMING_ENDINGS,
+    could_hold_samples,
+    is_index,
+)
 from stagein.formats.shard import StagedFile
-from stagein.formats.tokens import LENGTHS_ENDING, STREAM_ENDING
 from stagein.hashing import entry_of_file
 from stagein.manifest_kinds import traits_of
 from stagein.model import STATE_FOLDER, Copy, Manifest
@@ -123,9 +127,9 @@ def _shard_candidates(
         """A *.bin is a shard only by another file's word, and most are plain data."""
         may_name_one = bool(manifest.fitted_indexes)
         for file in candidates(ENDINGS, with_stated=True):
-            may_name_one |= file.path.endswith((LENGTHS_ENDING, MDS_INDEX))
+            may_name_one |= file.path.endswith(NAMING_ENDINGS)
             yield file
-        yield from candidates((STREAM_ENDING,), with_stated=False) if may_name_one else ()
+        yield from candidates(COMMON_ENDINGS, with_stated=False) if may_name_one else ()
 
     files = StagedFiles(all_candidates())
     return files, StagedFiles(indexes)
