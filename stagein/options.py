@@ -2,9 +2,9 @@
 
     prune: bool = option(False, "delete the files that a version drops", in_repair=InRepair.OFF)
 
-The command line's arguments, the keys of a node's config and the keywords of the Python API are
-made from the declarations. The flows' parameters and the manual are held to them by
-tests/test_options.py.
+The command line's arguments, the keys of a node's config and the parsing of Python keywords are
+made from the declarations. Tests hold the flows' parameters, the API's types and the manual to
+them.
 """
 
 import os
