@@ -18,7 +18,7 @@ def tree_is_the_version(version, tree, mishaps, source_files):
     for path in sorted(tree.keys() - version.files.keys() - source_files):
         if tree[path] in mishaps.own:
             continue
-        if not is_index(path):
+        if not is_index(path) or tree[path] in mishaps.rotten:
             yield f"{path} is no part of the version"
         elif unknown := shards_in(path, tree[path]) - version.files.keys():
             yield f"{path} lists {unknown}"
