@@ -7,7 +7,7 @@ from functools import cache
 
 from stagein.errors import SourceError, bullets
 from stagein.model import SourceObject
-from stagein.paths import matches, plain_glob, printable
+from stagein.paths import from_the_top, matches, plain_glob, printable
 from stagein.sources.local import LOOP, NO_FILE, TO_NOTHING, UNREADABLE, Gap
 from stagein.spool import Keys, Spool
 from stagein.units import counted
@@ -27,8 +27,7 @@ def dvc_gaps(files: Sequence[SourceObject]) -> Iterator[Gap]:
 
     @cache
     def present() -> Keys:
-        paths = (stored.name.split("/") for stored in files)
-        return Keys("/".join(path[: n + 1]) for path in paths for n in range(len(path)))
+        return Keys(path for stored in files for path in from_the_top(stored.name))
 
     for stored in files:
         if (

@@ -17,6 +17,7 @@ from stagein.packing.manifest import PackManifest, Part
 from stagein.packing.ownership import BORROWED, Ownership
 from stagein.packing.spares import Spare
 from stagein.packing.store import is_telling, is_unfinished, size_in
+from stagein.paths import from_the_top
 from stagein.spool import Keys, Spool, sorted_spool
 
 
@@ -56,11 +57,11 @@ class Stock:
         found = (name for bundle in chain(placed, incomplete) for name in bundle.names if name)
         taken = Keys(chain(self._published(), self.strangers, found))
         parents = (parent for parent, _ in groupby(map(dirname, taken)))
-        folders = Keys(chain.from_iterable(_parents(f"{parent}/") for parent in parents))
+        folders = Keys(chain.from_iterable(map(from_the_top, filter(None, parents))))
         update = f"update-{datetime.now(UTC):%Y%m%d}-{secrets.token_hex(4)}"
 
         def name_for(bundle: Bundle, name: str) -> str:
-            is_free = name not in folders and taken.isdisjoint([name, *_parents(name)])
+            is_free = name not in folders and taken.isdisjoint(from_the_top(name))
             is_new = bundle.path not in self._previous.part_names
             return name if is_new and is_free else f"{update}/{name}"
 
@@ -183,8 +184,3 @@ class Stock:
                 names[index] = next(name for name in alike if name not in used)
                 used.update(filter(None, [names[index]]))
         return names
-
-
-def _parents(name: str) -> Iterator[str]:
-    while name := name.rpartition("/")[0]:
-        yield name
