@@ -9,7 +9,6 @@ from contextlib import closing
 
 from stagein.disk_dict import DiskDict
 from stagein.errors import DataError, bullets
-from stagein.formats.names import series_of
 from stagein.formats.registry import could_hold_samples, is_index
 from stagein.formats.shard import Misfit, Scan, Scanned, Shard, StagedFile
 from stagein.hashing import sha256_of
@@ -19,6 +18,7 @@ from stagein.paths import printable
 from stagein.progress import Progress
 from stagein.runtime.processes import Processes
 from stagein.shards.files import StagedFiles
+from stagein.shards.misfits import Misfits
 from stagein.sources import source_errors
 from stagein.spool import Spool
 from stagein.units import counted
@@ -60,19 +60,17 @@ def check_shards(
         sound = {key: sound[key] for key in map(key_of, found.shards) if key in sound}
         due = Spool(shard for shard in found.shards if key_of(shard) not in sound)
         progress.start("check shards", sum(shard.data.size for shard in due))
-        damage, misfits = found.missing + found.warnings, Spool[tuple[str, str]]()
+        damage, misfits = found.missing + found.warnings, Misfits()
         for shard, outcome in examine_found(due, files, processes, prepare):
             if isinstance(outcome, Misfit):
-                misfits.append((series_of(shard.data.path), str(outcome)))
+                misfits.add(shard, outcome)
             elif isinstance(outcome, DataError):
                 damage.append(str(outcome))
             else:
                 sound[key_of(shard)] = outcome.samples, bool(outcome.facts.get("plain"))
         known = ((shard, sound.get(key_of(shard))) for shard in found.shards)
         scanned = [(shard, Scan(one[0], {"plain": one[1]})) for shard, one in known if one]
-        # As on a node, a misfit is a faulty shard only in a series that has good ones.
-        series = {series_of(shard.data.path) for shard, _ in scanned}
-        damage += (finding for own, finding in misfits if own in series)
+        damage += (finding for finding, is_fault in misfits.judged(scanned) if is_fault)
         damage += _index_faults(contents, files, scanned)
     if due:
         log.note({"shards": json.dumps(sound)})

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from stagein.destination.hidden import location
 from stagein.errors import DataError, bullets
-from stagein.formats.names import series_of
 from stagein.formats.registry import fit
 from stagein.formats.shard import Misfit, Scan, Shard, StagedFile
 from stagein.model import Manifest, Untar
@@ -17,6 +16,7 @@ from stagein.shards.catalog import write_catalog
 from stagein.shards.discovery import find_shards, first_findings
 from stagein.shards.files import NO_SHARD, UNCATALOGUED, Indexed, StagedFiles, gets_indexes
 from stagein.shards.indexes import examine_found, found_indexes, write_files
+from stagein.shards.misfits import Misfits
 from stagein.shards.own_indexes import OwnIndex
 from stagein.spool import Keys, Spool
 from stagein.units import counted
@@ -41,13 +41,13 @@ def index_found(
         sha256 = hashlib.sha256(content).hexdigest()
         files[path] = StagedFile(path, Path(location(out, path)), len(content), sha256, None, None)
     found = find_shards(files, shards_only=False)
-    warnings, faults = list[str](), Spool[str]()
-    damaged, misfits = Spool[StagedFile](), Spool[tuple[str, str]]()
+    warnings, faults, remarks = list[str](), Spool[str](), Spool[str]()
+    damaged, misfits = Spool[StagedFile](), Misfits()
 
     def sound() -> Iterator[tuple[Shard, Scan]]:
         for shard, outcome in examine_found(found.shards, files, processes):
             if isinstance(outcome, Misfit):
-                misfits.append((series_of(shard.data.path), str(outcome)))
+                misfits.add(shard, outcome)
             elif isinstance(outcome, DataError):
                 faults.append(f"{outcome} {UNCATALOGUED}" if allow_damage else str(outcome))
                 damaged.extend((shard.data, shard.table))
@@ -55,10 +55,11 @@ def index_found(
                 yield shard, outcome
 
     scanned = write_catalog(sound(), out, warnings)
-    # A misfit is a faulty shard only in a series that has good ones.
-    series = {series_of(shard.data.path) for shard, _ in scanned} if misfits else set()
-    faults.extend(finding for own, finding in misfits if own in series)
-    remarks = Spool(f"{finding} {NO_SHARD}" for own, finding in misfits if own not in series)
+    for finding, is_fault in misfits.judged(scanned):
+        if is_fault:
+            faults.append(finding)
+        else:
+            remarks.append(f"{finding} {NO_SHARD}")
 
     wanted = found_indexes(scanned, files, warnings) if gets_indexes(manifest) else {}
     absent = Spool(found.absent)
