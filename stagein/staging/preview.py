@@ -116,11 +116,12 @@ def preview(job: Job) -> Preview:
         changes, dropped = Spool(fetches(job, plan)), Spool(leftovers(job, plan))
         changes.extend(dropped if job.options.prune else ())
     missing = plan.disk_needed + job.options.min_free - free if plan.pending else 0
-    if missing > 0 and missing > kept_bytes(job.destination):
+    kept = kept_bytes(job.destination) if missing > 0 else 0
+    if missing > kept:
         problems.append("The destination's disk has too little room.")
     waiting = waiting_update(job.destination)
     notes = [str(waiting)] if waiting else []
-    if bytes_under(job.destination.aside) < missing <= kept_bytes(job.destination):
+    if 0 < missing <= kept and missing > bytes_under(job.destination.aside):
         notes.append("It would delete the kept previous version, to make room.")
     if dropped and not job.options.prune:
         left = counted(len(dropped), "file")
